@@ -7,7 +7,7 @@ loss:
   actor_interval: 1
   noise: gaussian # gaussian, ou (Ornstein-Uhlenbeck) or gsde
   noise_std: 0.1
-  noise_anneal_to: 1.0 # the fraction of noise_std that is left after noise_anneal_frames
+  final_noise_std: null # what it has become after noise_anneal_frames; null: it stays
   noise_anneal_frames: 100_000
   ou_theta: 0.15
   gsde_interval: 8 # steps until an env draws a new noise matrix

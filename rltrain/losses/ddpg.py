@@ -24,7 +24,7 @@ class DDPGLoss(Loss):
         *,
         actor_interval: Count = 1,
         noise_std: NonNegative = 0.1,
-        noise_anneal_to: Fraction = 1.0,
+        final_noise_std: NonNegative | None = None,
         noise_anneal_frames: Count = 100_000,
         ou_theta: Fraction = 0.15,
         gsde_interval: Count = 8,
@@ -35,7 +35,7 @@ class DDPGLoss(Loss):
         self.actor, self.critic, self.actor_interval = actor, critic, actor_interval
         self.target_actor, self.target_critic = frozen_copy(actor), frozen_copy(critic)
         self.noise_std, self.ou_theta, self.gsde_interval = noise_std, ou_theta, gsde_interval
-        self.noise_anneal_to, self.noise_anneal_frames = noise_anneal_to, noise_anneal_frames
+        self.final_noise_std, self.noise_anneal_frames = final_noise_std, noise_anneal_frames
 
     def objectives(self) -> list[Objective]:
         return [

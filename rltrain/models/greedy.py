@@ -101,5 +101,5 @@ class GreedyActor(NetworkActor):
     def exploration_metrics(self, frames: int) -> dict[str, float]:
         if not isinstance(noise := self.noise, EpsilonGreedy):
             return {}
-        progress = min(1.0, frames / noise.epsilon_anneal_frames)
+        progress = min(1.0, frames / noise.epsilon_anneal_frames)  # not in tensors, which are slow at every frame
         return {"policy/epsilon": noise.epsilon + progress * (noise.final_epsilon - noise.epsilon)}

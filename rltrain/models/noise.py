@@ -95,10 +95,11 @@ class LearnedStateDependent(StateDependent):
 
 
 class Annealed(Noise):
-    """A source times ``noise_std``, which goes linearly to ``noise_anneal_to`` of itself in ``noise_anneal_frames``."""
+    """A source times ``noise_std``, which goes linearly to ``final_noise_std``, if there is one."""
 
-    settings = ("noise_std", "noise_anneal_to", "noise_anneal_frames")
-    noise_std, noise_anneal_to, noise_anneal_frames = 0.1, 1.0, 100_000
+    settings = ("noise_std", "final_noise_std", "noise_anneal_frames")
+    noise_std, noise_anneal_frames = 0.1, 100_000
+    final_noise_std: float | None = None
 
     def __init__(self, source: Noise) -> None:
         super().__init__()
@@ -108,11 +109,10 @@ class Annealed(Noise):
         return {"frames": torch.zeros(()), **self.source.initial_state(num_envs)}
 
     def forward(self, features: Tensor, first: Tensor, state: State) -> Tensor:
-        noise = self.noise_std * self.source(features, first, state)
-        if self.noise_anneal_to == 1:
-            return noise
-        progress = (state["frames"] / self.noise_anneal_frames).clamp(max=1.0)
-        return noise * (1 - progress * (1 - self.noise_anneal_to))
+        noise = self.source(features, first, state)
+        if self.final_noise_std is None:
+            return self.noise_std * noise
+        return _ramp(self.noise_std, self.final_noise_std, state["frames"] / self.noise_anneal_frames) * noise
 
 
 class EpsilonGreedy(Noise):
@@ -126,8 +126,7 @@ class EpsilonGreedy(Noise):
 
     def forward(self, values: Tensor, state: State) -> Tensor:
         """Some rows of the values give way to random scores, whose best legal action is uniform among the legal."""
-        progress = (state["frames"] / self.epsilon_anneal_frames).clamp(max=1.0)
-        chance = self.epsilon + progress * (self.final_epsilon - self.epsilon)
+        chance = _ramp(self.epsilon, self.final_epsilon, state["frames"] / self.epsilon_anneal_frames)
         return torch.where(torch.rand(len(values), 1, device=values.device) < chance, torch.rand_like(values), values)
 
 
@@ -161,6 +160,10 @@ class NoisyLayers(Noise):
                 outputs = outputs + self.scales[str(place)](inputs * _factor(inputs)) * _factor(outputs)
             inputs = outputs
         return inputs
+
+
+def _ramp(start: float, end: float, progress: Tensor) -> Tensor:
+    return start + progress.clamp(max=1.0) * (end - start)
 
 
 def _factor(like: Tensor) -> Tensor:

@@ -89,7 +89,7 @@ def test_an_env_that_draws_from_a_global_generator_is_not_said_to_be_restored(ca
 @pytest.mark.parametrize(
     ("loss", "settings"),
     [
-        ("ddpg", "loss.noise=ou loss.noise_anneal_to=0.1 loss.noise_anneal_frames=200"),
+        ("ddpg", "loss.noise=ou loss.final_noise_std=0.01 loss.noise_anneal_frames=200"),
         ("sac", "loss.noise=gsde loss.gsde_interval=7"),
         ("ppo", "loss.noise=gsde loss.gsde_interval=7 transforms=fixed_norm transforms.fixed_norm.frames=50"),
         ("sac", "env.tasks={light:{kwargs:{g:5}},heavy:{kwargs:{g:15}}} transforms=frame_stack env.frame_skip=2"),

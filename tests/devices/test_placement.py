@@ -28,7 +28,7 @@ RUNS = {
     "ppo-choices": [*tiny("ppo", 16), "env.id=Blackjack-v1", "collector.frames_per_batch=16"],
     "sac": [*tiny("sac", 28), *PENDULUM, *FEW, *WRAPPING, "loss.noise=gsde"],
     "redq": [*tiny("redq", 24), *PENDULUM, *FEW, *WRAPPING, *ON_HOST, "loss.actor_interval=2"],
-    "ddpg": [*tiny("ddpg", 24), *PENDULUM, *FEW, "loss.noise=ou", "loss.noise_anneal_to=0.5"],
+    "ddpg": [*tiny("ddpg", 24), *PENDULUM, *FEW, "loss.noise=ou", "loss.final_noise_std=0.05"],
     "ddpg-images": [*tiny("ddpg", 20), "env.id=ReplayFilm-v0", *FEW, "replay_buffer.size=50"],
 }
 

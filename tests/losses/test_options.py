@@ -56,7 +56,7 @@ def _user_code(_isolated):
         ("ppo", "AimWithEveryPart", "loss.noise=gsde loss.shared_trunk=true model.layer_norm=true"),
         ("ppo", "HighestLegal", "loss.entropy_coef=0.1"),
         ("ppo", "AimByThreeClues", ""),
-        ("ddpg", "Aim", "loss.noise=ou loss.noise_anneal_to=0.1 loss.noise_anneal_frames=100"),
+        ("ddpg", "Aim", "loss.noise=ou loss.final_noise_std=0.01 loss.noise_anneal_frames=100"),
         ("ddpg", "Aim", "loss.noise=gsde"),
         ("sac", "AimByImage", "loss.noise=gsde"),
         ("redq", "Aim", "model.layer_norm=true"),
@@ -97,7 +97,7 @@ def noise_by_rollout(*overrides):
 
 
 def test_noise_anneals_over_the_frames_of_all_envs():
-    sizes = noise_by_rollout("loss.noise_anneal_to=0.2", "loss.noise_anneal_frames=800")
+    sizes = noise_by_rollout("loss.final_noise_std=0.02", "loss.noise_anneal_frames=800")
 
     assert sizes == pytest.approx([0.08, 0.04, 0.02, 0.02], rel=0.15)
 

@@ -34,7 +34,7 @@ def is_normal(samples, std):
 @pytest.mark.parametrize("noise", ["gaussian", "ou", "gsde"])
 @pytest.mark.parametrize(("frames", "std"), [(0, 0.04), (500, 0.025), (1000, 0.01), (9000, 0.01)])
 def test_added_noise_is_centred_on_the_action_and_anneals_over_frames(noise, frames, std):
-    loss = make_ddpg_loss(SPECS, small, noise=noise, noise_std=0.04, noise_anneal_to=0.25, noise_anneal_frames=1000)
+    loss = make_ddpg_loss(SPECS, small, noise=noise, noise_std=0.04, final_noise_std=0.01, noise_anneal_frames=1000)
     torch.nn.init.zeros_(loss.actor.network[-1].weight)
     torch.nn.init.constant_(loss.actor.network[-1].bias, -1)
 
