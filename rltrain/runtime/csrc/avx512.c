@@ -14,7 +14,7 @@
 #define RUN run_avx512
 #define LANES 16
 #define TILE_VECTORS 4
-#define SPARSE_SHARE 0.3
+#define SPARSE_SHARE 0.6  // on a Zen 4, skipping zeros pays up to 0.7
 #include "interpreter.h"
 
 #ifdef __clang__
