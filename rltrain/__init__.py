@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from rltrain.core.errors import InputError, RunError
+
 if TYPE_CHECKING:
     from rltrain.cli.api import load_policy, train
     from rltrain.collectors import make_collector
@@ -23,8 +25,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Hook",
+    "InputError",
     "Loss",
     "Recorder",
+    "RunError",
     "Trainer",
     "Transform",
     "VecNorm",

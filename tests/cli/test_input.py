@@ -193,7 +193,7 @@ def test_an_omegaconf_error_in_the_users_code_keeps_its_traceback(capsys):
     [(["-m", "seed=0,1"], "takes no -m"), (["--cfg", "job"], "belong to the command"), ("seed=1", "a list")],
 )
 def test_train_refuses_what_is_not_one_run(arguments, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(rltrain.InputError, match=message):
         rltrain.train(arguments)
 
 
