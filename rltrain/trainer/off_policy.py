@@ -48,10 +48,9 @@ class Replay(Updates):
     def state_dict(self) -> dict[str, Any]:
         return {"owed": self._owed, "buffer": self.buffer.state_dict()}
 
-    def load_state_dict(self, state: dict[str, Any], fresh_envs: Collection[int]) -> None:
+    def load_state_dict(self, state: dict[str, Any]) -> None:
         self._owed = state["owed"]
         self.buffer.load_state_dict(state["buffer"])
-        self.buffer.end_episodes(fresh_envs)
         self._feed.reload()
 
     def close(self) -> None:

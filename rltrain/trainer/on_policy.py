@@ -1,6 +1,5 @@
 """Learning in epochs over a fresh rollout."""
 
-from collections.abc import Collection
 from functools import partial
 from statistics import fmean
 from typing import Any
@@ -48,7 +47,7 @@ class Epochs(Updates):
     def state_dict(self) -> dict[str, Any]:
         return {"generator": self._generator.bit_generator.state}
 
-    def load_state_dict(self, state: dict[str, Any], fresh_envs: Collection[int]) -> None:
+    def load_state_dict(self, state: dict[str, Any]) -> None:
         self._generator.bit_generator.state = state["generator"]
 
     @torch.no_grad()

@@ -150,8 +150,7 @@ class Trainer:
             rollout = self.collector.collect()
         self._frames_before, self.frames = self.frames, self.frames + rollout.numel() * self.ranks.count
         if self.ranks.first_given(self.collector.restarted_envs):
-            self.learning.end_episodes(self.collector.restarted_envs)
-            self._end_episodes_in_transforms(self.collector.restarted_envs)
+            self._end_episodes(self.collector.restarted_envs)
         self._log_episodes(rollout)
         for hook in self.hooks:
             hook.on_batch(self, rollout)
@@ -176,9 +175,9 @@ class Trainer:
             self.policy.transforms.update(rollout, self.learner.device, self.ranks)
         self.collector.publish_policy()
 
-    def _end_episodes_in_transforms(self, envs: Collection[int]) -> None:
-        """Their statistics cover the envs of all ranks."""
-        width = self.collector.envs.num_envs
+    def _end_episodes(self, envs: Collection[int]) -> None:
+        self.learning.end_episodes(envs)
+        width = self.collector.envs.num_envs  # the transforms' statistics cover the envs of all ranks
         if ended := [rank * width + env for rank, own in enumerate(self.ranks.gather(list(envs))) for env in own]:
             self.policy.transforms.end_episodes(ended)
 
@@ -236,8 +235,8 @@ class Trainer:
         self.hyperparameters.load_state_dict(state["hyperparameters"])
         self.learner.load_state_dict(state["learner"])
         fresh_envs = self.collector.load_state_dict(state["collector"])
-        self.learning.load_state_dict(state["learning"], fresh_envs)
-        self._end_episodes_in_transforms(fresh_envs)
+        self.learning.load_state_dict(state["learning"])
+        self._end_episodes(fresh_envs)
         for name, hook in self._named_hooks().items():
             if name in state["hooks"]:
                 hook.load_state_dict(state["hooks"][name])

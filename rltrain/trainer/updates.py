@@ -28,8 +28,7 @@ class Updates(ABC):
         """All but the learner. Tensors may be views of live memory, so it must be saved before the next ``learn``."""
 
     @abstractmethod
-    def load_state_dict(self, state: dict[str, Any], fresh_envs: Collection[int]) -> None:
-        """The episodes of ``fresh_envs`` do not go on in the next rollout."""
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
     def close(self) -> None:  # noqa: B027 - most hold nothing but memory
         pass

@@ -113,7 +113,7 @@ def test_the_devices_frames_follow_a_saved_state_that_replaces_them():
         replay = rltrain.make_trainer(collector, loss, total_frames=2, batch_size=4, replay_buffer=buffer).learning
         replay.learn(collector.collect(), 0, 0)
         other.add(later := collector.collect())
-        replay.load_state_dict({"owed": 0, "buffer": other.state_dict()}, [])
+        replay.load_state_dict({"owed": 0, "buffer": other.state_dict()})
         replay._feed.refill()
         assert replay._feed.read()["obs"].tolist() == later["obs"][replay._feed.index, 0].tolist()
     collector.close()

@@ -97,7 +97,8 @@ def test_no_sum_crosses_from_a_saved_episode_into_a_fresh_one(fresh_envs, expect
     envs, loss = blank_envs(), Spy(gamma=0.5)
     saved, resumed = (replay_for(envs, loss, "eager", n_step=3) for _ in range(2))
     saved.learn(rollout_of(envs, [1, 2]), 0, 0)
-    resumed.load_state_dict(saved.state_dict(), fresh_envs)
+    resumed.load_state_dict(saved.state_dict())
+    resumed.end_episodes(fresh_envs)
     resumed.learn(rollout_of(envs, [100], obs=[10], next_obs=[11]), 0, 0)
     assert loss.by_obs()[0] == expected
 
