@@ -2,9 +2,13 @@
 # SAC on Hopper-v5 (needs the mujoco extra).
 defaults:
   - override /loss: sac
+  - override /transforms: vecnorm
 
 env:
   id: Hopper-v5
+transforms:
+  vecnorm:
+    rewards: false # only the observations, whose angles are tiny beside their velocities
 loss:
   lr: 1e-3 # as in Tianshou's MuJoCo benchmark
 collector:
