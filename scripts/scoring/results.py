@@ -34,7 +34,6 @@ class Run:
         return [
             *(f"+experiment={self.row.recipe}", f"seed={self.seed}", f"trainer.total_frames={self.row.frames}"),
             *(f"recorder.interval={self.row.interval}", "device=cpu", "threads=1", "trainer.progress=false"),
-            "trainer.checkpoint_interval=auto",  # REDQ's own interval is half an hour of work
         ]
 
 

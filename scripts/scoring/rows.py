@@ -43,20 +43,20 @@ def short(frames: int) -> str:
     return f"{frames / 1e6:g}M" if frames >= 1e6 else f"{frames / 1e3:g}k"
 
 
-_SAC_CHEETAH = Row("sac_halfcheetah", 100_000, 3, 5000, 13, Goal(3800), Goal(4196))
-_SAC_HOPPER = Row("sac_hopper", 15_000, 3, 1000, 1.5)
+_SAC_CHEETAH = Row("sac_halfcheetah", 100_000, 3, 5000, 10, Goal(3800), Goal(4196))
+_SAC_HOPPER = Row("sac_hopper", 15_000, 3, 1000, 1.2)
 _ABOVE_SAC = Goal(1, _SAC_HOPPER, every_seed=True), Goal(2, _SAC_HOPPER)
 ROWS = [
-    Row("ppo_halfcheetah", 1_000_000, 5, 100_000, 4, Goal(4000), Goal(5819)),
-    Row("ppo_hopper", 1_000_000, 5, 100_000, 6, Goal(2300), Goal(2410)),
-    Row("ppo_walker2d", 1_000_000, 5, 100_000, 6, Goal(3000), Goal(3479)),
+    Row("ppo_halfcheetah", 1_000_000, 5, 100_000, 3, Goal(4000), Goal(5819)),
+    Row("ppo_hopper", 1_000_000, 5, 100_000, 3.5, Goal(2300), Goal(2410)),
+    Row("ppo_walker2d", 1_000_000, 5, 100_000, 3.5, Goal(3000), Goal(3479)),
     _SAC_CHEETAH,
     Row("td3_halfcheetah", 100_000, 3, 5000, 8, Goal(3000), Goal(1, _SAC_CHEETAH)),
-    Row("ddpg_halfcheetah", 100_000, 3, 5000, 8, Goal(3000), Goal(1, _SAC_CHEETAH)),
+    Row("ddpg_halfcheetah", 100_000, 3, 5000, 7, Goal(3000), Goal(1, _SAC_CHEETAH)),
     _SAC_HOPPER,
-    Row("droq_hopper", 15_000, 3, 1000, 25, *_ABOVE_SAC),
-    Row("redq_hopper", 15_000, 3, 1000, 60, *_ABOVE_SAC),
-    Row("sac_halfcheetah", 1_000_000, 1, 20_000, 130, Goal(9000), Goal(9635)),
+    Row("droq_hopper", 15_000, 3, 1000, 3.5, *_ABOVE_SAC),
+    Row("redq_hopper", 15_000, 3, 1000, 9, *_ABOVE_SAC),
+    Row("sac_halfcheetah", 1_000_000, 1, 20_000, 120, Goal(9000), Goal(9635)),
 ]
 
 ALGORITHMS = ["ppo", "ddpg", "td3", "sac", "tqc", "redq", "droq"]
