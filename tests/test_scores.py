@@ -14,7 +14,7 @@ sys.path.append(str(ROOT / "scripts"))
 from scoring.__main__ import main
 from scoring.page import make_tables
 from scoring.results import Results, Run
-from scoring.rows import ALGORITHMS, ENVS, ROWS, Goal, Row
+from scoring.rows import ALGORITHMS, ENVS, ROWS, Row
 
 PAGE = ROOT / "docs/scores.md"
 TINY = Row("ppo_pendulum", 6000, seeds=2, interval=2048, minutes=1)
@@ -70,24 +70,18 @@ def test_a_new_setting_spoils_a_result_only_if_the_recipe_changes_it():
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs", "cells"),
+    ("values", "cells", "here"),
     [
-        ([500, 700], [200, 400], "2 | **600** | 141 | every seed above all of SAC's | 2 x SAC's | the aim"),
-        ([500, 600], [200, 400], "| the must |"),
-        ([300, 1000], [200, 400], "| **neither** |"),
-        ([900, None], [200, 400], "1 of 2 | **900** |  | every seed above all of SAC's | 2 x SAC's |  |"),
-        ([900, 900], [200, None], "2 x SAC's |  |"),
-        ([None, None], [200, 400], "0 of 2 | *not run* |"),
+        ([500, 700], "| 2 | **600** | 141 |", "short runs only"),
+        ([900, None], "| 1 of 2 | **900** |  |", "short runs only"),
+        ([None, None], "| 0 of 2 | *not run* |  |", "*not run*"),
     ],
 )
-def test_a_row_is_judged_on_all_its_seeds(ours, theirs, cells):
-    sac = Row("sac_hopper", 15_000, 2, 1000, 1)
-    redq = Row("redq_hopper", 15_000, 2, 1000, 1, Goal(1, sac, every_seed=True), Goal(2, sac))
-    table = {
-        row: [score and {"score": score, "seconds": 1, "sittings": []} for score in values]
-        for row, values in ((sac, theirs), (redq, ours))
-    }
-    assert cells in make_tables(table)["scores"].splitlines()[-1]
+def test_a_row_says_how_many_of_its_seeds_it_has(values, cells, here):
+    results = [score and {"score": score, "seconds": 1, "sittings": []} for score in values]
+    tables = make_tables({Row("sac_hopper", 15_000, 2, 1000, 1): results})
+    assert tables["scores"].endswith(cells)
+    assert f"| `sac_hopper` | {here} | 2,310 | 2,326 |" in tables["other_recipes"]
 
 
 @pytest.mark.slow

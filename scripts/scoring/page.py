@@ -15,6 +15,7 @@ Line = Sequence[object]
 Table = dict[Row, list[Result | None]]  # by seed
 
 _NOT_RUN = "*not run*"
+_FULL_LENGTH = 1_000_000  # frames, at which results are usually published
 
 
 def write_page(page: Path, rows: list[Row], results: Results) -> None:
@@ -23,13 +24,14 @@ def write_page(page: Path, rows: list[Row], results: Results) -> None:
 
 
 def make_tables(table: Table) -> dict[str, str]:
-    makers = {"scores": _scores, "seeds": _seeds, "recipes": _recipes}
+    makers = {"scores": _scores, "seeds": _seeds, "other_recipes": _other_recipes}
     return {name: markdown(*lines) for name, maker in makers.items() if len(lines := list(maker(table))) > 1}
 
 
 def _scores(table: Table) -> Iterator[Line]:
-    yield "Recipe", "Frames", "Seeds", "Mean", "Spread", "Must", "Aim", "Reached", "Published"
-    for row in table:
+    sources, theirs = _published([(row.recipe, row.frames) for row in table])
+    yield "Recipe", "Frames", "Seeds", "Mean", "Standard deviation", *sources
+    for row, cells in zip(table, theirs, strict=True):
         scores = _known_scores(table, row)
         yield (
             f"`{row.recipe}`",
@@ -37,27 +39,12 @@ def _scores(table: Table) -> Iterator[Line]:
             row.seeds if len(scores) == row.seeds else f"{len(scores)} of {row.seeds}",
             f"**{mean(scores):,.0f}**" if scores else _NOT_RUN,
             f"{stdev(scores):,.0f}" if len(scores) > 1 else "",
-            row.must or "",
-            row.aim or "",
-            _verdict(table, row),
-            _published(row.recipe, row.frames),
+            *cells,
         )
 
 
-def _verdict(table: Table, row: Row) -> str:
-    """There is none until every seed is in, since the first ones could flatter it."""
-    if not (row.must and row.aim and all(table[row])):
-        return ""
-    for goal, reached in ((row.must, "**neither**"), (row.aim, "the must")):
-        if goal.of and not all(table[goal.of]):
-            return "" if goal is row.must else "the must; the aim is open"
-        if not goal.reached(_known_scores(table, row), _known_scores(table, goal.of) if goal.of else []):
-            return reached
-    return "the aim"
-
-
 def _seeds(table: Table) -> Iterator[Line]:
-    yield "Recipe", "Frames", "Score of each seed, from 0 up", "Wall time", "CPU time", "Machine", "Commit"
+    yield "Recipe", "Frames", "Score of each seed, from 0 up", "Wall time", "CPU time", "Machine"
     for row, results in table.items():
         if not (done := list(filter(None, results))):
             continue
@@ -69,19 +56,19 @@ def _seeds(table: Table) -> Iterator[Line]:
             "; ".join(f"{result['score']:,.0f}" if result else _NOT_RUN for result in results),
             _minutes([result["seconds"] for result in done]),
             _minutes([sum(seconds) for seconds in cpu_times if None not in seconds]),
-            *("; ".join(dict.fromkeys(sitting[key] for sitting in sittings)) for key in ("cpu", "commit")),
+            "; ".join(dict.fromkeys(sitting["cpu"] for sitting in sittings)),
         )
 
 
-def _recipes(table: Table) -> Iterator[Line]:
-    yield "Recipe", "Here", "Published, at 1M frames"
-    for recipe in (f"{algorithm}_{env}" for algorithm in ALGORITHMS for env in ENVS):
-        here = [
-            f"{mean(scores):,.0f} at {short(row.frames)} frames"
-            for row in table
-            if row.recipe == recipe and (scores := _known_scores(table, row))
-        ]
-        yield f"`{recipe}`", "; ".join(here) or _NOT_RUN, _published(recipe, 1_000_000)
+def _other_recipes(table: Table) -> Iterator[Line]:
+    """Those without a row of full length, whose published scores the first table therefore lacks."""
+    full = {row.recipe for row in table if row.frames == _FULL_LENGTH}
+    scored = {row.recipe for row in table if _known_scores(table, row)}
+    recipes = [recipe for algorithm in ALGORITHMS for env in ENVS if (recipe := f"{algorithm}_{env}") not in full]
+    sources, theirs = _published([(recipe, _FULL_LENGTH) for recipe in recipes])
+    yield "Recipe", "Here", *sources
+    for recipe, cells in zip(recipes, theirs, strict=True):
+        yield f"`{recipe}`", "short runs only" if recipe in scored else _NOT_RUN, *cells
 
 
 def _curves(table: Table, folder: Path) -> str:
@@ -101,8 +88,11 @@ def _known_scores(table: Table, row: Row) -> list[float]:
     return [result["score"] for result in table[row] if result]
 
 
-def _published(recipe: str, frames: int) -> str:
-    return "; ".join(f"{score:,} ({source})" for source, score in published(recipe, frames).items())
+def _published(runs: list[tuple[str, int]]) -> tuple[list[str], list[list[str]]]:
+    """A column for each source that has a score for any of these recipes and frames: the headings, and the cells."""
+    found = [published(recipe, frames) for recipe, frames in runs]
+    sources = sorted({source for scores in found for source in scores})
+    return sources, [[f"{scores[source]:,}" if source in scores else "" for source in sources] for scores in found]
 
 
 def _minutes(seconds: list[float]) -> str:

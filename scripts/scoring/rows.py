@@ -1,38 +1,15 @@
-"""The rows of the table, in the order in which they run, and the figures that others have published."""
+"""The rows of the table, in the order in which they run, and the scores that others have published."""
 
 from dataclasses import dataclass
-from statistics import mean
-
-
-@dataclass(frozen=True)
-class Goal:
-    """A mean score, or with ``of``, a multiple of that row's."""
-
-    value: float
-    of: "Row | None" = None
-    every_seed: bool = False  # the worst seed must beat the other row's best
-
-    def reached(self, scores: list[float], others: list[float]) -> bool:
-        if self.every_seed:
-            return min(scores) > self.value * max(others)
-        return mean(scores) >= self.value * (mean(others) if self.of else 1)
-
-    def __str__(self) -> str:
-        if self.of is None:
-            return f"{self.value:,.0f}"
-        multiple = f"{self.value:g} x " * (self.value != 1)
-        return f"every seed above all of {multiple}SAC's" if self.every_seed else f"{multiple}SAC's"
 
 
 @dataclass(frozen=True)
 class Row:
     recipe: str
     frames: int
-    seeds: int  # from 0 up. Recipes are tuned on seeds from 100 up
+    seeds: int  # from 0 up. Tune on seeds from 100 up, so that these stay held out
     interval: int  # frames between the points of its curve
     minutes: float  # roughly, for one seed on one core
-    must: Goal | None = None
-    aim: Goal | None = None
 
     @property
     def name(self) -> str:
@@ -43,20 +20,17 @@ def short(frames: int) -> str:
     return f"{frames / 1e6:g}M" if frames >= 1e6 else f"{frames / 1e3:g}k"
 
 
-_SAC_CHEETAH = Row("sac_halfcheetah", 100_000, 3, 5000, 10, Goal(3800), Goal(4196))
-_SAC_HOPPER = Row("sac_hopper", 15_000, 3, 1000, 1.2)
-_ABOVE_SAC = Goal(1, _SAC_HOPPER, every_seed=True), Goal(2, _SAC_HOPPER)
 ROWS = [
-    Row("ppo_halfcheetah", 1_000_000, 5, 100_000, 3, Goal(4000), Goal(5819)),
-    Row("ppo_hopper", 1_000_000, 5, 100_000, 3.5, Goal(2300), Goal(2410)),
-    Row("ppo_walker2d", 1_000_000, 5, 100_000, 3.5, Goal(3000), Goal(3479)),
-    _SAC_CHEETAH,
-    Row("td3_halfcheetah", 100_000, 3, 5000, 8, Goal(3000), Goal(1, _SAC_CHEETAH)),
-    Row("ddpg_halfcheetah", 100_000, 3, 5000, 7, Goal(3000), Goal(1, _SAC_CHEETAH)),
-    _SAC_HOPPER,
-    Row("droq_hopper", 15_000, 3, 1000, 3.5, *_ABOVE_SAC),
-    Row("redq_hopper", 15_000, 3, 1000, 9, *_ABOVE_SAC),
-    Row("sac_halfcheetah", 1_000_000, 1, 20_000, 120, Goal(9000), Goal(9635)),
+    Row("ppo_halfcheetah", 1_000_000, 5, 100_000, 3),
+    Row("ppo_hopper", 1_000_000, 5, 100_000, 3.5),
+    Row("ppo_walker2d", 1_000_000, 5, 100_000, 3.5),
+    Row("sac_halfcheetah", 100_000, 3, 5000, 10),
+    Row("td3_halfcheetah", 100_000, 3, 5000, 8),
+    Row("ddpg_halfcheetah", 100_000, 3, 5000, 7),
+    Row("sac_hopper", 15_000, 3, 1000, 1.2),
+    Row("droq_hopper", 15_000, 3, 1000, 3.5),
+    Row("redq_hopper", 15_000, 3, 1000, 9),
+    Row("sac_halfcheetah", 1_000_000, 1, 20_000, 120),
 ]
 
 ALGORITHMS = ["ppo", "ddpg", "td3", "sac", "tqc", "redq", "droq"]
@@ -84,7 +58,7 @@ def published(recipe: str, frames: int) -> dict[str, int]:
     algorithm, _, env = recipe.partition("_")
     return {
         source: score
-        for source, figures in _PUBLISHED.items()
-        for name, score in zip(ENVS, figures.get((frames, algorithm), []), strict=False)
+        for source, scores in _PUBLISHED.items()
+        for name, score in zip(ENVS, scores.get((frames, algorithm), []), strict=False)
         if name == env
     }
