@@ -11,6 +11,7 @@ from rltrain.cli.folder import write_config
 from tests.support import ROOT, read_summary, series
 
 sys.path.append(str(ROOT / "scripts"))
+from benchmarks import __main__ as benchmark
 from scoring.__main__ import main
 from scoring.page import make_tables
 from scoring.results import Results, Run
@@ -46,6 +47,18 @@ def test_the_page_shows_the_committed_results_of_todays_recipes():
     results = Results(PAGE.with_suffix(""))
     for table in make_tables({row: results.of(row) for row in ROWS}).values():
         assert table in PAGE.read_text(), "Run scripts/scores to train a changed recipe's rows, or with --redraw."
+
+
+def test_the_benchmarks_page_and_chart_show_the_committed_results(monkeypatch):
+    files = list(ROOT.glob("docs/benchmarks.*"))
+    for file in files:
+        shutil.copy(file, file.name)
+    Path("benchmarks.svg").unlink()
+    monkeypatch.setattr(benchmark, "PAGE", Path("benchmarks.md").resolve())
+    monkeypatch.setattr(sys, "argv", ["benchmark", "--redraw"])
+    benchmark.main()
+    for file in files:
+        assert Path(file.name).read_text() == file.read_text(), "Run scripts/benchmark --publish, or --redraw."
 
 
 def test_every_recipe_on_the_page_is_shipped():

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import chart
-from benchmarks.environment import ROOT, install_peers
+from benchmarks.environment import ROOT, describe, install_peers
 from benchmarks.measure import MeasurementError, measure
 from benchmarks.results import Results
 from benchmarks.rows import Row, all_rows
@@ -27,12 +27,17 @@ def parse_options() -> argparse.Namespace:
     purpose = parser.add_mutually_exclusive_group()
     purpose.add_argument("--quick", action="store_true", help="check once that the rows work; the timings mean nothing")
     purpose.add_argument("--publish", action="store_true", help="write the tables, chart and results into docs/")
+    purpose.add_argument("--redraw", action="store_true", help="only rewrite docs/ from the results that it holds")
     options = parser.parse_args()
-    names = [row.name for row in all_rows(options.quick)]
-    for name in set(options.rows) - set(names):
-        parser.error(f"there is no row {name}. The rows are {', '.join(names)}")
+    if options.redraw:
+        if options.rows or options.list or options.redo or options.results:
+            parser.error("--redraw measures nothing, so it goes with no rows, --list, --redo or --results")
+        return options
     if sys.platform != "linux":
         parser.error("it needs Linux, to pin processes to cores")
+    names = [row.name for row in all_rows(options.quick, describe()["CPU"])]
+    for name in set(options.rows) - set(names):
+        parser.error(f"there is no row {name}. The rows are {', '.join(names)}")
     options.repeats = min(options.repeats, 1) if options.quick else options.repeats
     options.results = options.results or ROOT / f"outputs/benchmark/{'quick' if options.quick else 'results'}.json"
     return options
@@ -75,9 +80,11 @@ def write_reports(rows: list[Row], results: Results, publish: bool) -> None:
     tables = make_tables(rows, results)
     text = "\n\n".join(f"## {name}\n\n{table}" for name, table in tables.items())
     print(f"\n{text}\n")
-    results.path.with_suffix(".md").write_text(f"{text}\n")
+    if (report := results.path.with_suffix(".md")).resolve() != PAGE:
+        report.write_text(f"{text}\n")
     place = PAGE if publish else results.path
-    if charted := [comparison for row in rows if row.must and (comparison := results.compare(row))]:
+    headline = [row for row in rows if row.section == "peers" and not row.variant]
+    if charted := [comparison for row in headline if (comparison := results.compare(row))]:
         place.with_suffix(".svg").write_text(chart.draw(charted, results.machine["CPU"]))
     if publish:
         PAGE.write_text(fill(PAGE.read_text(), tables))
@@ -87,7 +94,13 @@ def write_reports(rows: list[Row], results: Results, publish: bool) -> None:
 
 def main() -> None:
     options = parse_options()
-    rows, results = all_rows(options.quick), Results(options.results)
+    results = Results(PAGE.with_suffix(".json") if options.redraw else options.results)
+    rows = all_rows(options.quick, results.machine["CPU"])
+    if options.redraw:
+        write_reports(rows, results, publish=True)
+        return
+    if results.machine != describe():
+        sys.exit(f"{results.path} is from another machine or other versions. Remove it, or choose other --results.")
     chosen = [row for row in rows if row.name in options.rows or not options.rows]
     if options.redo or options.quick:
         results.forget(chosen)

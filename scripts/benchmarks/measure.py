@@ -52,7 +52,7 @@ def _run(command: Command, seed: int) -> Result:
         lines = output.read().splitlines()
     reports = [json.loads(line.removeprefix(MARK)) for line in lines if line.startswith(MARK)]
     if process.returncode or not reports:
-        fault = f"It exited with {process.returncode}" if process.returncode else "It ended short of its goal"
+        fault = f"It exited with {process.returncode}" if process.returncode else "It ended without a measurement"
         raise MeasurementError("\n    ".join([f"{fault}:", *lines[-15:]]))
     result = reports[-1]
     result["reported_after"] = result.pop("clock") - start

@@ -2,7 +2,6 @@
 
 import json
 import statistics
-import sys
 from dataclasses import asdict
 from datetime import date
 from pathlib import Path
@@ -50,11 +49,8 @@ class Comparison(NamedTuple):
 
 class Results:
     def __init__(self, path: Path) -> None:
-        self.path, self.machine = path, environment.describe()
-        saved = json.loads(path.read_text()) if path.exists() else {"machine": self.machine, "measurements": []}
-        if saved["machine"] != self.machine:
-            sys.exit(f"{path} is from another machine or other versions. Remove it, or choose other --results.")
-        self.measurements = saved["measurements"]
+        saved = json.loads(path.read_text()) if path.exists() else {"machine": environment.describe()}
+        self.path, self.machine, self.measurements = path, saved["machine"], saved.get("measurements", [])
 
     def of(self, row: Row, side: Side) -> list[dict]:
         """One for each repeat. Those of a command that has changed since do not count."""

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from operator import itemgetter
 
-from benchmarks.environment import vector_instructions
 from benchmarks.measure import Command, Result
 from benchmarks.probes import Workload
 from benchmarks.sides import Side, probe, rltrain, rltrain_on, sb3_on, sbx_on, settings_for, torchrl_redq_on
@@ -37,32 +36,31 @@ class Row:
     sides: list[Side]
     section: str = "peers"  # its table in docs/benchmarks.md
     unit: str = "frames/s"  # more is better, except for "s"
-    must: float | None = None
-    aim: float | None = None
+    variant: bool = False  # of another row, so the chart leaves it out
 
 
-def all_rows(quick: bool) -> list[Row]:
-    """``quick`` makes each just long enough to show that it works."""
+def all_rows(quick: bool, cpu: str) -> list[Row]:
+    """``quick`` makes each just long enough to show that it works. ``cpu`` is as ``environment.describe`` gives it."""
     works = [PPO_PENDULUM, PPO_CHEETAH, SAC, DDPG, REDQ]
     if quick:
         works = [replace(work, frames=work.frames_per_batch) for work in works]
     ppo_pendulum, ppo_cheetah, sac, ddpg, redq = works
     one_core = [
-        _ppo("ppo_pendulum", "PPO Pendulum", ppo_pendulum, 6, 10, eager=True),
-        _ppo("ppo_halfcheetah", "PPO HalfCheetah", ppo_cheetah, 5, 8),
-        _off_policy("sac", "SAC HalfCheetah", sac, 1.8, 2.2, eager=True),
-        _off_policy("ddpg", "DDPG HalfCheetah", ddpg, 1.8, 2.2),
+        _ppo("ppo_pendulum", "PPO Pendulum", ppo_pendulum, eager=True),
+        _ppo("ppo_halfcheetah", "PPO HalfCheetah", ppo_cheetah),
+        _off_policy("sac", "SAC HalfCheetah", sac, eager=True),
+        _off_policy("ddpg", "DDPG HalfCheetah", ddpg),
     ]
     return [
         *one_core,
-        _off_policy("sac_two_cores", "SAC HalfCheetah, two cores", sac, 1.5, 2, cores=2),
+        _off_policy("sac_two_cores", "SAC HalfCheetah, two cores", sac, cores=2),
         _redq(redq),
         _to_score("ppo", 4096, 30, quick),
         _to_score("sac", 500, 80, quick),
         _replay("memory", "uniform", "memory", quick),
         _replay("memmap", "uniform", "memmap", quick),
         _replay("prioritized", "prioritized", "memory", quick),
-        *(_only_avx2(row) for row in one_core if vector_instructions() == "AVX-512"),
+        *(_only_avx2(row) for row in one_core if "AVX-512" in cpu),
         _peak(sac),
         _start_up(),
         *(_threads(work, copies, 3 if quick else 16) for work in (sac, ppo_pendulum) for copies in (1, 2)),
@@ -79,29 +77,27 @@ def _sbx_inline(work: Workload) -> Side:
     return Side("SBX, inline", sbx_on(work, inline=True), 22)
 
 
-def _ppo(name: str, title: str, work: Workload, must: float, aim: float, eager: bool = False) -> Row:
+def _ppo(name: str, title: str, work: Workload, eager: bool = False) -> Row:
     sides = [
         Side("rltrain", rltrain_on(work), 5),
         Side("SBX", sbx_on(work), 23),
         Side("SB3", sb3_on(work), 11, once=True),
     ]
-    return Row(name, title, sides + [_sbx_inline(work)] + [_eager(work)] * eager, must=must, aim=aim)
+    return Row(name, title, sides + [_sbx_inline(work)] + [_eager(work)] * eager)
 
 
-def _off_policy(
-    name: str, title: str, work: Workload, must: float, aim: float, cores: int = 1, eager: bool = False
-) -> Row:
+def _off_policy(name: str, title: str, work: Workload, cores: int = 1, eager: bool = False) -> Row:
     sides = [
         Side("rltrain", rltrain_on(work, cores=cores), 6),
         Side("SBX", sbx_on(work, cores), 21),
         Side("SB3", sb3_on(work, cores), 11, once=True),
     ]
-    return Row(name, title, sides + [_sbx_inline(work)] * (cores == 1) + [_eager(work)] * eager, must=must, aim=aim)
+    return Row(name, title, sides + [_sbx_inline(work)] * (cores == 1) + [_eager(work)] * eager)
 
 
 def _grouped(work: Workload) -> Row:
     sides = [Side("rltrain", rltrain_on(work), 6), Side("SBX", sbx_on(work), 21)]
-    return Row("sac_grouped", "SAC HalfCheetah, 16 frames and then 16 updates", sides)
+    return Row("sac_grouped", "SAC HalfCheetah, 16 frames and then 16 updates", sides, variant=True)
 
 
 def _redq(work: Workload) -> Row:
@@ -111,7 +107,7 @@ def _redq(work: Workload) -> Row:
         Side("TorchRL, `REDQLoss`", torchrl_redq_on(work, "current"), 27, once=True),
         Side("TorchRL, private critic loss", torchrl_redq_on(work, "split"), 16, once=True, aside=True),
     ]
-    return Row("redq", "REDQ HalfCheetah", sides, must=3, aim=5)
+    return Row("redq", "REDQ HalfCheetah", sides)
 
 
 def _to_score(algorithm: str, interval: int, sb3_estimate: float, quick: bool) -> Row:
@@ -125,7 +121,7 @@ def _to_score(algorithm: str, interval: int, sb3_estimate: float, quick: bool) -
         Side("SB3", theirs, sb3_estimate, seconds, once=algorithm == "sac"),
     ]
     title = f"{algorithm.upper()} Pendulum, from launch to {rule['target']}"
-    return Row(f"{algorithm}_to_score", title, sides, unit="s", must=5, aim=10)
+    return Row(f"{algorithm}_to_score", title, sides, unit="s")
 
 
 def _replay(name: str, kind: str, storage: str, quick: bool) -> Row:
@@ -135,7 +131,7 @@ def _replay(name: str, kind: str, storage: str, quick: bool) -> Row:
         Side("rltrain", probe("replay", "rate", **work), 4),
         Side("TorchRL", probe("torchrl_replay", "rate", peer=True, **work), 7),
     ]
-    return Row(f"replay_{name}", f"Replay add and sample, {name}", sides, unit="rounds/s", must=2, aim=5)
+    return Row(f"replay_{name}", f"Replay add and sample, {name}", sides, unit="rounds/s")
 
 
 def _only_avx2(row: Row) -> Row:
@@ -144,7 +140,7 @@ def _only_avx2(row: Row) -> Row:
         return replace(command, variables=command.variables | ONLY_AVX2 | {"XLA_FLAGS": xla})
 
     sides = [replace(side, command=limited(side.command)) for side in row.sides if not side.aside]
-    return Row(f"{row.name}_avx2", f"{row.title}, AVX2 only", sides)
+    return Row(f"{row.name}_avx2", f"{row.title}, AVX2 only", sides, variant=True)
 
 
 def _peak(work: Workload) -> Row:

@@ -16,9 +16,9 @@ def make_tables(rows: list[Row], results: Results) -> dict[str, str]:
     tables = {
         "machine": _machine(results),
         "peers": _peers(peers),
-        "memory": _memory(peers),
-        "sides": _sides(peers),
-        "runtime": _runtime(compared),
+        "work": _work(peers),
+        "stops": _stops(peers),
+        "runtime": _runtime([each for each in compared if each.row.section == "runtime"]),
         "threads": _threads([row for row in rows if row.section == "threads"], results),
     }
     for row in rows:
@@ -53,51 +53,42 @@ def _spread(figures: Figures) -> str:
 def _machine(results: Results) -> Iterator[Line]:
     yield "Measured with", ""
     yield from results.machine.items()
-    for title, key in (("rltrain", "commit"), ("Date", "date")):
-        yield title, ", ".join(dict.fromkeys(each[key] for each in results.measurements))
+    yield "Date", ", ".join(dict.fromkeys(each["date"] for each in results.measurements))
 
 
 def _peers(compared: list[Comparison]) -> Iterator[Line]:
-    yield "Work", "Unit", "rltrain", "Fastest peer", "Times as fast", "Must", "Aim", "Reached"
-    for each in compared:
-        row, goals = each.row, ["", "", ""]
-        if row.must and row.aim:
-            reached = "the aim" if each.ratio >= row.aim else "the must" if each.ratio >= row.must else "neither"
-            goals = [f"{row.must:g}", f"{row.aim:g}", reached]
-        rival = f"{number(each.rival.median)} ({each.rival.side.label})"
-        yield row.title, row.unit, number(each.ours.median), rival, f"**{number(each.ratio)}**", *goals
-
-
-def _memory(compared: list[Comparison]) -> Iterator[Line]:
-    yield "Work", "rltrain, MB", "SBX, MB", "No higher than SBX"
-    for each in compared:
-        if sbx := [other.megabytes for other in each.others if other.side.label.startswith("SBX")]:
-            ours, theirs = each.ours.megabytes, min(sbx)
-            yield each.row.title, number(ours), number(theirs), "yes" if ours <= theirs else "**no**"
-
-
-def _sides(compared: list[Comparison]) -> Iterator[Line]:
-    yield "Work", "Side", "Median", "Range", "Runs", "rltrain's lead", "Peak MB", "Counted"
+    yield "Work", "Side", "Median", "Range", "Runs", "rltrain's speed-up", "Peak MB"
     for each in compared:
         for figures in (each.ours, *each.others):
-            first = figures is each.ours
+            first, lead = figures is each.ours, number(each.lead(figures))
             yield (
                 each.row.title if first else "",
                 figures.side.label,
                 f"{number(figures.median)} {each.row.unit}",
                 _spread(figures),
                 len(figures.values),
-                "" if first else number(each.lead(figures)),
+                "" if first else f"**{lead}**" if figures is each.rival else lead,
                 number(figures.megabytes),
-                _counted(figures) if first or "score" in figures.results[0] else "the same",
             )
 
 
-def _counted(figures: Figures) -> str:
-    if "score" in figures.results[0]:
-        return ", ".join("{score:.0f} at frame {frames:,}".format_map(result) for result in figures.results)
-    work = figures.results[0]["work"]
-    return ", ".join(value if isinstance(value, str) else f"{name} {value:,}" for name, value in work.items())
+def _work(compared: list[Comparison]) -> Iterator[Line]:
+    """One side stands for all, since a row whose sides counted differently is not compared."""
+    counted = {each.row.title: work for each in compared if (work := each.ours.results[0].get("work"))}
+    names = list(dict.fromkeys(name for work in counted.values() for name in work))
+    yield "Work", *map(str.capitalize, names)
+    for title, work in counted.items():
+        values = (work.get(name, "") for name in names)
+        yield title, *(value if isinstance(value, str) else f"{value:,}" for value in values)
+
+
+def _stops(compared: list[Comparison]) -> Iterator[Line]:
+    yield "Work", "Side", "Frames of each run", "Mean return of each run"
+    for each in compared:
+        for figures in (each.ours, *each.others):
+            if "score" in figures.results[0]:
+                cells = ("; ".join(map(form.format_map, figures.results)) for form in ("{frames:,}", "{score:.0f}"))
+                yield each.row.title if figures is each.ours else "", figures.side.label, *cells
 
 
 def _threads(rows: list[Row], results: Results) -> Iterator[Line]:
@@ -111,12 +102,7 @@ def _threads(rows: list[Row], results: Results) -> Iterator[Line]:
 def _runtime(compared: list[Comparison]) -> Iterator[Line]:
     yield "Work", "Unit", "Measured", "Beside", "Outcome"
     for each in compared:
-        for other in each.others:
-            if each.row.section == "runtime" or "runtime=eager" in other.side.label:
-                cells = [f"{it.side.label}: {number(it.median)} ({_spread(it)})" for it in (each.ours, other)]
-                outcome = {
-                    "s": f"{each.ours.median - other.median:+.2f} s",
-                    "GFLOP/s": f"{each.lead(other):.0%} of the peak",
-                    "frames/s": f"{number(each.lead(other))} times as fast",
-                }
-                yield each.row.title, each.row.unit, *cells, f"**{outcome[each.row.unit]}**"
+        ours, other = each.ours, each.rival
+        cells = [f"{it.side.label}: {number(it.median)} ({_spread(it)})" for it in (ours, other)]
+        outcome = f"{ours.median - other.median:+.2f} s" if each.row.unit == "s" else f"{each.ratio:.0%} of the peak"
+        yield each.row.title, each.row.unit, *cells, f"**{outcome}**"
