@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rltrain.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from rltrain.cli.api import load_policy, train
+    from rltrain.api import train
     from rltrain.collectors import make_collector
     from rltrain.envs import make_env
     from rltrain.losses import (
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         make_tqc_loss,
     )
     from rltrain.replay import make_replay_buffer
+    from rltrain.runs.policy import load_policy
     from rltrain.trainer import Hook, Recorder, Trainer, make_trainer
     from rltrain.transforms import Transform, VecNorm
 
@@ -47,15 +48,14 @@ __all__ = [
     "train",
 ]
 
-_HOMES = ("transforms", "envs", "replay", "losses", "collectors", "trainer", "cli.api")
+_HOMES = ("transforms", "envs", "replay", "losses", "collectors", "trainer", "runs.policy", "api")
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `import rltrain` and `rltrain --help` never wait for torch.
     if name in __all__:
         for home in _HOMES:
-            module = importlib.import_module(f"rltrain.{home}")
-            if name in module.__all__:
+            if hasattr(module := importlib.import_module(f"rltrain.{home}"), name):
                 return getattr(module, name)
     raise AttributeError(f"module 'rltrain' has no attribute '{name}'")
 

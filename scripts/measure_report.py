@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
-from rltrain.analysis.statistics import Sample, compare, iqm_interval, probability_interval, probability_of_beating
+from rltrain.reports.statistics import Sample, compare, iqm_interval, probability_interval, probability_of_beating
 
 REPEATS = 2000
 MEANS = {  # of each group's scores, in standard deviations

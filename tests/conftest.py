@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from rltrain.cli.startup import import_libraries
+from rltrain.core.startup import import_libraries
 
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"

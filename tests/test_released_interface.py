@@ -13,8 +13,8 @@ import pytest
 from omegaconf import OmegaConf
 
 import rltrain
-from rltrain.cli.compose import compose_run
 from rltrain.cli.main import SUBCOMMANDS, run_command
+from rltrain.config.compose import compose_run
 from rltrain.core.settings import parameters_of
 from rltrain.core.tree import by_dotted_key
 from tests.support import ROOT, command, tiny, train

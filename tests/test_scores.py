@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from rltrain.cli.check import check_config
-from rltrain.cli.compose import compose_run
-from rltrain.cli.folder import write_config
+from rltrain.config.compose import compose_run
+from rltrain.runs.check import check_config
+from rltrain.runs.folder import write_config
 from tests.support import ROOT, read_summary, series
 
 sys.path.append(str(ROOT / "scripts"))

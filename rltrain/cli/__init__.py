@@ -1,1 +1,1 @@
-"""From a command line or a config to objects. Only this package knows Hydra."""
+"""The command line: parse, call, print."""

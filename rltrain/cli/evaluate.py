@@ -7,11 +7,11 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from rltrain.cli.folder import in_launch_dir, read_config
-from rltrain.cli.startup import import_libraries
 from rltrain.core.errors import InputError
 from rltrain.core.files import require_writable
 from rltrain.core.settings import Count, Whole, check_value
+from rltrain.core.startup import import_libraries
+from rltrain.runs.folder import in_launch_dir, read_config
 
 
 def main(arguments: list[str]) -> None:
@@ -55,9 +55,9 @@ def _evaluate(run: Path, checkpoint: Any, episodes: int | None, seed: int | None
     import_libraries()  # only now, since --help and a mistyped folder need not wait for torch
     import torch
 
-    from rltrain.cli.saved import read_policy, require_unchanged_spaces, saved_envs
-    from rltrain.trainer.evaluation import evaluate
-    from rltrain.trainer.filming import film
+    from rltrain.hooks.evaluation import evaluate
+    from rltrain.hooks.filming import film
+    from rltrain.runs.policy import read_policy, require_unchanged_spaces, saved_envs
 
     with in_launch_dir(config):
         policy, spaces = read_policy(run, config, checkpoint)

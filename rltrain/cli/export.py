@@ -9,10 +9,10 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from rltrain.cli.folder import in_launch_dir, read_config
-from rltrain.cli.startup import import_libraries
 from rltrain.core.errors import InputError, import_extra
 from rltrain.core.files import require_writable, write_output
+from rltrain.core.startup import import_libraries
+from rltrain.runs.folder import in_launch_dir, read_config
 
 log = logging.getLogger("rltrain")
 
@@ -70,11 +70,11 @@ def _export(run: Path, config: dict[str, Any], checkpoint: Any, kind: str) -> tu
     """The file's content, once it has passed the check, and what the user should know about it."""
     import torch
 
-    from rltrain.analysis import export_check as check
-    from rltrain.analysis.export_formats import FORMATS
-    from rltrain.analysis.export_module import ExportedPolicy
-    from rltrain.analysis.export_outside import outside_the_file
-    from rltrain.cli.saved import read_policy, require_unchanged_spaces, saved_envs
+    from rltrain.export import check
+    from rltrain.export.formats import FORMATS
+    from rltrain.export.module import ExportedPolicy
+    from rltrain.export.outside import outside_the_file
+    from rltrain.runs.policy import read_policy, require_unchanged_spaces, saved_envs
 
     torch.set_num_threads(1)  # the batches are too small to share
     policy, spaces = read_policy(run, config, checkpoint)

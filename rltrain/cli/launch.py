@@ -7,23 +7,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hydra._internal.hydra import Hydra
-from hydra._internal.utils import get_args_parser
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from rltrain.cli.arguments import parse_arguments
-from rltrain.cli.compose import own_hydra_state
-from rltrain.cli.hints import hydra_errors
-from rltrain.cli.interpolation import preview
 from rltrain.cli.job import job
-from rltrain.cli.loader import Loader
-from rltrain.cli.overrides import read_overrides
-from rltrain.cli.source import CONFIG_FOLDER, options_in, without_suffix
-from rltrain.cli.sweep.start import run_sweep
-from rltrain.cli.unused_folders import UnusedFolders
+from rltrain.config.arguments import parse_arguments
+from rltrain.config.compose import own_hydra_state
+from rltrain.config.hints import hydra_errors
+from rltrain.config.internals import Hydra, get_args_parser
+from rltrain.config.interpolation import preview
+from rltrain.config.loader import Loader
+from rltrain.config.overrides import read_overrides
+from rltrain.config.source import CONFIG_FOLDER, options_in, without_suffix
+from rltrain.config.unused_folders import UnusedFolders
 from rltrain.core.errors import InputError, suggest
 from rltrain.distributed.torchrun import require_one_rank
+from rltrain.studies.sweep.start import run_sweep
 
 log = logging.getLogger("rltrain")
 

@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from rltrain.cli.arguments import config_folder
-from rltrain.cli.source import CONFIG_FOLDER, GROUPS, LAUNCHERS, SEARCH, options_in
-from rltrain.cli.yaml_file import read_header
+from rltrain.config.arguments import config_folder
+from rltrain.config.source import CONFIG_FOLDER, GROUPS, LAUNCHERS, SEARCH, options_in
 from rltrain.core.errors import InputError, suggest
+from rltrain.core.yaml_file import read_header
 
 _LAUNCHERS_WITHOUT_A_FILE = {
     "basic": "Run a sweep's jobs in turn.",

@@ -5,7 +5,7 @@ import io
 import sys
 from typing import NoReturn
 
-from rltrain.cli.console import console_logging, report_failure
+from rltrain.core.console import console_logging, report_failure
 from rltrain.distributed.torchrun import label_of_rank
 
 # Modules, imported only when asked for: most of them need torch.

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rltrain.analysis.text import printable
 from rltrain.core.errors import InputError, import_extra
 from rltrain.core.files import require_writable, write_output
+from rltrain.reports.text import printable
 
 if TYPE_CHECKING:
-    from rltrain.analysis.report import Report
+    from rltrain.reports.report import Report
 
 log = logging.getLogger("rltrain")
 
@@ -40,14 +40,14 @@ def main(arguments: list[str]) -> None:
     outputs = [file.expanduser() for file in options.output or ([] if options.json else [_default()])]
     _check([file for output in outputs for file in _files(output)])
 
-    from rltrain.analysis.runs import read_runs  # only now, since --help need not wait for numpy
+    from rltrain.reports.runs import read_runs  # only now, since --help need not wait for numpy
 
     runs = read_runs(options.folders)
     for package in ("scipy", "matplotlib", "jinja2") if outputs else ("scipy",):
         import_extra(package, "report")
-    from rltrain.analysis.report import Report
-    from rltrain.analysis.tables import as_json
-    from rltrain.analysis.terminal import as_text
+    from rltrain.reports.report import Report
+    from rltrain.reports.tables import as_json
+    from rltrain.reports.terminal import as_text
 
     report = Report.of(runs)
     log.info(as_json(report) if options.json else f"{as_text(report)}\n")
@@ -86,9 +86,9 @@ def _check(files: Sequence[Path]) -> None:
 
 
 def _render(report: "Report", output: Path, sources: Sequence[Path]) -> list[bytes]:
-    from rltrain.analysis.figures import as_image
-    from rltrain.analysis.page import as_html
-    from rltrain.analysis.tables import as_csv
+    from rltrain.reports.figures import as_image
+    from rltrain.reports.page import as_html
+    from rltrain.reports.tables import as_csv
 
     kind = output.suffix.lower()
     if kind == ".html":

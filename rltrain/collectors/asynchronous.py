@@ -9,11 +9,11 @@ from typing import Any
 import torch
 
 from rltrain.collectors.ahead import AheadCollector, Collecting, Exploration
-from rltrain.collectors.shared import SharedTensors
 from rltrain.collectors.weights import Weights
-from rltrain.collectors.workers import Workers, WorkerSettings, share_out
 from rltrain.core.frames import arrays
 from rltrain.core.tree import map_leaves
+from rltrain.distributed.shared import SharedTensors
+from rltrain.distributed.workers import Workers, WorkerSettings, share_out
 from rltrain.envs import EnvFactory
 from rltrain.models import Policy
 from rltrain.runtime import Runtime
@@ -47,7 +47,7 @@ class AsyncCollector(AheadCollector):
         with SharedTensors(slot, max_lag + 1) as memory:
             self._slots = _slots_in(memory)
             jobs = [_FillingSlots(envs, share, policy, on_cpu, init_random_frames, seed, memory) for share in shares]
-            self.workers = Workers(jobs, envs, [memory], settings)
+            self.workers = Workers(jobs, envs.id.split(", "), [memory], settings)
         self._start_episodes(seed)
 
     def warm_up_with_policy(self) -> None:

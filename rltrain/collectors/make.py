@@ -11,12 +11,12 @@ from rltrain.collectors.asynchronous import AsyncCollector
 from rltrain.collectors.collector import Collector
 from rltrain.collectors.on_ray import RayCollector, RaySettings
 from rltrain.collectors.parallel import ParallelBatch, ParallelCollector
-from rltrain.collectors.processes import StartMethod
 from rltrain.collectors.sync import SyncCollector
-from rltrain.collectors.workers import WorkerSettings
 from rltrain.core.devices import allowed_cpus, device_of, require_memory
 from rltrain.core.errors import InputError
 from rltrain.core.settings import Count, NonNegative, Positive, Whole, checked
+from rltrain.distributed.processes import StartMethod
+from rltrain.distributed.workers import WorkerSettings
 from rltrain.envs import EnvBatch, EnvFactory
 from rltrain.models import Actor, Policy
 from rltrain.runtime import Runtime

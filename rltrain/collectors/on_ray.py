@@ -17,16 +17,16 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from rltrain.collectors.ahead import AheadCollector, Collecting, Exploration
-from rltrain.collectors.shipping import Packed, pack, unpack
-from rltrain.collectors.user_files import UserFiles
 from rltrain.collectors.weights import Weights
-from rltrain.collectors.workers import CLOSING_SECONDS, PATIENT_SECONDS, LogRelay, name_worker, share_out
 from rltrain.core.errors import InputError, RunError, import_extra
 from rltrain.core.frames import arrays
 from rltrain.core.seeding import derive_seed
 from rltrain.core.tree import map_leaves
 from rltrain.distributed.cluster import connected
 from rltrain.distributed.remote import LostError, Remote
+from rltrain.distributed.shipping import Packed, pack, unpack
+from rltrain.distributed.user_files import UserFiles
+from rltrain.distributed.workers import CLOSING_SECONDS, PATIENT_SECONDS, LogRelay, name_worker, share_out
 from rltrain.envs import EnvFactory
 from rltrain.models import Policy
 from rltrain.runtime import Runtime

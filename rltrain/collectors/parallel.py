@@ -6,10 +6,10 @@ from typing import Any
 
 from tensordict import TensorDict
 
-from rltrain.collectors.shared import SharedTensors
 from rltrain.collectors.sync import SyncCollector
-from rltrain.collectors.workers import Workers, WorkerSettings, share_out
 from rltrain.core.seeding import derive_seed, global_random_state, seed_globals, set_global_random_state
+from rltrain.distributed.shared import SharedTensors
+from rltrain.distributed.workers import Workers, WorkerSettings, share_out
 from rltrain.envs import EnvBatch, EnvFactory
 
 
@@ -21,7 +21,7 @@ class ParallelBatch(EnvBatch):
         with SharedTensors(envs.zero_frames(1)[0], envs.num_envs) as memory:
             self.frames = TensorDict(memory.map(), batch_size=[envs.num_envs])
             jobs = [_Stepping(envs, share, memory, derive_seed(seed, "worker", share.start)) for share in self._shares]
-            self.workers = Workers(jobs, envs, [memory], settings)
+            self.workers = Workers(jobs, envs.id.split(", "), [memory], settings)
 
     def reset(self, seeds: Sequence[int]) -> None:
         self.workers.ask_each("reset", [(seeds[share.start : share.stop],) for share in self._shares])

@@ -2,15 +2,16 @@
 
 import importlib
 import importlib.util
+import io
 import sys
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from rltrain.core.errors import InputError, suggest
+from rltrain.core.errors import InputError, import_extra, suggest
 
 _code_folders: list[Path] = []
 imported_files: dict[str, str] = {}  # the module that each file, as the config spells it, last became
@@ -99,3 +100,8 @@ def _module_name(path: Path) -> str:
     if spec is not None and spec.origin is not None and Path(spec.origin).resolve() == path:
         return path.stem
     return f"rltrain_user_{zlib.crc32(bytes(path)):08x}"
+
+
+def legacy_gym() -> Any:
+    with redirect_stderr(io.StringIO()):  # its plea to move to Gymnasium, once for each process
+        return import_extra("gym", "gym")

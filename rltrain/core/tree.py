@@ -48,3 +48,8 @@ def map_with_paths(function: Callable[[KeyPath, Any], Any], tree: Any, path: Key
     if isinstance(tree, Mapping):
         return {key: map_with_paths(function, branch, (*path, key)) for key, branch in tree.items()}
     return function(path, tree)
+
+
+def keys_of(settings: Any) -> set[str]:
+    """The dotted keys of all values and sections."""
+    return {".".join(map(str, path[: depth + 1])) for path, _ in leaves(settings) for depth in range(len(path))}

@@ -1,1 +1,1 @@
-"""The engines that spread a run over machines: Ray and torch.distributed. Nothing here knows of RL."""
+"""Work in other processes: local ones, Ray actors and the ranks of torch.distributed. Nothing here knows of RL."""

@@ -11,8 +11,8 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from rltrain.core.console import divert_log
 from rltrain.core.errors import InputError, RunError, describe_fault, import_extra
-from rltrain.core.logs import divert_log
 
 _POLL_SECONDS = 0.2
 

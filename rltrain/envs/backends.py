@@ -40,11 +40,6 @@ def explain_missing(name: str, error: Exception) -> InputError:
     return InputError(f"env.id={name} needs a package that is not installed: {error}")
 
 
-def legacy_gym() -> Any:
-    with contextlib.redirect_stderr(io.StringIO()):  # its plea to move to Gymnasium, once for each process
-        return import_extra("gym", "gym")
-
-
 def as_gymnasium(env: Any, render_mode: str | None) -> Any:
     """Adapt an env of legacy gym or of DeepMind's interface, and leave anything else as it is."""
     if isinstance(env, gym.Env | gym.vector.VectorEnv):

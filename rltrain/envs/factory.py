@@ -19,9 +19,9 @@ from rltrain.envs.assembly import Assembly
 from rltrain.envs.backends import Backend
 from rltrain.envs.batch import EnvBatch, EnvLoop
 from rltrain.envs.info import LoggedInfo, Tally
-from rltrain.envs.loading import Loader
+from rltrain.envs.loading import EnvLoader
 from rltrain.envs.masks import MASK_METHOD
-from rltrain.envs.pool import Pool
+from rltrain.envs.pool import EnvPool
 from rltrain.envs.preprocessing import PreprocessedSpaces, with_pixel_defaults
 from rltrain.envs.random_play import play_randomly
 from rltrain.envs.relay import Relay
@@ -39,7 +39,7 @@ class EnvFactory:
     def __init__(
         self,
         tasks: list[Task],
-        loader: Loader,
+        loader: EnvLoader,
         assembly: Assembly,
         transforms: Transforms,
         action_limit: float | None,
@@ -123,7 +123,7 @@ class EnvFactory:
 
         if self._kind in ("pool", "vector"):
             made = self._load(self._tasks[0])
-            simulator = made if isinstance(made, Pool) else Simulator(made)
+            simulator = made if isinstance(made, EnvPool) else Simulator(made)
             return VectorBatch(simulator, wrap, names, self.spaces, frames, frames_per_step, whole_info)
         with ExitStack() as on_failure:
             envs = []
@@ -136,14 +136,14 @@ class EnvFactory:
 
     def _load(self, task: Task) -> Any:
         if self._loader.backend == "envpool":
-            return Pool(task.id, task.kwargs, self._loader.max_episode_steps)
+            return EnvPool(task.id, task.kwargs, self._loader.max_episode_steps)
         return self._loader.load(task.id, task.kwargs)
 
     def _probe(self, task: Task) -> gym.Env:
         """Make the env once to learn what kind it is, and return a single env with its spaces."""
         made = self._load(task)
         warn_of_normalisers(task.id, made)
-        if not isinstance(made, Pool | VectorEnv):
+        if not isinstance(made, EnvPool | VectorEnv):
             if not self._assembly.action_mask and made.has_wrapper_attr(MASK_METHOD):
                 log.info(f"{task.id} has {MASK_METHOD}(). Set env.action_mask=true to keep to its legal actions.")
             single: gym.Env = made
@@ -154,7 +154,7 @@ class EnvFactory:
                     f"{task.id} steps its envs as one, so rltrain cannot apply {', '.join(unfit)} to it. "
                     "Use the env's own settings in env.kwargs, or name a single env."
                 )
-            if isinstance(made, Pool):
+            if isinstance(made, EnvPool):
                 self._kind = "pool"
                 return Relay(made.observation_space, made.action_space)
             self._adopt(made)
@@ -198,7 +198,7 @@ def make_env(
     all_tasks = read_tasks(id, kwargs or {}, tasks)
     if 1 < num_envs < len(all_tasks):
         raise InputError(f"env.num_envs={num_envs} is too few for {len(all_tasks)} tasks. Raise it.")
-    loader = Loader(backend, max_episode_steps, num_envs, from_pixels, assembly.frame_size)
+    loader = EnvLoader(backend, max_episode_steps, num_envs, from_pixels, assembly.frame_size)
     envs = EnvFactory(all_tasks, loader, assembly, ordered, action_limit, LoggedInfo(log_info))
     _calibrate(envs)
     return envs

@@ -12,13 +12,13 @@ from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv
 
 from rltrain.core.errors import InputError, suggest
-from rltrain.core.imports import import_source
+from rltrain.core.imports import import_source, legacy_gym
 from rltrain.core.settings import check_settings, parameters_of
 from rltrain.envs import backends
 
 
 @dataclass(frozen=True)
-class Loader:
+class EnvLoader:
     backend: backends.Backend = "auto"
     max_episode_steps: int | None = None
     num_envs: int = 1  # for the maker of a vector env
@@ -57,7 +57,7 @@ class Loader:
 
     def _find(self, name: str, env_id: str, own: list[str]) -> tuple[Any, Any]:
         """The library that knows the id, and its entry there."""
-        library = backends.legacy_gym() if self.backend == "gym" else gym
+        library = legacy_gym() if self.backend == "gym" else gym
         if self.backend == "dm_control":
             env_id = f"dm_control/{env_id.removeprefix('dm_control/').removesuffix('-v0')}-v0"
         if self.backend == "auto" and env_id not in gym.registry and "gym" in sys.modules and ":" in name:

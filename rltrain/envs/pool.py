@@ -12,7 +12,7 @@ from rltrain.envs.vector import Simulator, Start
 _OURS = ("num_envs", "batch_size", "seed", "env_seed", "max_num_players")
 
 
-class Pool(Simulator):
+class EnvPool(Simulator):
     """A pool is seeded only as it is made, so each seeded reset makes a new one."""
 
     resets_in_step = False

@@ -101,7 +101,7 @@ class OneHot(nn.Module):
         return (choices.reshape(choices.shape[0], -1).index_select(1, self.element) == self.value).float()
 
 
-class Pixels(nn.Module):
+class ImageFeatures(nn.Module):
     """Hands uint8 images of any layout to their network as ``[batch, channels, height, width]`` in [0, 1]."""
 
     def __init__(self, field: Field, image_encoder: ImageEncoder) -> None:
@@ -117,7 +117,7 @@ class Pixels(nn.Module):
         return self.network(images.reshape(-1, *self.shape) / 255)
 
 
-def _make_part(field: Field, image_encoder: ImageEncoder) -> Flat | OneHot | Pixels:
+def _make_part(field: Field, image_encoder: ImageEncoder) -> Flat | OneHot | ImageFeatures:
     if field.kind == "image":
-        return Pixels(field, image_encoder)
+        return ImageFeatures(field, image_encoder)
     return OneHot(field) if field.kind == "choices" else Flat(field)

@@ -10,7 +10,7 @@ import torch
 from rltrain.core.errors import InputError
 from rltrain.runtime.device_recorder import DeviceRecording
 from rltrain.runtime.native import NativeStep
-from rltrain.runtime.recorder import Recording
+from rltrain.runtime.recording import Recording
 from rltrain.runtime.trace import Trace
 
 log = logging.getLogger("rltrain")

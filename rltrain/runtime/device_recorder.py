@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from rltrain.runtime.recorder import Recording
+from rltrain.runtime.recording import Recording
 from rltrain.runtime.views import View
 
 

@@ -9,7 +9,7 @@ import torch
 
 from rltrain.core.errors import InputError
 from rltrain.runtime.program import Program
-from rltrain.runtime.recorder import Recording, source_of
+from rltrain.runtime.recording import Recording, source_of
 from rltrain.runtime.trace import Trace
 from rltrain.runtime.watch import Snapshot, Surroundings
 

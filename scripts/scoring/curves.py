@@ -8,8 +8,8 @@ import tempfile
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from rltrain.cli.folder import write_config
 from rltrain.cli.main import run_command
+from rltrain.runs.folder import write_config
 from scoring.results import Result
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rltrain.cli.compose import compose_run
+from rltrain.config.compose import compose_run
 from rltrain.core.files import replace_text
 from rltrain.core.tree import leaves
 from scoring.rows import Row
@@ -70,7 +70,7 @@ class Results:
         return sorted(key for key in then.keys() | now.keys() if then.get(key, ...) != now.get(key, ...))
 
     def _compose(self, *overrides: str) -> dict[str, Any]:
-        from rltrain.cli.check import check_config  # only now, since --help need not wait for torch
+        from rltrain.runs.check import check_config  # only now, since --help need not wait for torch
 
         if overrides not in self._settings:
             self._settings[overrides] = _flat(check_config(compose_run(overrides)[0]))

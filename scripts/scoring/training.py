@@ -15,8 +15,8 @@ from pathlib import Path
 
 from benchmarks.environment import ROOT, commit, describe
 
-from rltrain.cli.folder import read_config
 from rltrain.core.files import replace_text
+from rltrain.runs.folder import read_config
 from scoring.results import Result, Results, Run
 
 RLTRAIN = [sys.executable, "-m", "rltrain"]

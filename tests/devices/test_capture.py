@@ -14,7 +14,7 @@ from rltrain.models import Policy
 from rltrain.runtime import Runtime
 from rltrain.runtime.cudagraph import GraphStep
 from rltrain.runtime.device_recorder import DeviceRecording
-from rltrain.runtime.recorder import Recording
+from rltrain.runtime.recording import Recording
 from rltrain.trainer.learner import Learner
 from rltrain.trainer.metrics import Metrics
 from rltrain.trainer.off_policy import Replay

@@ -13,8 +13,8 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 
 from rltrain.cli.main import run_command
-from tests.cli.warm import run_warm, started
 from tests.distributed.sweeps import RUN, assert_continued_as_if_undisturbed, fates, table_of, wait_until
+from tests.warm import run_warm, started
 
 LOCAL = "hydra/launcher=submitit_local"
 ONE_AT_A_TIME = "hydra.launcher.cpus_per_task=999"

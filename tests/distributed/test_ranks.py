@@ -12,12 +12,12 @@ import torch
 import yaml
 
 from rltrain.cli.main import run_command
-from rltrain.cli.ranks import choose_device
 from rltrain.core.errors import InputError
 from rltrain.distributed.ranks import Ranks
 from rltrain.distributed.torchrun import Place
-from rltrain.trainer.checkpoints import find_checkpoint
-from rltrain.trainer.storage import read_checkpoint
+from rltrain.runs.checkpoints import find_checkpoint
+from rltrain.runs.ranks import choose_device
+from rltrain.runs.storage import read_checkpoint
 from tests.distributed import joined_update, programs
 from tests.support import COMMAND, ROOT, assert_same_run, read_summary, series, tiny, train
 

@@ -11,9 +11,9 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from rltrain.cli.main import run_command
-from rltrain.collectors.user_files import UserFiles
 from rltrain.core.errors import InputError
 from rltrain.core.imports import code_from, locate
+from rltrain.distributed.user_files import UserFiles
 from tests.collectors.worlds import eventually
 from tests.distributed.nodes import TwoNodes
 from tests.support import COMMAND, ROOT, read_metrics, read_summary, series, tiny

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.warm import run_warm
 from tests.distributed.sweeps import assert_continued_as_if_undisturbed, fates, table_of, wait_until
 from tests.support import COMMAND
+from tests.warm import run_warm
 
 pytestmark = pytest.mark.slow
 

@@ -12,7 +12,7 @@ import pytest
 
 from rltrain import make_env
 from rltrain.core.errors import InputError
-from rltrain.envs.backends import legacy_gym
+from rltrain.core.imports import legacy_gym
 from rltrain.transforms import FrameStack, NoopStart
 from tests.envs.samples import play
 from tests.support import ROOT, command, tiny

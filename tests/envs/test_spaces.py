@@ -10,7 +10,7 @@ from rltrain.core.errors import InputError
 from rltrain.core.frames import arrays
 from rltrain.envs import Spaces
 from rltrain.models import Encoder
-from rltrain.trainer.storage import read_checkpoint, write_checkpoint
+from rltrain.runs.storage import read_checkpoint, write_checkpoint
 from tests.support import series, tiny, train
 from tests.toy_envs import Toy
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from rltrain.core.errors import InputError
 from rltrain.replay import make_replay_buffer
-from rltrain.trainer.storage import read_checkpoint, write_checkpoint
+from rltrain.runs.storage import read_checkpoint, write_checkpoint
 from tests.replay.parts import NUMBER, NaiveReplay, assert_same, blank_envs, filled, image, random_rollout, rollout_of
 
 SPACES = [

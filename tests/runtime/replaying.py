@@ -4,7 +4,7 @@ import torch
 
 from rltrain.runtime import _native
 from rltrain.runtime.program import Program
-from rltrain.runtime.recorder import Recording
+from rltrain.runtime.recording import Recording
 
 
 def record(function):

@@ -17,7 +17,7 @@ from torch import nn
 
 from rltrain.core.errors import InputError
 from rltrain.runtime import Runtime
-from rltrain.runtime.recorder import Recording
+from rltrain.runtime.recording import Recording
 
 
 @dataclasses.dataclass(slots=True)

@@ -7,9 +7,9 @@ import torch
 from gymnasium import spaces
 
 from rltrain import make_env
-from rltrain.cli.build import build_envs
-from rltrain.cli.compose import compose_run
+from rltrain.config.compose import compose_run
 from rltrain.core.errors import InputError, RunError
+from rltrain.runs.build import build_envs
 from rltrain.transforms import FrameSkip, LifeLoss, NoopStart, StepLimit
 from tests.envs.samples import HERE, Counter, Still, play
 

@@ -2,10 +2,10 @@ import gymnasium as gym
 import pytest
 
 from rltrain import Transform, VecNorm, make_env
-from rltrain.cli.build import build_transforms
-from rltrain.cli.compose import compose_run
+from rltrain.config.compose import compose_run
 from rltrain.core.errors import InputError
 from rltrain.core.specs import ActionSpec, Field, Specs
+from rltrain.runs.build import build_transforms
 from rltrain.transforms import FixedNorm, FrameSkip, FrameStack, NoopStart, RewardClip, Transforms
 from rltrain.transforms.transform import name_of
 from tests.support import ROOT

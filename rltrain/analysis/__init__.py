@@ -1,1 +1,0 @@
-"""From finished runs to answers: reports and their statistics, and exported policies."""

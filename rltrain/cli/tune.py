@@ -1,0 +1,83 @@
+"""``rltrain tune``: search for good settings with Optuna, check the winner, and write it as an experiment."""
+
+import argparse
+import secrets
+from datetime import datetime
+from pathlib import Path
+
+from rltrain.config.arguments import config_folder
+from rltrain.core.errors import InputError, import_extra
+from rltrain.core.settings import Count, check_value
+from rltrain.core.startup import import_libraries
+from rltrain.distributed.torchrun import require_one_rank
+from rltrain.studies.tune.base import compose_base, fixed_keys
+from rltrain.studies.tune.plan import DATABASE, Plan
+from rltrain.studies.tune.space import default_file, read_space
+
+_COUNTS = ("trials", "seeds", "check_seeds")
+
+
+def main(arguments: list[str]) -> None:
+    options = _parser().parse_intermixed_args(arguments)
+    require_one_rank("A study")
+    given = {name: check_value(getattr(options, name), Count | None, _flag(name)) for name in _COUNTS}
+    counts = {name: count for name, count in given.items() if count is not None}
+    jobs = check_value(options.jobs, Count, "--jobs")
+    folder = _study_to_continue(options)
+    import_extra("optuna", "tune")
+    plan = None if folder else _make_plan(options)
+    import_libraries()  # only now, since --help and a mistyped argument need not wait for torch
+    from rltrain.studies.tune.session import tune
+
+    tune(folder or options.output or _new_folder(), plan, counts, jobs, options.dry_run)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "rltrain tune",
+        usage="%(prog)s key=value... [flags]\n       %(prog)s STUDY [--trials N] [--check-seeds N] [--jobs N]",
+        description="Search for good settings, check the best on fresh seeds, and write it as an experiment.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("overrides", nargs="*", metavar="key=value", help="the starting setting, as for a run. Its keys stay fixed")
+    add("--space", type=Path, metavar="FILE", help="what to search (default: the loss's own space)")
+    add("--trials", metavar="N", help=f"settings to try in all, the starting one included (default: {Plan.trials})")
+    add("--seeds", metavar="N", help=f"runs of each setting (default: {Plan.seeds})")
+    add("--check-seeds", metavar="N", help=f"fresh seeds to check the winner on (default: {Plan.check_seeds})")
+    add("--jobs", metavar="N", default=1, help="runs at once, as far as they fit on the CPUs (default: 1)")
+    add("--output", type=Path, metavar="DIR", help="the study's folder (default: a new one in outputs/studies)")
+    add("--config-dir", "-cd", metavar="DIR", help="also use your own configs in this folder")
+    add("--dry-run", action="store_true", help="check the setting and the space, and show what would be searched")
+    return parser
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _study_to_continue(options: argparse.Namespace) -> Path | None:
+    words = options.overrides
+    if not words:
+        raise InputError("Give a setting to start from, such as +experiment=ppo_pendulum, or a study's folder.")
+    folder = Path(words[0])
+    if not (folder / DATABASE).is_file():
+        if "=" in words[0] or words[0].startswith("~"):
+            return None
+        raise InputError(f"'{words[0]}' is neither key=value nor a study's folder, which holds a {DATABASE}.")
+    if extra := [*words[1:], *(_flag(name) for name in ("space", "output", "config_dir") if getattr(options, name))]:
+        raise InputError(f"A study keeps its setting, space and folder, so it takes no {extra[0]}. Start a new one.")
+    return folder
+
+
+def _make_plan(options: argparse.Namespace) -> Plan:
+    config_dir = config_folder(options.config_dir)
+    base = compose_base(options.overrides, config_dir)
+    file = options.space or default_file(base.loss, config_dir)
+    if not base.checked["recorder"]["episodes"]:
+        raise InputError("Trials are scored by the Recorder, so recorder.episodes must be at least 1.")
+    return Plan(base, read_space(file.expanduser(), base, fixed_keys(options.overrides)))
+
+
+def _new_folder() -> Path:
+    return Path("outputs", "studies", f"{datetime.now():%Y-%m-%d_%H-%M-%S}-{secrets.token_hex(3)}")

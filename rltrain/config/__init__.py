@@ -1,0 +1,1 @@
+"""From YAML files and overrides to a plain dict, through Hydra."""

@@ -1,0 +1,229 @@
+"""Hydra's composition, with rltrain's rules: which file wins, which keys may be new, and how large it may grow."""
+
+import logging
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.config_loader_impl import ConfigLoaderImpl, get_overrides_dirname
+from hydra._internal.config_repository import CachingConfigRepository, IConfigRepository
+from hydra._internal.defaults_list import DefaultsList
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.default_element import ResultDefault
+from hydra.core.object_type import ObjectType
+from hydra.core.override_parser.types import Override
+from hydra.core.plugins import Plugins
+from hydra.plugins.config_source import ConfigResult
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from rltrain.config.experiment import Experiment
+from rltrain.config.hints import LAUNCHER_EXTRAS, hydra_errors, unknown_key
+from rltrain.config.interpolation import refuse_if_too_large
+from rltrain.config.overrides import (
+    UnknownKeyError,
+    adds_to_set,
+    apply_override,
+    choice_for_hydra,
+    holds_settings,
+    read_overrides,
+    spell_choice,
+)
+from rltrain.config.source import (
+    CONFIG_FOLDER,
+    GROUPS,
+    LAUNCHERS,
+    PRIMARY,
+    SET_GROUPS,
+    FolderSource,
+    checked_choice,
+    options_in,
+    without_suffix,
+)
+from rltrain.core.errors import InputError, missing_extra
+from rltrain.core.limits import MAX_FILE_READS, TooLargeError
+from rltrain.core.tree import keys_of
+
+log = logging.getLogger("rltrain")
+
+_OWN = "command-line"  # Hydra's name for the provider of --config-dir
+
+
+class Loader(ConfigLoaderImpl):
+    """Every config passes through ``load_configuration``: a run's, each job's of a sweep, and that of ``--cfg``."""
+
+    def __init__(self, config_dir: Path | None) -> None:
+        Plugins.instance().register(FolderSource)
+        search_path = create_config_search_path(f"{FolderSource.scheme()}://{CONFIG_FOLDER}")
+        if config_dir is not None:
+            search_path.prepend(_OWN, f"{FolderSource.scheme()}://{config_dir}", SearchPathQuery(provider="hydra"))
+        super().__init__(search_path)
+        self.folders = [CONFIG_FOLDER] if config_dir is None else [config_dir, CONFIG_FOLDER]
+        self.check_job: Callable[[DictConfig], object] | None = None  # sees a run's config before it is launched
+        # Of the latest composition: its experiment, and which of the user's files set each key.
+        self._experiment = Experiment.among({}, {})
+        self._origins: dict[str, Path] = {}
+        self._warnings: set[str] = set()
+
+    def load_configuration(
+        self,
+        config_name: str | None,
+        overrides: list[str],
+        run_mode: RunMode,
+        from_shell: bool = True,
+        validate_sweep_overrides: bool = True,
+    ) -> DictConfig:
+        parsed = read_overrides(overrides)
+        if run_mode == RunMode.RUN and (swept := [override for override in parsed if override.is_sweep_override()]):
+            raise InputError(
+                f"{swept[0].input_line} has several values. Add -m to run each, or write a list as [a,b] "
+                "and a large number as 1e6."
+            )
+        with hydra_errors(self.folders):
+            composed = super().load_configuration(
+                config_name,
+                self._choices(config_name, parsed, run_mode),
+                run_mode,
+                from_shell,
+                validate_sweep_overrides,
+            )
+            settings: Any = OmegaConf.to_container(
+                OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+            )
+            # A sweep's own config lacks the options that are swept over. Each job's is checked in its turn.
+            self._apply(parsed, settings, add_any=run_mode == RunMode.MULTIRUN)
+            config = OmegaConf.create({"hydra": composed.hydra, **settings})
+            OmegaConf.set_struct(config, True)
+            _record([override for override in parsed if not override.is_hydra_override()], config.hydra)
+            refuse_if_too_large(config)
+        if run_mode == RunMode.RUN and self.check_job is not None:
+            if (launcher := config.hydra.runtime.choices.get("hydra/launcher", "basic")) != "basic":
+                self._warn(f"hydra/launcher={launcher} has no effect on a single run, which trains here. Add -m.")
+            self.check_job(config)
+        return config
+
+    def get_group_options(
+        self,
+        group_name: str,
+        results_filter: ObjectType | None = ObjectType.CONFIG,
+        config_name: str | None = None,
+        overrides: list[str] | None = None,
+    ) -> list[str]:
+        """Without the copy of the repository that Hydra makes for each call, which slows --help."""
+        return self.repository.get_group_options(group_name, results_filter)
+
+    def compute_defaults_list(self, config_name: str | None, overrides: list[str], run_mode: RunMode) -> DefaultsList:
+        choices = self._choices(config_name, read_overrides(overrides), run_mode)
+        return super().compute_defaults_list(config_name, choices, run_mode)
+
+    def with_origin(self, error: InputError) -> InputError:
+        """A message that begins with a key also names the user's file that set it."""
+        key = re.split("[ =:]", str(error))[0]
+        return InputError(f"{self._origins[key]}: {error}") if key in self._origins else error
+
+    def _is_setting(self, override: Override) -> bool:
+        if override.is_hydra_override() or override.package:
+            return False
+        return holds_settings(override) or not self.repository.group_exists(override.key_or_group)
+
+    def _choices(self, config_name: str | None, overrides: Sequence[Override], run_mode: RunMode) -> list[str]:
+        """What Hydra applies itself. An experiment comes last, so that it wins."""
+        in_order = sorted(overrides, key=lambda override: override.key_or_group == "experiment")
+        lines = [choice_for_hydra(one) for one in in_order if not (self._is_setting(one) or adds_to_set(one))]
+        for addition in filter(adds_to_set, overrides):
+            group, value = addition.key_or_group, addition.value()
+            defaults = super().compute_defaults_list(config_name, lines, run_mode).defaults
+            paths = [str(default.config_path) for default in defaults if default.parent == config_name]
+            chosen = [path.partition("/")[2] for path in paths if path.startswith(f"{group}/")]
+            added = [name for name in (value if isinstance(value, list) else [value]) if name not in chosen]
+            lines.append(spell_choice(group, [*chosen, *added]))
+        return lines
+
+    def _apply(self, overrides: Sequence[Override], settings: dict[str, Any], add_any: bool) -> None:
+        single = [override for override in overrides if not override.is_sweep_override()]
+        extended = {one.key_or_group for one in single if adds_to_set(one)}
+        for choice in (one for one in single if not self._is_setting(one)):
+            if (group := choice.get_key_element().lstrip("+")) in GROUPS and group not in extended:
+                for warning in self._experiment.give_way(group, checked_choice(group, choice.value()), settings):
+                    self._warn(warning)
+        # A _target_ first, since it says which keys may stand beside it.
+        for override in sorted(filter(self._is_setting, single), key=lambda one: "._target_" not in one.key_or_group):
+            self._origins.pop(override.key_or_group, None)
+            try:
+                apply_override(settings, override, add_any)
+            except UnknownKeyError as error:
+                raise InputError(unknown_key(str(error), settings)) from None
+
+    def _parse_overrides_and_create_caching_repo(
+        self, config_name: str | None, overrides: list[str]
+    ) -> tuple[list[Override], CachingConfigRepository]:
+        parsed, repository = super()._parse_overrides_and_create_caching_repo(config_name, overrides)
+        return parsed, _BoundedRepository(repository.delegate)
+
+    def _compose_config_from_defaults_list(self, defaults: list[ResultDefault], repo: IConfigRepository) -> DictConfig:
+        paths = [str(default.config_path) for default in defaults]
+        files = {path: file for path in paths if (file := repo.load_config(path)) is not None}
+        keys = {
+            path: keys_of(OmegaConf.to_container(self._embed_result_config(files[path], default.package).config))
+            for path, default in zip(paths, defaults, strict=True)
+            if not path.startswith("hydra/")
+        }
+        own = [path for path, file in files.items() if file.provider == _OWN]
+        self._warn_of_shadows(own)
+        self._origins = {key: _own_file(self.folders[0], path) for path in own for key in keys.get(path, ())}
+        self._experiment = Experiment.among(files, keys)
+        # A loss brings defaults for the other groups, which must not undo the user's own option for one of them.
+        end = max((place + 1 for place, path in enumerate(paths) if path.startswith("loss/")), default=0)
+        later = {path for path in own if path.partition("/")[0] in set(GROUPS) - {"loss", *SET_GROUPS}}
+        first = sorted(defaults[:end], key=lambda default: default.config_path in later)
+        return super()._compose_config_from_defaults_list([*first, *defaults[end:]], repo)
+
+    def _load_single_config(self, default: ResultDefault, repo: IConfigRepository) -> ConfigResult:
+        """rltrain's file for a launcher has the name of the plugin's schema, so Hydra lays it over that schema."""
+        group, _, name = without_suffix(str(default.config_path)).rpartition("/")
+        if group != LAUNCHERS or name not in LAUNCHER_EXTRAS:
+            return super()._load_single_config(default, repo)
+        if not repo.get_schema_source().is_config(f"{group}/{name}"):
+            raise missing_extra(*LAUNCHER_EXTRAS[name])
+        with warnings.catch_warnings(action="ignore"):  # that it will stop doing so in a later version
+            return super()._load_single_config(default, repo)
+
+    def _warn_of_shadows(self, own: Sequence[str]) -> None:
+        for group, _, name in (path.rpartition("/") for path in own):
+            if name in options_in(CONFIG_FOLDER / group):
+                self._warn(
+                    f"{options_in(self.folders[0] / group)[name]} is used in place of the built-in {group}={name}."
+                )
+        if len(self.folders) > 1 and (file := options_in(self.folders[0]).get(PRIMARY)):
+            self._warn(f"{file} is not read: its name is rltrain's own. To use it, move it into experiment/.")
+
+    def _warn(self, message: str) -> None:
+        """Once, however often the config is composed."""
+        if message not in self._warnings:
+            self._warnings.add(message)
+            log.warning(message)
+
+
+class _BoundedRepository(CachingConfigRepository):
+    reads = 0
+
+    def load_config(self, config_path: str) -> ConfigResult | None:
+        self.reads += 1
+        if self.reads > MAX_FILE_READS:
+            raise TooLargeError(f"The defaults list with {config_path}", "too many files, or one that includes itself")
+        return super().load_config(config_path)
+
+
+def _own_file(folder: Path, config_path: str) -> Path:
+    group, _, name = without_suffix(config_path).rpartition("/")
+    return options_in(folder / group)[name]
+
+
+def _record(overrides: list[Override], hydra: DictConfig) -> None:
+    """Hydra saw only the choices, and its sweepers and folder names need all overrides."""
+    hydra.overrides.task = [override.input_line for override in overrides]
+    style = hydra.job.config.override_dirname
+    hydra.job.override_dirname = get_overrides_dirname(overrides, style.exclude_keys, style.item_sep, style.kv_sep)

@@ -1,0 +1,150 @@
+"""Reads ``key=value`` arguments, forgivingly where the meaning is certain, and applies them to plain settings."""
+
+import re
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+
+from rltrain.config.source import GROUPS, SET_GROUPS, checked_choice
+from rltrain.core.errors import InputError
+from rltrain.core.limits import MAX_DEPTH, MAX_VALUE_TEXT, TooLargeError, too_deep
+from rltrain.core.tree import ABSENT, KeyPath, value_at
+
+_NONE = ("none", None)
+_PARSER = OverridesParser.create()
+_NAMED_ENTRIES = ("trainer.hooks", *SET_GROUPS)
+# The keys in these are the user's to name.
+_OPEN_SECTIONS = (
+    "env.kwargs.",
+    "env.log_info.",
+    "env.tasks.",
+    "env.wrappers.",
+    "loss.lr_scales.",
+    "trainer.hooks.",
+    "transforms.",
+)
+
+
+def parse_override(text: str) -> Override:
+    """As Hydra does, but a path or a name may hold any character without quotes."""
+    shown = text if len(text) < 80 else f"{text[:60]}..."
+    if len(text) > MAX_VALUE_TEXT:
+        raise TooLargeError(f"'{shown}'", f"more than {MAX_VALUE_TEXT:,} characters")
+    key, equals, value = text.partition("=")
+    if key.count(".") + max(accumulate((char in "[{(") - (char in "]})") for char in f" {value}")) > MAX_DEPTH:
+        raise too_deep(f"'{shown}'")
+    if not key.strip("+~") or not (equals or key.startswith("~")):
+        raise InputError(f"'{shown}' is not key=value. Leave no space around = or after a comma.")
+    spellings = [text]
+    if not re.search(r"[\[\]{}\"]|^'|\(.*,|^,|,,|,$", value):
+        spellings.append(f"{key}={','.join(map(_quoted, value.split(',')))}")
+    for spelling in spellings:
+        try:
+            return _PARSER.parse_override(spelling)
+        except HydraException:
+            continue
+    raise InputError(f"Cannot read '{shown}'. Write key=value, key=[a,b] or key={{a:1}}, and quote unusual text.")
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(str(Path(text).expanduser()) if text.startswith("~/") else text, Quote.single).with_quotes()
+
+
+def read_overrides(texts: Sequence[str], on_repeat: Callable[[str], None] | None = None) -> list[Override]:
+    """Of two overrides of one key, the later wins."""
+    latest: dict[str, Override] = {}
+    for override in map(parse_override, texts):
+        key = override.get_key_element()
+        key = key if adds_to_set(override) else key.lstrip("+")
+        if (earlier := latest.pop(key, None)) and on_repeat:
+            on_repeat(f"{earlier.input_line} has no effect, because {override.input_line} follows it.")
+        latest[key] = override
+    return list(latest.values())
+
+
+def adds_to_set(override: Override) -> bool:
+    """``+logger=wandb`` keeps the loggers that are chosen already."""
+    names_options = not (override.is_sweep_override() or override.package or holds_settings(override))
+    return override.is_add() and override.key_or_group in SET_GROUPS and names_options and override.value() not in _NONE
+
+
+def holds_settings(override: Override) -> bool:
+    """Whether the value is a mapping or a list of them, which cannot be the name of an option."""
+    value = override.value()
+    return any(isinstance(part, dict) for part in (value if isinstance(value, list) else [value]))
+
+
+def choice_for_hydra(override: Override) -> str:
+    """The choice of a group's option, with a ``+`` exactly where Hydra wants one."""
+    group = override.key_or_group
+    if group not in (*GROUPS, "experiment") or override.package or override.is_delete() or override.is_sweep_override():
+        return str(override.input_line)
+    return spell_choice(group, override.value())
+
+
+def spell_choice(group: str, given: Any) -> str:
+    option = checked_choice(group, given)
+    value = _quoted(option) if isinstance(option, str) else f"[{','.join(map(_quoted, option))}]"
+    return f"{'+' * (group == 'experiment')}{group}={value}"
+
+
+class UnknownKeyError(Exception):
+    """Its argument is the key."""
+
+
+def apply_override(settings: dict[str, Any], override: Override, add_any: bool) -> None:
+    """A new key needs a ``+`` only where it could be a slip of the finger that nothing else would notice."""
+    path = tuple(override.key_or_group.split("."))
+    if override.is_delete():
+        parent = _container(settings, path[:-1])
+        if isinstance(parent, dict) and path[-1] not in parent and not add_any:
+            raise UnknownKeyError(".".join(path))
+        if isinstance(parent, list) or path[-1] in parent:
+            del parent[_slot(parent, path)]
+    else:
+        _set(settings, path, override.value(), add_any or override.is_add() or override.is_force_add())
+
+
+def _set(settings: dict[str, Any], path: KeyPath, value: Any, may_add: bool) -> None:
+    key, old = ".".join(map(str, path)), value_at(settings, path)
+    if isinstance(value, dict) and value and isinstance(old, dict):
+        for name, part in value.items():
+            _set(settings, (*path, name), part, may_add)
+        return
+    if old is ABSENT:
+        switches_off = value is None and key.rpartition(".")[0] in _NAMED_ENTRIES
+        if switches_off or not (may_add or key.startswith(_OPEN_SECTIONS) or _is_users_own(settings, path)):
+            raise UnknownKeyError(key)
+    parent = _container(settings, path[:-1])
+    parent[_slot(parent, path)] = value
+
+
+def _is_users_own(settings: dict[str, Any], path: KeyPath) -> bool:
+    """Whether the key is an argument of the user's own class, whose signature will check it."""
+    target = value_at(settings, (*path[:-1], "_target_"))
+    return isinstance(target, str) and not target.startswith("rltrain.")
+
+
+def _container(tree: Any, path: KeyPath) -> Any:
+    """The mapping or list at ``path``, made if it is absent or null."""
+    for depth in range(1, len(path) + 1):
+        slot = _slot(tree, path[:depth])
+        if isinstance(tree, dict) and tree.get(slot) is None:
+            tree[slot] = {}
+        if not isinstance(tree := tree[slot], dict | list):
+            raise InputError(f"{'.'.join(path[:depth])} is a single value, so it has no keys to set.")
+    return tree
+
+
+def _slot(container: dict[str, Any] | list[Any], path: KeyPath) -> Any:
+    if isinstance(container, dict):
+        return path[-1]
+    if not path[-1].isdecimal() or int(path[-1]) >= len(container):
+        key = ".".join(path[:-1])
+        raise InputError(f"{key} is a list of {len(container)}, with no place '{path[-1]}'. Give it whole: {key}=[...]")
+    return int(path[-1])

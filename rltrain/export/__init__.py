@@ -1,0 +1,1 @@
+"""From a saved policy to one file that runs without rltrain."""

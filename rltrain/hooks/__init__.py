@@ -1,0 +1,1 @@
+"""The built-in hooks: evaluation, early stopping, logging and progress."""

@@ -1,0 +1,77 @@
+"""Progress on the console: a bar on a terminal, plain lines elsewhere."""
+
+import logging
+import sys
+from datetime import timedelta
+from time import perf_counter
+
+from rltrain.hooks.logbook import Logbook
+from rltrain.hooks.stopping import Stopping
+from rltrain.trainer.hook import Hook
+from rltrain.trainer.trainer import Trainer
+
+log = logging.getLogger("rltrain")
+
+
+class Progress(Hook):
+    """Reports frames, frames a second, time left and returns, at most every ``period`` seconds."""
+
+    period = 5.0
+
+    def __init__(self, logbook: Logbook, stopping: Stopping) -> None:
+        self._latest, self._stopping = logbook.latest, stopping
+
+    def on_start(self, trainer: Trainer) -> None:
+        self._marks = [(perf_counter(), trainer.frames)]
+
+    def on_iteration_end(self, trainer: Trainer) -> None:
+        if perf_counter() - self._marks[-1][0] >= self.period and not trainer.done:
+            self._report(trainer)
+
+    def on_end(self, trainer: Trainer) -> None:
+        self._report(trainer)
+
+    def show(self, frames: int, text: str) -> None:
+        log.info(text)
+
+    def _report(self, trainer: Trainer) -> None:
+        # The rate of the last while, since warm-up frames are far quicker than the ones still to come.
+        now = perf_counter()
+        self._marks = [*(mark for mark in self._marks[:-1] if now - mark[0] < 10), self._marks[-1]]
+        rate = (trainer.frames - self._marks[0][1]) / (now - self._marks[0][0])
+        self._marks.append((now, trainer.frames))
+        left = 0 if trainer.done or not rate else (trainer.total_frames - trainer.frames) / rate
+        left = max(0, min(left, self._stopping.seconds_left))
+        parts = [
+            f"{trainer.frames:,}/{trainer.total_frames:,} frames",
+            f"{rate:,.0f} frames/s",
+            f"{timedelta(seconds=round(left))} left",
+        ]
+        for label, tag in (("return", "train/return"), ("eval", "eval/return_mean")):
+            if tag in self._latest:
+                parts.append(f"{label} {self._latest[tag]:.4g}")
+        self.show(trainer.frames, "  ".join(parts))
+
+
+class ProgressBar(Progress):
+    period = 0.2
+
+    def on_start(self, trainer: Trainer) -> None:
+        from rich import progress, table  # slow to import, and only a terminal needs it
+
+        super().on_start(trainer)
+        text = progress.TextColumn("{task.description}", table_column=table.Column(no_wrap=True))
+        # Drawn from the training thread, which a refresh thread would only contend with.
+        self._bar = progress.Progress(progress.BarColumn(None), text, auto_refresh=False)
+        self._task = self._bar.add_task("", total=trainer.total_frames, completed=trainer.frames)
+        self._bar.start()
+
+    def show(self, frames: int, text: str) -> None:
+        self._bar.update(self._task, completed=frames, description=text, refresh=True)
+
+    def close(self, trainer: Trainer) -> None:
+        self._bar.stop()
+
+
+def make_progress(logbook: Logbook, stopping: Stopping) -> Progress:
+    return (ProgressBar if sys.stdout.isatty() else Progress)(logbook, stopping)

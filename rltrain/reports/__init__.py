@@ -1,0 +1,1 @@
+"""From the folders of many runs to tables, plots and a page. Nothing here needs torch."""

@@ -1,0 +1,127 @@
+"""Which runs play the same env, and which of those are seeds of one setting."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+from rltrain.core.tree import by_dotted_key
+from rltrain.reports.defaults import read_choices
+from rltrain.reports.runs import Run
+
+T = TypeVar("T")
+Settings = Mapping[str, Any]  # by dotted key, in the keys' order
+
+# These change what a return means, so scores are never compared across them.
+_TASK = ("env.id", "env.tasks", "env.max_episode_steps", "transforms.step_limit", "recorder.max_steps")
+# These may, so scores are compared across them only if nothing else differs, as in a sweep over one of them.
+_VARIANT = ("env.kwargs", "env.wrappers")
+# These have no bearing on what is learned.
+_INCIDENTAL = (
+    "seed",
+    "launch_dir",
+    "logger",
+    "recorder",
+    "env.log_info",
+    "trainer.log_interval",
+    "trainer.checkpoint_interval",
+    "trainer.keep_checkpoints",
+    "trainer.progress",
+    "trainer.profile",
+    "rank_timeout",
+    "collector.timeout",
+    "collector.address",
+    "collector.resources",
+    "collector.files",
+    "collector.max_restarts",
+    "collector.start_method",
+    "replay_buffer.scratch_dir",
+)
+# Nor have these, beyond rounding. But whoever runs the same seeds under two values wants them compared.
+_IF_SWEPT = ("name", "device", "runtime", "threads", "replay_buffer.storage")
+
+
+def partition(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
+    parts: dict[str, list[T]] = {}
+    for item in items:
+        parts.setdefault(key(item), []).append(item)
+    return dict(sorted(parts.items()))
+
+
+def by_env(runs: Sequence[Run]) -> list[tuple[Settings, list[Run]]]:
+    """Training returns include exploration, so runs that are scored by them stand apart too."""
+    flat = {run: _flatten(run.config) for run in runs}
+    envs: list[tuple[Settings, list[Run]]] = []
+    for task in partition(runs, lambda run: f"{_only(flat[run], _TASK)} {run.measure}").values():
+        alike = len({repr(_only(own, _VARIANT, keep=False)) for own, _ in by_setting(task)}) == 1
+        for part in [task] if alike else partition(task, lambda run: repr(_only(flat[run], _VARIANT))).values():
+            first, *others = (_only(flat[run], _TASK + _VARIANT) for run in part)
+            envs.append(({key: first[key] for key in first if all(first[key] == x.get(key) for x in others)}, part))
+    return envs
+
+
+def makes_a_variant(key: str) -> bool:
+    return _under(key, _VARIANT)
+
+
+def by_setting(runs: Sequence[Run]) -> list[tuple[Settings, list[Run]]]:
+    flat = {run: _flatten(run.config) for run in runs}
+    own = {run: _only(flat[run], _TASK + _INCIDENTAL + _IF_SWEPT, keep=False) for run in runs}
+
+    for run in runs:
+        if run.in_a_search:  # its seeds chose the winner, so they must not join those that check it
+            own[run]["study"] = "trial"
+        if flat[run].keys() & {"trainer.target_return", "trainer.patience"}:  # evaluations then decide when it ends
+            own[run] |= {key: flat[run].get(key) for key in ("recorder.interval", "recorder.episodes")}
+
+    def parts() -> Iterable[list[Run]]:
+        return partition(runs, lambda run: repr(own[run])).values()
+
+    for key in _IF_SWEPT:
+        for part in parts():
+            sides = partition(part, lambda run: repr(flat[run].get(key))).values()  # noqa: B023 - used at once
+            if sum(len({run.seed for run in side}) for side in sides) > len({run.seed for run in part}):
+                for run in part:
+                    own[run][key] = flat[run].get(key)
+    return [(own[part[0]], part) for part in parts()]
+
+
+def leave_out_repeats(runs: Sequence[Run]) -> None:
+    """A seed is evidence once. The last by path counts, which in rltrain's folders is the newest."""
+    for same_seed in partition(runs, lambda run: str(run.seed)).values():
+        *earlier, kept = [run for run in same_seed if run.score is not None] or same_seed[-1:]
+        for run in earlier:
+            other = "" if run.score == kept.score else f" It scored {run.score:.6g}, and that one {kept.score:.6g}."
+            run.leave_out("repeated", f"It has the settings and the seed of {kept.folder}.{other}")
+
+
+def _flatten(config: Mapping[str, Any]) -> dict[str, Any]:
+    """By the keys of the command line, such as loss and env.wrappers.0.scale. A null counts as absent."""
+    choices, settings = read_choices(config)
+    if isinstance(wrappers := settings["env"]["wrappers"], list):
+        settings["env"]["wrappers"] = dict(enumerate(wrappers))
+    flat = {key: _plain(value) for key, value in by_dotted_key(settings).items() if value not in (None, [])}
+    flat |= choices
+    if isinstance(transforms := config.get("transforms"), dict):  # their order matters
+        flat["transforms"] = [str(name) for name, each in transforms.items() if each is not None] or "none"
+    return dict(sorted(flat.items()))
+
+
+def _plain(value: Any) -> Any:
+    """One form for equal values, such as 1e5 and 100000, and one that JSON can hold."""
+    if isinstance(value, list):
+        return [_plain(each) for each in value]
+    if isinstance(value, dict):
+        return {str(key): _plain(value[key]) for key in sorted(value, key=str)}
+    if isinstance(value, float) and math.isfinite(value):
+        return int(value) if value.is_integer() and abs(value) < 1e15 else value
+    return value if isinstance(value, int | str | None) else str(value)
+
+
+def _only(settings: Settings, names: tuple[str, ...], keep: bool = True) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if _under(key, names) == keep}
+
+
+@cache
+def _under(key: str, names: tuple[str, ...]) -> bool:
+    return any(key == name or key.startswith(f"{name}.") for name in names)

@@ -1,0 +1,188 @@
+"""What a report says, in whichever form it is shown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import median
+
+from rltrain.reports.curves import Curve, combine
+from rltrain.reports.grouping import Settings, by_env, by_setting, leave_out_repeats, makes_a_variant
+from rltrain.reports.labels import differing, label_envs, label_groups
+from rltrain.reports.runs import EVALUATION, FRAMES, SECONDS, TRAINING, Run
+from rltrain.reports.statistics import FAILURES, FEW_SEEDS, OVERLAP, SEEDS_FOR_VERDICT, Comparison, Sample, compare
+from rltrain.reports.text import compact, count, decimals
+
+
+@dataclass(eq=False)
+class Group:
+    """The seeds of one setting."""
+
+    label: str
+    settings: Settings  # those in which the groups of its env differ
+    runs: list[Run]
+    curve_measure: str
+
+    @cached_property
+    def scored(self) -> list[Run]:
+        return [run for run in self.runs if run.score is not None]
+
+    @cached_property
+    def sample(self) -> Sample | None:
+        failed = {run.seed for run in self.runs if run.status == "failed"} - {run.seed for run in self.scored}
+        scores = [run.score for run in self.runs if run.score is not None]
+        return Sample.of(scores, len(failed)) if scores else None
+
+    @cached_property
+    def curves(self) -> dict[str, Curve | None]:
+        return {
+            axis: combine([run.returns(self.curve_measure, axis) for run in self.scored]) for axis in (FRAMES, SECONDS)
+        }
+
+    def length(self, axis: str) -> float | None:
+        """Of the median run."""
+        return median(run.reached(axis) for run in self.scored) if self.scored else None
+
+
+@dataclass(eq=False)
+class Section:
+    """The groups whose scores can be compared: those of one env."""
+
+    label: str
+    settings: Settings
+    measure: str
+    curve_measure: str
+    groups: list[Group]  # by falling IQM, and then those with no score
+    apart_by: list[str]  # the keys that part it from other sections with its env.id
+
+    @cached_property
+    def ranked(self) -> list[Group]:
+        return [group for group in self.groups if group.sample]
+
+    @cached_property
+    def comparisons(self) -> dict[tuple[Group, Group], Comparison]:
+        pairs = compare([group.sample for group in self.groups if group.sample])
+        return {(self.groups[first], self.groups[second]): result for (first, second), result in pairs.items()}
+
+    @property
+    def named(self) -> list[Group]:
+        """Those that a chart can tell apart. Among a crowd, that is fewer."""
+        return self.groups if len(self.groups) <= 8 else self.groups[:5]
+
+    def against_top(self, group: Group) -> Comparison | None:
+        return self.comparisons.get((self.groups[0], group))
+
+    @cached_property
+    def doubts(self) -> list[str]:
+        """One for each group that the top one is not shown to beat."""
+        return [result.doubt for group in self.ranked if (result := self.against_top(group)) and result.doubt]
+
+    @property
+    def winner(self) -> Group | None:
+        return self.groups[0] if len(self.ranked) > 1 and not self.doubts else None
+
+    @property
+    def conclusion(self) -> str:
+        if not self.ranked:
+            return "No run has a final score yet, so the result is inconclusive."
+        top, others = self.groups[0].label, len(self.ranked) - 1
+        if not others:
+            alone = "there is nothing to compare" if len(self.groups) == 1 else "the result is inconclusive"
+            return f"Only {top} has final scores, so {alone}."
+        if self.winner:
+            rivals = self.groups[1].label if others == 1 else f"each of the {others} other groups"
+            return f"{top} beats {rivals}{' with a score' * (1 < others < len(self.groups) - 1)}."
+        why = " and ".join(doubt for doubt in (FEW_SEEDS, OVERLAP, FAILURES) if doubt in self.doubts)
+        beaten = others - len(self.doubts)
+        lead = f"beats only {beaten} of the {others} other groups" if beaten else "is not shown to be better"
+        few = any(len(group.scored) < SEEDS_FOR_VERDICT for group in self.ranked)
+        advice = f" A verdict takes at least {count(SEEDS_FOR_VERDICT, 'seed')} a group." * few
+        return f"The result is inconclusive ({why}): {top} is on top, but {lead}.{advice}"
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        if self.apart_by:
+            notes.append(
+                f"Runs with another {_either(self.apart_by)} stand apart: their returns may mean other things."
+            )
+        if keys := [key for key in self.groups[0].settings if makes_a_variant(key)]:
+            notes.append(
+                f"The groups play different envs. Their order holds only if {_either(keys)} leaves returns comparable."
+            )
+        if self.measure == TRAINING:
+            notes.append("These runs were not evaluated. A score is the mean training return of a run's last tenth.")
+        elif self.curve_measure == TRAINING:
+            notes.append("The curves show training returns, since most runs have fewer than two evaluations.")
+        if any(group.runs[0].in_a_search for group in self.groups):
+            notes.append("The best trials of a search are partly lucky. Judge the winner by the study's check folder.")
+        if stops := [run.stopped_by for group in self.groups for run in group.scored if run.stopped_by]:
+            notes.append(f"{count(len(stops), 'run')} stopped early, by {' or '.join(sorted(set(stops)))}.")
+        frames = sorted(filter(None, (group.length(FRAMES) for group in self.ranked)))
+        if frames and frames[-1] > 1.1 * frames[0]:  # a rollout may overshoot the budget by a little
+            notes.append(f"The groups trained unequally long: {compact(frames[0])} to {compact(frames[-1])} frames.")
+        for group in self.ranked:
+            if missing := sum(not len(run.returns(self.curve_measure)[0]) for run in group.scored):
+                notes.append(f"The curve of {group.label} lacks {count(missing, 'run')} with no such returns logged.")
+        return notes
+
+    @cached_property
+    def _decimals(self) -> int:
+        return decimals(run.score for group in self.groups for run in group.runs if run.score is not None)
+
+    def show(self, score: float) -> str:
+        return f"{score:z,.{self._decimals}f}" if abs(score) < 1e12 else f"{score:.3e}"
+
+    def show_interval(self, sample: Sample) -> str:
+        return " to ".join(map(self.show, sample.interval or ()))
+
+
+@dataclass
+class Report:
+    sections: list[Section]
+    runs: list[Run]
+
+    @classmethod
+    def of(cls, runs: Sequence[Run]) -> "Report":
+        envs = by_env([run for run in runs if run.config])
+        remarks = ["(training returns)" * (members[0].measure == TRAINING) for _, members in envs]
+        labels = label_envs([settings for settings, _ in envs], remarks)
+        sections = []
+        for label, (env, members) in zip(labels, envs, strict=True):
+            namesakes = [other for other, _ in envs if other.get("env.id") == env.get("env.id")]
+            sections.append(_section(label, env, members, apart_by=differing(namesakes)))
+        return cls(sections, list(runs))
+
+    @property
+    def left_out(self) -> list[Run]:
+        return [run for run in self.runs if run.score is None]
+
+    @cached_property
+    def homes(self) -> dict[Run, tuple[Section, Group]]:
+        return {run: (section, group) for section in self.sections for group in section.groups for run in group.runs}
+
+
+def _section(label: str, env: Settings, runs: list[Run], apart_by: list[str]) -> Section:
+    parts = by_setting(runs)
+    for _, members in parts:
+        leave_out_repeats(members)
+    settings = [each for each, _ in parts]
+    labels = label_groups(settings, [members for _, members in parts])
+    keys, curve_measure = differing(settings), _curve_measure(runs)
+    groups = [
+        Group(name, {key: own.get(key) for key in keys}, sorted(members, key=lambda run: run.seed or 0), curve_measure)
+        for name, (own, members) in zip(labels, parts, strict=True)
+    ]
+    groups.sort(key=lambda group: (group.sample is None, -group.sample.iqm if group.sample else 0, group.label))
+    return Section(label, env, runs[0].measure, curve_measure, groups, apart_by)
+
+
+def _either(keys: Sequence[str]) -> str:
+    return " or ".join(keys[:3]) + f" (+{len(keys) - 3})" * (len(keys) > 3)
+
+
+def _curve_measure(runs: Sequence[Run]) -> str:
+    """One kind of return for a whole chart: the evaluations, if they make a line."""
+    deciding = [run for run in runs if run.score is not None] or runs
+    points = {measure: median(len(run.returns(measure)[0]) for run in deciding) for measure in (EVALUATION, TRAINING)}
+    too_few = points[EVALUATION] < min(2, points[TRAINING])
+    return TRAINING if too_few or runs[0].measure == TRAINING else EVALUATION

@@ -1,0 +1,193 @@
+"""Checks a whole config against the signatures of what it will build, before any of it is built."""
+
+import inspect
+import logging
+from collections.abc import Callable, Mapping
+from itertools import pairwise
+from typing import Any, Literal
+
+from rltrain.collectors import make_collector
+from rltrain.core.devices import require_memory
+from rltrain.core.errors import InputError, suggest
+from rltrain.core.imports import locate
+from rltrain.core.settings import Count, Positive, Whole, check_settings, check_value, parameters_of, suggest_key
+from rltrain.core.tree import by_dotted_key, keys_of
+from rltrain.envs import make_env
+from rltrain.envs.info import LoggedInfo
+from rltrain.hooks.recorder import Recorder
+from rltrain.losses import Loss
+from rltrain.models import MLP
+from rltrain.models.precision import Precision
+from rltrain.replay import make_replay_buffer
+from rltrain.runs.assembly import make_trainer
+from rltrain.runs.ranks import RANK_TIMEOUT
+
+log = logging.getLogger("rltrain")
+
+Section = dict[str, Any]
+
+# Larger sizes can only be mistakes, which would fill the memory or start for hours.
+_LARGEST = {
+    "threads": 1024,
+    "env.num_envs": 100_000,
+    "collector.num_workers": 1024,
+    "loss.num_critics": 1000,
+    "loss.num_quantiles": 1000,
+    "trainer.batch_size": 10_000_000,
+}
+_MOST_LAYERS = 100
+_WIDEST_LAYER = 100_000
+
+
+def config_root(
+    name: str,
+    seed: Whole,
+    device: str,
+    runtime: Literal["auto", "eager", "native", "compile", "cudagraph"],
+    threads: Literal["auto"] | Count,
+    env: Section,
+    model: Section,
+    loss: Section,
+    collector: Section,
+    trainer: Section,
+    recorder: Section,
+    transforms: Section | list[Any] | None = None,
+    replay_buffer: Section | None = None,
+    logger: Section | list[Any] | None = None,
+    precision: Precision = "float32",
+    rank_timeout: Positive = RANK_TIMEOUT,
+    ranks: Count = 1,
+    launch_dir: str | None = None,
+) -> None:
+    """The keys at the top of a config."""
+
+
+config_root.__qualname__ = "rltrain"
+_TRAINER_PARTS = ("collector", "loss", "replay_buffer", "recorder", "loggers", "folder", "config", "seed", "ranks")
+_COLLECTOR_PARTS = ("envs", "actor", "seed", "runtime")
+
+
+def check_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The config with each value as its target wants it, or an InputError that names the first wrong key.
+
+    A config that has been checked comes back unchanged.
+    """
+    _refuse_stray_keys(config)
+    checked = check_settings(config_root, config)
+    trainer = dict(checked["trainer"])
+    hooks = _check_named(trainer.pop("hooks", None), "trainer.hooks")
+    replay = checked.get("replay_buffer") or None
+    # A section comes before those that borrow its values, so that an error names the key that the user set.
+    checked |= {
+        "env": check_settings(make_env, checked["env"], "env.", ["transforms"]),
+        "trainer": check_settings(make_trainer, trainer, "trainer.", _TRAINER_PARTS) | {"hooks": hooks},
+        "loss": _check_target(checked["loss"], "loss", "specs", "network"),
+        "transforms": _check_named(checked.get("transforms"), "transforms"),
+        "model": _check_target(_without_foreign_keys(checked["model"]), "model", "in_features", "out_features"),
+        "replay_buffer": replay and check_settings(make_replay_buffer, replay, "replay_buffer.", ["envs", "seed"]),
+        "collector": check_settings(make_collector, checked["collector"], "collector.", _COLLECTOR_PARTS),
+        "recorder": check_settings(Recorder, checked["recorder"], "recorder.", ["seed"]),
+        "logger": _check_named(checked.get("logger"), "logger"),
+    }
+    LoggedInfo(checked["env"].get("log_info"))
+    _refuse_idle_target_settings(checked["loss"])
+    _refuse_absurd_sizes(checked)
+    return checked
+
+
+def _refuse_stray_keys(config: Mapping[str, Any]) -> None:
+    """A key at the top has often just lost its indentation, so the hint looks inside the sections."""
+    top = parameters_of(config_root)[0]
+    for key in config:
+        if key not in top:
+            known = keys_of({name: config.get(name) for name in top if name not in ("ranks", "launch_dir")})
+            raise InputError(f"{key} is not a setting of rltrain. {suggest_key(str(key), known)}")
+
+
+def _check_named(entries: Any, key: str) -> Section:
+    """Entries by name, in order, without the ones that were switched off with null. A list is named by place."""
+    if isinstance(entries, Mapping) and "_target_" in entries:
+        entries = [entries]
+    if isinstance(entries, list):
+        entries = dict(enumerate(entries))
+    entries = check_value(entries, Section | None, key) or {}
+    present = {str(name): entry for name, entry in entries.items() if entry is not None}
+    whole = [name for name, entry in present.items() if isinstance(entry, Mapping) and "_target_" in entry]
+    for name in (name for name in present if name not in whole):
+        hint = suggest(name, whole)
+        if not hint.startswith("Did"):
+            choose = "" if key == "trainer.hooks" else f"Choose an option that has it, as in {key}=[a,b], or set "
+            hint = f"{choose or 'Set '}{key}.{name}._target_=my_file.py:MyClass."
+        raise InputError(f"{key}.{name} has no _target_ that names its class. {hint}")
+    return {name: _check_target(entry, f"{key}.{name}") for name, entry in present.items()}
+
+
+def _check_target(section: Section, key: str, *positional: str) -> Section:
+    """A section whose ``_target_`` takes the other keys, after the ``positional`` arguments from rltrain."""
+    target = _locate_target(section, key)
+    try:
+        inspect.signature(target).bind_partial(*positional)
+    except TypeError:
+        raise InputError(f"{key}._target_={section['_target_']} must take ({', '.join(positional)}) first.") from None
+    except ValueError:  # written in C, with no signature to check
+        pass
+    supplied = list(parameters_of(target)[0])[: len(positional)]
+    settings = {name: value for name, value in section.items() if name != "_target_"}
+    return {"_target_": section["_target_"], **check_settings(target, settings, f"{key}.", supplied)}
+
+
+def _locate_target(section: Section, key: str) -> Callable[..., Any]:
+    if not isinstance(section.get("_target_"), str):
+        raise InputError(f"{key} needs a _target_ that names its class, such as {key}._target_=my_file.py:MyClass.")
+    try:
+        target: Callable[..., Any] = locate(section["_target_"])
+    except InputError as error:
+        raise InputError(f"{key}._target_: {error}") from None
+    if not callable(target):
+        raise InputError(f"{key}._target_={section['_target_']} is neither a class nor a function.")
+    return target
+
+
+def _without_foreign_keys(model: Section) -> Section:
+    """Every loss brings the MLP's settings along, which a user's own network need not take."""
+    parameters, takes_any = parameters_of(_locate_target(model, "model"))
+    foreign = [key for key in model if key in parameters_of(MLP)[0] and key not in parameters and not takes_any]
+    if foreign:
+        log.info(f"{model['_target_']} does not take {', '.join(f'model.{key}' for key in foreign)}: left out.")
+    return {key: value for key, value in model.items() if key not in foreign}
+
+
+def _refuse_idle_target_settings(loss: Section) -> None:
+    """Every loss takes them, but they would change nothing in one without target networks."""
+    made = inspect.get_annotations(_locate_target(loss, "loss")).get("return")
+    if isinstance(made, type) and made is not Loss and getattr(made, "targets", None) is Loss.targets:
+        for key in sorted({"tau", "target_interval"} & loss.keys()):
+            raise InputError(f"loss.{key} would have no effect: {made.__name__} has no target networks. Remove it.")
+
+
+def _refuse_absurd_sizes(config: Mapping[str, Any]) -> None:
+    """For a config whose types have been checked. Replay and rollouts are refused by their makers."""
+    values = by_dotted_key(config)
+    for key, largest in _LARGEST.items():
+        if isinstance(value := values.get(key), int) and value > largest:
+            raise InputError(f"{key} must be at most {largest:,}, not {value:,}.")
+    for key in ("model.hidden_sizes", "loss.critic_model.hidden_sizes"):
+        sizes = values.get(key)
+        if isinstance(sizes, list) and all(isinstance(size, int | float) for size in sizes):  # a user's may be others
+            if len(sizes) > _MOST_LAYERS or not all(size <= _WIDEST_LAYER for size in sizes):
+                raise InputError(f"{key} must have at most {_MOST_LAYERS} layers of {_WIDEST_LAYER:,} units.")
+            _require_network_memory(key, sizes, values)
+
+
+def _require_network_memory(key: str, sizes: list[int], values: Mapping[str, Any]) -> None:
+    """Lower bounds, in float32, so that nothing which could run is refused."""
+    critics = values.get("loss.num_critics")
+    critics = critics if isinstance(critics, int) else 1
+    weights = sum(inputs * outputs for inputs, outputs in pairwise(sizes))
+    # With each weight come its gradient and Adam's two moments.
+    require_memory(4 * 4 * weights * critics, f"{key}={sizes}", "Use smaller layers.")
+    rows = values.get("trainer.batch_size", 1)
+    if not values.get("replay_buffer.size"):  # a minibatch is no larger than its rollout
+        rows = min(rows, values.get("collector.frames_per_batch") or rows)
+    # Each activation is kept for the backward pass, and gets a gradient.
+    require_memory(4 * 2 * rows * sum(sizes) * critics, f"trainer.batch_size={rows:,}", "Lower it.")

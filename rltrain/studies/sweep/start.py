@@ -1,0 +1,160 @@
+"""``rltrain -m``: a sweeper proposes jobs, which are all checked and written down before the first is launched."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.types import ChoiceSweep, Glob, Override, RangeSweep
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn, env_override
+from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from rltrain.config.internals import Callbacks, Hydra
+from rltrain.config.interpolation import as_if_launched, to_plain
+from rltrain.config.loader import Loader
+from rltrain.config.overrides import read_overrides
+from rltrain.core.errors import InputError
+from rltrain.core.files import replace_text
+from rltrain.core.limits import MAX_JOBS, TooLargeError
+from rltrain.runs.folder import as_typed, locked
+from rltrain.studies.sweep.check import check_jobs
+from rltrain.studies.sweep.folder import Job, is_sweep, take_back, write_jobs
+from rltrain.studies.sweep.launcher import JobLauncher
+
+log = logging.getLogger("rltrain")
+
+
+def run_sweep(loader: Loader, config_name: str, overrides: Sequence[Override]) -> None:
+    counts = [_count_values(override, loader) for override in overrides]
+    if 0 in counts:
+        raise InputError(f"{overrides[counts.index(0)].input_line} gives no values, so the sweep has no jobs.")
+    if math.prod(counts) > MAX_JOBS:
+        raise TooLargeError("The sweep", f"more than {MAX_JOBS:,} jobs")
+    lines = [*(str(override.input_line) for override in overrides), "hydra.mode=MULTIRUN"]
+    config = Hydra("rltrain", loader).compose_config(config_name, lines, RunMode.MULTIRUN, with_log_configuration=True)
+    with as_if_launched(config):
+        folder = Path(config.hydra.sweep.dir).resolve()
+    config.hydra.sweep.dir = str(folder)
+    callbacks = Callbacks(config)
+    callbacks.on_multirun_start(config=config, config_name=config_name)
+    fixed = {override.key_or_group for override in overrides if not override.is_sweep_override()}
+    _NewSweep(loader, JobLauncher(folder, config, callbacks), fixed).run(callbacks)
+    callbacks.on_multirun_end(config=config, config_name=config_name)
+
+
+def _count_values(override: Override, loader: Loader) -> int:
+    value: Any = override.value()
+    if isinstance(value, Glob):
+        return len(value.filter(loader.get_group_options(override.key_or_group)))
+    if isinstance(value, RangeSweep):
+        return sum(1 for _ in islice(value.range(), MAX_JOBS + 1))
+    return len(value.list) if isinstance(value, ChoiceSweep) else 1
+
+
+def _shown(override: Override) -> float | str:
+    value: Any = override.value()
+    return value if type(value) in (int, float, str) else override.get_value_element_as_str()
+
+
+def _give_each_key_one_type(jobs: Sequence[Job]) -> None:
+    """TensorBoard cannot show a column with both numbers and text, as of ``threads=auto,2``."""
+    textual = {key for job in jobs for key, value in job.swept.items() if isinstance(value, str)}
+    for job in jobs:
+        job.swept = {key: str(value) if key in textual else value for key, value in job.swept.items()}
+
+
+class _NewSweep:
+    """Stands between Hydra's sweeper, which takes it for the launcher, and the real one."""
+
+    def __init__(self, loader: Loader, launcher: JobLauncher, fixed_keys: set[str]) -> None:
+        self._loader, self._launcher, self._fixed_keys = loader, launcher, fixed_keys
+        self._folder, self._config = launcher.folder, launcher.config
+        self._jobs: list[Job] = []
+
+    def run(self, callbacks: Callbacks) -> None:
+        with self._given_to_sweepers():
+            sweeper: Any = Plugins.instance().instantiate_sweeper(
+                hydra_context=HydraContext(self._loader, callbacks),
+                task_function=self._launcher.task,
+                config=self._config,
+            )
+        if type(sweeper).__name__ == "BasicSweeper":  # by name, since Hydra imports its plugins a second time
+            sweeper.max_batch_size = None  # all jobs are written down at the start, and JobLauncher makes the batches
+            sweeper.validate_batch_is_legal = lambda batch: None  # launch composes each anyway
+        self._require_unused()
+        with locked(self._folder), self._launcher.closing_with_table(self._jobs):
+            self._require_unused()  # again, now that no other process can take it
+            try:
+                sweeper.sweep(arguments=OmegaConf.to_container(self._config.hydra.overrides.task))
+            finally:
+                if all(self._was_refused(job) for job in self._jobs):
+                    take_back(self._folder, self._jobs)
+                    self._jobs.clear()
+
+    def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
+        planned = [self._plan(list(lines), len(self._jobs) + place) for place, lines in enumerate(job_overrides)]
+        jobs, configs = [job for job, _ in planned], []
+        self._require_own_folders(jobs)
+        _give_each_key_one_type(jobs)
+        for job, checked in zip(jobs, check_jobs([config for _, config in planned]), strict=True):
+            if isinstance(checked, InputError):
+                self._plan(job.overrides, job.number)  # so that the loader knows which file set the wrong key
+                raise checked
+            configs.append(checked)
+        if not self._jobs:
+            log.info(f"Sweep: {as_typed(self._folder)}")
+            replace_text(self._folder / "multirun.yaml", OmegaConf.to_yaml(self._config))
+        for job, config in zip(jobs, configs, strict=True):
+            job.write(config)
+        self._jobs += jobs
+        write_jobs(self._folder, self._jobs)
+        return self._launcher.launch(jobs)
+
+    def _plan(self, lines: list[str], number: int) -> tuple[Job, dict[str, Any]]:
+        config: DictConfig = self._loader.load_sweep_config(self._config, lines)
+        hydra = config.hydra
+        hydra.sweep.dir, hydra.job.id, hydra.job.num = str(self._folder), str(number), number
+        with as_if_launched(config, number):
+            folder, env = (self._folder / hydra.sweep.subdir).resolve(), dict(hydra.job.env_set)
+        swept = {
+            one.key_or_group: _shown(one) for one in read_overrides(lines) if one.key_or_group not in self._fixed_keys
+        }
+        with as_if_launched(config, number, folder), env_override(env):
+            return Job(folder, number, swept, lines, env), to_plain(config) | {"launch_dir": hydra.runtime.cwd}
+
+    def _was_refused(self, job: Job) -> bool:
+        if self._launcher.refused and job.summary()["status"] == "not started":
+            return True
+        return self._launcher.failures.get(job.number) == 2 and not (job.folder / "metrics.jsonl").exists()
+
+    def _require_unused(self) -> None:
+        if is_sweep(self._folder) or (self._folder / "config.yaml").exists():
+            raise InputError(
+                f"{self._folder} holds a {'sweep' if is_sweep(self._folder) else 'run'} already. Continue it with "
+                f"'rltrain resume {as_typed(self._folder)}', or set another hydra.sweep.dir."
+            )
+
+    def _require_own_folders(self, jobs: Sequence[Job]) -> None:
+        taken = {self._folder, *(job.folder for job in self._jobs)}
+        for job in jobs:
+            if job.folder in taken or (job.folder / "config.yaml").exists() or (job.folder / "checkpoints").exists():
+                raise InputError(
+                    f"Job #{job.number} needs a folder of its own, and {job.folder} is taken. Set another "
+                    "hydra.sweep.dir, or put ${hydra.job.num} into hydra.sweep.subdir."
+                )
+            taken.add(job.folder)
+
+    @contextmanager
+    def _given_to_sweepers(self) -> Iterator[None]:
+        """Every sweeper asks Hydra for its launcher, and some keep it where it cannot be exchanged afterwards."""
+        overridden = vars(Plugins.instance())
+        overridden["instantiate_launcher"] = lambda *_, **__: self
+        try:
+            yield
+        finally:
+            del overridden["instantiate_launcher"]
