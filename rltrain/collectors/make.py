@@ -15,7 +15,7 @@ from rltrain.collectors.sync import SyncCollector
 from rltrain.core.devices import allowed_cpus, device_of, require_memory
 from rltrain.core.errors import InputError
 from rltrain.core.settings import Count, NonNegative, Positive, Whole, checked
-from rltrain.distributed.processes import StartMethod
+from rltrain.distributed.process import StartMethod
 from rltrain.distributed.workers import WorkerSettings
 from rltrain.envs import EnvBatch, EnvFactory
 from rltrain.models import Actor, Policy

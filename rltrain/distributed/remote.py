@@ -13,6 +13,7 @@ from typing import Any
 
 from rltrain.core.console import divert_log
 from rltrain.core.errors import InputError, RunError, describe_fault, import_extra
+from rltrain.core.startup import import_libraries
 
 _POLL_SECONDS = 0.2
 
@@ -45,6 +46,7 @@ class Remote:
 
         From then on the actor ends itself, with a traceback, if a call reports none for ``timeout`` seconds.
         """
+        self._actor.prepare.remote()
         self._calls.append(self._actor.start.remote(timeout, make, *arguments))
 
     def ask(self, method: str, *arguments: Any) -> None:
@@ -106,6 +108,10 @@ class _Host:
 
     def introduce(self) -> tuple[str, str]:
         return f"Process {os.getpid()} on {import_extra('ray', 'ray').util.get_node_ip_address()}", _version()
+
+    def prepare(self) -> None:
+        """A call of its own, since unpickling the arguments of ``start`` would import them the slow way."""
+        import_libraries()
 
     def start(self, timeout: float, make: Callable[..., Any], *arguments: Any) -> Any:
         divert_log(lambda level, message: self._logged.append((level, message)))

@@ -1,31 +1,28 @@
 """What runs inside a worker process."""
 
-import fcntl
-import gc
 import os
 import pickle
 import select
 import signal
-import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Any, NoReturn, Protocol
+from typing import Any, Protocol
 
 import torch
 
 from rltrain.core.console import divert_log
 from rltrain.core.errors import InputError, describe_fault
 from rltrain.core.signals import STOP_SIGNALS
+from rltrain.distributed.shipping import unpack
 
 # Waking a sleeping process costs as much as a step of a quick env, so a worker stays awake this long for its next call.
 _AWAKE_SECONDS = 0.005
 
 
-class Job(Protocol):
+class WorkerJob(Protocol):
     """A worker's share of the work. The learner makes it, and the worker calls its methods when asked to."""
 
     indices: range  # the envs that it steps
@@ -39,11 +36,10 @@ class Job(Protocol):
 class Link:
     """The worker's end of its connection. It receives ``(method, arguments)`` and sends ``(kind, content)``."""
 
-    def __init__(self, descriptor: int) -> None:
-        os.set_inheritable(descriptor, False)
-        self.connection = Connection(descriptor)
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
         self._poller = select.poll()
-        self._poller.register(descriptor, select.POLLIN)
+        self._poller.register(connection, select.POLLIN)
         self._sending = threading.RLock()  # an env's own thread may log
 
     def send(self, kind: str, content: Any = None) -> None:
@@ -58,29 +54,14 @@ class Link:
         return pickle.loads(self.connection.recv_bytes())
 
 
-def run_worker(connection: int, lifeline: int, get_job: Callable[[Link], Job]) -> NoReturn:
-    """Serve calls until the learner hangs up or one fails. Never returns, so a fork runs none of its parent's code."""
+def run_worker(job: WorkerJob | None, connection: Connection) -> None:
+    """Serve calls until the learner hangs up or one fails. Without a ``job``, the first message is a packed one."""
+    _leave_stopping_to_the_learner()
+    torch.set_num_threads(1)
+    link = Link(connection)
+    _forward_logs(link)
     try:
-        gc.freeze()  # the finalisers of inherited objects are the learner's to run
-        _leave_stopping_to_the_learner()
-        _die_with(lifeline)
-        torch.set_num_threads(1)
-        link = Link(connection)
-        _forward_logs(link)
-        _serve(link, get_job)
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        with suppress(Exception):
-            sys.stdout.flush()
-            sys.stderr.flush()
-        os._exit(0)
-
-
-def _serve(link: Link, get_job: Callable[[Link], Job]) -> None:
-    job = None
-    try:
-        job = get_job(link)
+        job = job or unpack(link.receive())
         link.send("done")
         job.open(_progress_reporter(link, interval=link.receive()))
         link.send("done")
@@ -112,20 +93,6 @@ def _leave_stopping_to_the_learner() -> None:
         signal.signal(number, lambda *_: None)  # not SIG_IGN, which the programs that an env starts would inherit
     signal.set_wakeup_fd(-1)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-
-
-def _die_with(lifeline: int) -> None:
-    """Kill this process group when the pipe's other end closes, as it does however the learner ends."""
-    if hasattr(fcntl, "F_SETSIG"):  # Linux itself does it, even if an env is stuck in C and holds the GIL
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-
-    def watch() -> None:
-        os.read(lifeline, 1)
-        os.killpg(os.getpid(), signal.SIGKILL)
-
-    threading.Thread(target=watch, daemon=True).start()
 
 
 def _forward_logs(link: Link) -> None:

@@ -6,22 +6,28 @@ import select
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any, NoReturn
 
+from threadpoolctl import threadpool_limits
+
 from rltrain.core.errors import InputError, RunError
-from rltrain.distributed.processes import Process, StartMethod, should_fork, starting_workers
+from rltrain.distributed.process import Process, StartMethod, should_fork
 from rltrain.distributed.shared import SharedTensors
 from rltrain.distributed.shipping import pack
-from rltrain.distributed.worker import Job
+from rltrain.distributed.worker import WorkerJob, run_worker
 
 log = logging.getLogger("rltrain")
 
 PATIENT_SECONDS = 600.0  # the least time-out for importing libraries and for restoring episodes
 CLOSING_SECONDS = 5.0  # for the envs to close, before their workers are killed
 _CHECK_SECONDS = 0.2
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMEXPR_NUM_THREADS"), "1"
+)
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,7 @@ class Workers:
     """One process for each job. Calls go to all of them and are answered in order. Any fault closes them all."""
 
     def __init__(
-        self, jobs: Sequence[Job], env_ids: list[str], shared: Sequence[SharedTensors], settings: WorkerSettings
+        self, jobs: Sequence[WorkerJob], env_ids: list[str], shared: Sequence[SharedTensors], settings: WorkerSettings
     ) -> None:
         self._names = [name_worker(number, job.indices) for number, job in enumerate(jobs)]
         self._timeout, self._closed, self._next_check = settings.timeout, False, 0.0
@@ -135,12 +141,13 @@ class Workers:
             for process in self._processes:
                 process.kill()
 
-    def _start(self, jobs: Sequence[Job], env_ids: list[str], descriptors: list[int], fork: bool) -> None:
+    def _start(self, jobs: Sequence[WorkerJob], env_ids: list[str], descriptors: list[int], fork: bool) -> None:
         packed = [] if fork else [pack(job, env_ids) for job in jobs]
         try:
-            with starting_workers(fork):
+            with threadpool_limits(1) if fork else nullcontext():  # a fork has loaded its libraries already
                 for number, job in enumerate(jobs):
-                    self._processes.append(process := Process(job if fork else None, descriptors))
+                    main = partial(run_worker, job if fork else None)
+                    self._processes.append(process := Process(main, fork, descriptors, _ONE_THREAD, leads_group=True))
                     self._numbers[process.connection.fileno()] = number
                     self._poller.register(process.connection, select.POLLIN)
         except OSError as error:
@@ -176,7 +183,8 @@ class Workers:
     def _fail_as_ended(self, number: int) -> NoReturn:
         process = self._processes[number]
         _await_end([process], seconds=1)
-        self._fail(number, f"{process.cause_of_end() or 'its connection was closed'}. Look for a crash in the env.")
+        cause = f"process {ended}" if (ended := process.cause_of_end()) else "connection was closed"
+        self._fail(number, f"its {cause}. Look for a crash in the env.")
 
     def _fail_as_stuck(self, number: int, timeout: float) -> NoReturn:
         for process, answers in zip(self._processes, self._answers, strict=True):

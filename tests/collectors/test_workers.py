@@ -15,7 +15,7 @@ import torch
 
 import rltrain
 from rltrain.core.errors import InputError, RunError
-from rltrain.distributed.processes import should_fork
+from rltrain.distributed.process import should_fork
 from tests.collectors.worlds import WITH_WORKERS, collecting, eventually, is_running, linux_only, workers_of, world
 from tests.support import ROOT, command, tiny
 
@@ -223,7 +223,7 @@ gym.register("Reader-v0", Reader)
 UNGUARDED = """
 import resource, sys
 import rltrain
-from rltrain.distributed.processes import should_fork
+from rltrain.distributed.process import should_fork
 from tests.support import series, tiny, train
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))

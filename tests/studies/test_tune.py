@@ -114,7 +114,7 @@ def test_trials_run_side_by_side_within_the_cores_and_a_fault_costs_only_its_own
 
 
 def test_a_run_that_cannot_fork_is_pruned_all_the_same(monkeypatch):
-    monkeypatch.setattr("rltrain.distributed.processes.should_fork", lambda method: False)  # as on macOS
+    monkeypatch.setattr("rltrain.studies.local.should_fork", lambda method: False)  # as on macOS
     outcomes = []
 
     def work():

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from rltrain.core.errors import InputError
-from rltrain.distributed.own_process import ProcessDiedError, call_in_own_process
 from rltrain.runs.folder import in_launch_dir
+from rltrain.studies.local import ProcessDiedError, call_in_own_process
 
 log = logging.getLogger("rltrain")
 

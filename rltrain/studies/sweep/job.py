@@ -13,7 +13,7 @@ from hydra.core.hydra_config import HydraConfig
 from rltrain.core.console import console_logging, explain, label_output, report_failure
 from rltrain.core.errors import Interrupted
 from rltrain.core.signals import StopSignals
-from rltrain.distributed.own_process import OwnProcess, ProcessDiedError, interrupt
+from rltrain.studies.local import ProcessDiedError, RunningCall, interrupt
 from rltrain.studies.sweep.folder import Job
 from rltrain.studies.sweep.stop import StopRequest
 
@@ -74,7 +74,7 @@ class Task:
         return Job.read(folder)
 
     def _supervise(self, job: Job) -> Failure | None:
-        with closing(OwnProcess(partial(_work_here, job, self.cpus))) as process:
+        with closing(RunningCall(partial(_work_here, job, self.cpus))) as process:
             process.wait(self.stop.signal_number)
             try:
                 return process.result()

@@ -16,8 +16,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from rltrain.config.internals import Callbacks
 from rltrain.core.errors import InputError, Interrupted, RunError
-from rltrain.distributed.own_process import interrupt
 from rltrain.runs.folder import as_typed, read_config
+from rltrain.studies.local import interrupt
 from rltrain.studies.sweep import on_ray, on_submitit, side_by_side
 from rltrain.studies.sweep.folder import Job
 from rltrain.studies.sweep.job import Task

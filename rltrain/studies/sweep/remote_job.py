@@ -15,8 +15,8 @@ from pathlib import Path
 
 from rltrain.core.errors import InputError, Interrupted, RunError
 from rltrain.core.signals import STOP_SIGNALS, StopSignals, blocked
-from rltrain.distributed.own_process import POLL_SECONDS, OwnProcess, ProcessDiedError, die_with
 from rltrain.runs.folder import OUTPUT
+from rltrain.studies.local import POLL_SECONDS, ProcessDiedError, RunningCall, die_with
 from rltrain.studies.sweep.folder import Job
 from rltrain.studies.sweep.job import Failure, Task, work
 
@@ -68,7 +68,7 @@ class RemoteTask(Task):
             return self.stop.signal_number() or own
 
         with blocked(self._held_back()):  # if it were sent to all of the job's processes, it would kill them
-            process = OwnProcess(partial(_work, job, self.cpus), fresh=True)
+            process = RunningCall(partial(_work, job, self.cpus), fresh=True)
         with closing(process):
             process.wait(stop_signal)
             try:

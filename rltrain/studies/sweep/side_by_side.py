@@ -7,8 +7,8 @@ from typing import Any
 
 from rltrain.core.errors import InputError
 from rltrain.core.signals import STOP_SIGNALS
-from rltrain.distributed.own_process import die_with
 from rltrain.runs.folder import read_config
+from rltrain.studies.local import die_with
 from rltrain.studies.sweep.folder import Job
 
 TARGET = "hydra_plugins.hydra_joblib_launcher.joblib_launcher.JoblibLauncher"

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from rltrain.core.errors import Interrupted, RunError
 from rltrain.core.signals import StopSignals
-from rltrain.distributed.own_process import POLL_SECONDS, OwnProcess, ProcessDiedError, interrupt
 from rltrain.runs.folder import OUTPUT, as_typed, locked, summary_so_far, write_config
+from rltrain.studies.local import POLL_SECONDS, ProcessDiedError, RunningCall, interrupt
 from rltrain.studies.tune.job import train
 from rltrain.studies.unattended import record_failure
 
@@ -112,7 +112,7 @@ class _Running:
         self.link, theirs = Pipe()
         with theirs:
             function = partial(train, order.folder, cpus, order.should_stop is not None, theirs.fileno())
-            self.process = OwnProcess(function, [theirs.fileno()])
+            self.process = RunningCall(function, [theirs.fileno()])
 
     def answer(self, warn: Callable[[str], None]) -> None:
         with suppress(EOFError, ConnectionError):

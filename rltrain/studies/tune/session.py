@@ -11,8 +11,8 @@ from typing import Any
 from rltrain.core.devices import allowed_cpus
 from rltrain.core.errors import InputError, Interrupted
 from rltrain.core.tree import ABSENT, value_at
-from rltrain.distributed.own_process import call_in_own_process
 from rltrain.studies.cpus import jobs_at_once, share_of
+from rltrain.studies.local import call_in_own_process
 from rltrain.studies.tune.closing import conclude
 from rltrain.studies.tune.job import rehearse
 from rltrain.studies.tune.plan import DATABASE, Plan
