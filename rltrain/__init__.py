@@ -8,6 +8,7 @@ from rltrain.core.errors import InputError, RunError
 if TYPE_CHECKING:
     from rltrain.api import train
     from rltrain.collectors import make_collector
+    from rltrain.core.frames import FrameField
     from rltrain.envs import make_env
     from rltrain.losses import (
         Loss,
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from rltrain.transforms import Transform, VecNorm
 
 __all__ = [
+    "FrameField",
     "Hook",
     "InputError",
     "Loss",
@@ -48,7 +50,7 @@ __all__ = [
     "train",
 ]
 
-_HOMES = ("transforms", "envs", "replay", "losses", "collectors", "trainer", "runs.policy", "api")
+_HOMES = ("core.frames", "transforms", "envs", "losses", "replay", "collectors", "trainer", "runs.policy", "api")
 
 
 def __getattr__(name: str) -> Any:

@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 import rltrain
-from rltrain.collectors.weights import Weights
+from rltrain.core.changes import Changes
 from rltrain.distributed.cluster import connected
 
 HERE = Path(__file__).resolve()
@@ -74,7 +74,7 @@ class Stopwatch(rltrain.Hook):
     def on_end(self, trainer):
         means = np.subtract(self.marks[-1], self.marks[WARM_UP - 1]) / TIMED
         result = dict(zip(("frames", "updates", "seconds", "collecting", "updating"), means, strict=True))
-        weight_bytes = sum(tensor.nbytes for tensor in Weights.of(trainer.policy).tensors.values())
+        weight_bytes = sum(tensor.nbytes for tensor in Changes({"policy": trainer.policy}).scan()[1].values())
         result |= {"frame_bytes": self.frame_bytes, "weight_bytes": weight_bytes}
         if trainer.rank == 0:
             (trainer.folder / "timed.json").write_text(json.dumps(result))

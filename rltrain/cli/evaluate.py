@@ -5,13 +5,12 @@ import json
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
 
 from rltrain.core.errors import InputError
 from rltrain.core.files import require_writable
 from rltrain.core.settings import Count, Whole, check_value
 from rltrain.core.startup import import_libraries
-from rltrain.runs.folder import in_launch_dir, read_config
+from rltrain.runs.folder import read_config
 
 
 def main(arguments: list[str]) -> None:
@@ -26,8 +25,12 @@ def main(arguments: list[str]) -> None:
     episodes = check_value(options.episodes, Count | None, "--episodes")
     seed = check_value(options.seed, Whole | None, "--seed")
     video = options.video and _check_video(options.video.expanduser())
+    read_config(run := options.run.resolve())
+    import_libraries()  # only now, since --help and a mistyped folder need not wait for torch
+    from rltrain.runs.policy import evaluate_run
+
     with redirect_stdout(sys.stderr):  # whatever an env prints must not spoil the result
-        result = _evaluate(options.run.resolve(), options.checkpoint, episodes, seed, video)
+        result = evaluate_run(run, options.checkpoint, episodes, seed, video)
     if options.json:
         print(json.dumps(result))
     else:
@@ -48,24 +51,3 @@ def _check_video(file: Path) -> Path:
         raise InputError(f"--video {file} must name a file that ends in .mp4 or .gif.")
     require_writable(file, "--video")
     return file.absolute()
-
-
-def _evaluate(run: Path, checkpoint: Any, episodes: int | None, seed: int | None, video: Path | None) -> dict[str, Any]:
-    config = read_config(run)
-    import_libraries()  # only now, since --help and a mistyped folder need not wait for torch
-    import torch
-
-    from rltrain.hooks.evaluation import evaluate
-    from rltrain.hooks.filming import film
-    from rltrain.runs.policy import read_policy, require_unchanged_spaces, saved_envs
-
-    with in_launch_dir(config):
-        policy, spaces = read_policy(run, config, checkpoint)
-        envs, recorder = saved_envs(config), config["recorder"]
-        require_unchanged_spaces(envs, spaces)
-        torch.set_num_threads(1)  # one observation at a time leaves nothing to share
-        episodes, seed = episodes or recorder["episodes"] or 10, config["seed"] if seed is None else seed
-        max_steps, eager = recorder["max_steps"], config["runtime"] == "eager"
-        if video:  # first, so that an env that cannot render is refused at once
-            film(policy, envs, video, max_steps, seed, eager)
-        return evaluate(policy, envs, episodes, max_steps, seed, eager)

@@ -1,4 +1,4 @@
-"""What collectors share whose workers act with copies of the policy, ahead of the learner."""
+"""Base class of the asynchronous collectors, whose workers act with copies of the policy."""
 
 import logging
 from abc import abstractmethod
@@ -11,8 +11,8 @@ import torch
 from tensordict import TensorDict
 
 from rltrain.collectors.collector import Collector
-from rltrain.collectors.player import Player
-from rltrain.collectors.weights import Weights, set_attributes
+from rltrain.collectors.player import RolloutPlayer
+from rltrain.core.changes import Changes, Values
 from rltrain.core.errors import RunError
 from rltrain.core.frames import arrays
 from rltrain.core.seeding import derive_seed, seed_globals
@@ -23,7 +23,7 @@ from rltrain.runtime import Runtime
 
 log = logging.getLogger("rltrain")
 
-Exploration = dict[str, Any] | None  # a worker's noise, or None before its first rollout
+ActorState = dict[str, Any] | None  # a worker's, or None before its first rollout
 
 
 class AheadCollector(Collector):
@@ -48,19 +48,22 @@ class AheadCollector(Collector):
         self.shares, self.max_lag, self.seed = shares, max_lag, seed
         self._frames = self._version = self._lag = 0
         self._versions: deque[int] = deque()  # of the policy in each open order, oldest first
-        self._exploration: list[Exploration] = [None] * len(shares)  # at the end of the last rollout
+        self._actor_states: list[ActorState] = [None] * len(shares)  # at the end of the last rollout
         self._shape = (frames_per_batch // envs.num_envs, envs.num_envs)
-        self._weight_shapes = Weights.of(policy).shapes()
+        self._changes = Changes({"policy": policy}, private=True)
+        self._weights, self._changed = self._changes.scan()[1], set[tuple[str, str]]()
+        self._weight_shapes = _shapes(self._weights)
 
     @abstractmethod
     def _start_episodes(self, seed: int) -> None:
-        """Reset each worker's envs, and give it the frame count and its exploration."""
+        """Reset each worker's envs, and give it the frame count and its actor's state."""
 
     @abstractmethod
-    def _order(self, weights: Weights, rollouts: int) -> None: ...
+    def _order(self, weights: Values, attributes: Values, rollouts: int) -> None:
+        """With the policy's tensors, and those of its attributes that have ever changed."""
 
     @abstractmethod
-    def _receive(self) -> tuple[Any, list[Exploration]]:
+    def _receive(self) -> tuple[Any, list[ActorState]]:
         """The frames of the oldest order, in tensors of their own."""
 
     def require_fresh_policy(self) -> None:
@@ -71,13 +74,14 @@ class AheadCollector(Collector):
         self.max_lag = 0
 
     def collect(self) -> TensorDict:
-        weights = Weights.of(self.policy)
-        if weights.shapes() != self._weight_shapes:
+        attributes, weights = self._changes.scan()
+        self._changed.update(self._changes.among(attributes))
+        if _shapes(weights) != self._weight_shapes:
             raise RunError("The policy's tensors have changed in name or shape. Use collector=parallel to allow that.")
         missing = self.max_lag + 1 - len(self._versions)
-        self._order(weights, missing)
+        self._order(weights, {key: attributes[key] for key in self._changed if key in attributes}, missing)
         self._versions += [self._version] * missing
-        frames, self._exploration = self._receive()
+        frames, self._actor_states = self._receive()
         self._frames += self._shape[0] * self.envs.frames_per_step
         self._lag = self._version - self._versions.popleft()
         return TensorDict(frames, batch_size=self._shape)
@@ -90,7 +94,7 @@ class AheadCollector(Collector):
         return {"collector/policy_lag": self._lag}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"frames": self._frames, "version": self._version, "exploration": self._exploration}
+        return {"frames": self._frames, "version": self._version, "exploration": self._actor_states}
 
     def load_state_dict(self, state: dict[str, Any]) -> dict[int, str]:
         while self._versions:
@@ -98,7 +102,7 @@ class AheadCollector(Collector):
             self._versions.pop()
         self._frames, self._version = state["frames"], state["version"]
         fits = len(state["exploration"]) == len(self.shares)
-        self._exploration = state["exploration"] if fits else [None] * len(self.shares)
+        self._actor_states = state["exploration"] if fits else [None] * len(self.shares)
         # A new seed, so that a fresh episode is no repeat of the run's first.
         self._start_episodes(derive_seed(self.seed, "resume", self._frames))
         return dict.fromkeys(range(self.envs.num_envs), f"collector={self.kind} steps its envs ahead of the checkpoint")
@@ -116,30 +120,33 @@ class Collecting:
     seed: int
 
     def open(self, report_progress: Callable[[], None]) -> None:
-        self._report_progress, self._tensors = report_progress, Weights.of(self.policy).tensors
+        self._report_progress, self._changes = report_progress, Changes({"policy": self.policy})
+        self._tensors = self._changes.scan()[1]
         seed_globals(derive_seed(self.seed, "worker", self.indices.start))
         batch = self.envs.open(self.indices)
-        self._player = Player(self.envs, batch, self.policy, self.runtime, self.init_random_frames)
+        self._player = RolloutPlayer(self.envs, batch, self.policy, self.runtime, self.init_random_frames)
 
-    def start_episodes(self, seed: int, frames: int, exploration: Exploration) -> None:
+    def start_episodes(self, seed: int, frames: int, actor_state: ActorState) -> None:
         seed_globals(derive_seed(seed, "actions", self.indices.start))
-        self._player.batch.reset(self.envs.seeds(seed)[self.indices.start : self.indices.stop])
+        self._player.reset(self.envs.seeds(seed)[self.indices.start : self.indices.stop])
         self._player.frames = frames
-        self._player.first.fill_(True)
-        if exploration is not None:
-            self._player.load_exploration(exploration)
+        if actor_state is not None:
+            self._player.load_state(actor_state)
 
     def warm_up_with_policy(self) -> None:
         self._player.random_frames = 0
 
-    def play(self, weights: Weights, columns: Any) -> Exploration:
+    def play(self, weights: Values, attributes: Values, columns: Any) -> ActorState:
         with torch.no_grad():
-            map_leaves(torch.Tensor.copy_, self._tensors, weights.tensors)
-        set_attributes(self.policy, weights.attributes)
+            map_leaves(torch.Tensor.copy_, self._tensors, weights)
+        self._changes.apply(attributes)
         self._player.play(columns, self._report_progress)
-        exploration: Exploration = arrays(self._player.exploration)
-        return exploration
+        return dict(arrays(self._player.state))
 
     def close(self) -> None:
         if hasattr(self, "_player"):
             self._player.batch.close()
+
+
+def _shapes(tensors: Values) -> Values:
+    return {key: tensor.shape for key, tensor in tensors.items()}

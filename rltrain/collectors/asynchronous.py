@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from rltrain.collectors.ahead import AheadCollector, Collecting, Exploration
-from rltrain.collectors.weights import Weights
-from rltrain.core.frames import arrays
+from rltrain.collectors.ahead import ActorState, AheadCollector, Collecting
+from rltrain.core.changes import Values
+from rltrain.core.frames import arrays, zero_frames
 from rltrain.core.tree import map_leaves
 from rltrain.distributed.shared import SharedTensors
 from rltrain.distributed.workers import Workers, WorkerSettings, share_out
@@ -39,9 +39,7 @@ class AsyncCollector(AheadCollector):
     ) -> None:
         shares = share_out(envs.num_envs, settings.count)
         super().__init__(envs, policy, runtime, frames_per_batch, init_random_frames, shares, max_lag, seed)
-        weights = Weights.of(policy)
-        self._attributes = weights.attributes_unlike({})  # as the workers have them
-        slot = {"frames": envs.zero_frames(1).expand(*self._shape), "weights": weights.tensors}
+        slot = {"frames": zero_frames(self.schema, 1).expand(*self._shape), "weights": self._weights}
         self._slots_to_order, self._slots_to_read = cycle(range(max_lag + 1)), cycle(range(max_lag + 1))
         on_cpu = runtime.on_host()
         with SharedTensors(slot, max_lag + 1) as memory:
@@ -60,21 +58,19 @@ class AsyncCollector(AheadCollector):
         self.workers.close()
 
     def _start_episodes(self, seed: int) -> None:
-        self.workers.ask_each("start_episodes", [(seed, self._frames, own) for own in self._exploration])
+        self.workers.ask_each("start_episodes", [(seed, self._frames, own) for own in self._actor_states])
         self.workers.wait()
 
-    def _order(self, weights: Weights, rollouts: int) -> None:
+    def _order(self, weights: Values, attributes: Values, rollouts: int) -> None:
         for _ in range(rollouts):
             slot = next(self._slots_to_order)
             with torch.no_grad():
-                map_leaves(torch.Tensor.copy_, self._slots[slot]["weights"], weights.tensors)
-            changed = weights.attributes_unlike(self._attributes)
-            self.workers.ask("collect", slot, changed)
-            self._attributes |= changed
+                map_leaves(torch.Tensor.copy_, self._slots[slot]["weights"], weights)
+            self.workers.ask("collect", slot, attributes)
 
-    def _receive(self) -> tuple[Any, list[Exploration]]:
-        exploration = self.workers.wait()
-        return map_leaves(torch.clone, self._slots[next(self._slots_to_read)]["frames"]), exploration
+    def _receive(self) -> tuple[Any, list[ActorState]]:
+        actor_states = self.workers.wait()
+        return map_leaves(torch.clone, self._slots[next(self._slots_to_read)]["frames"]), actor_states
 
 
 @dataclass
@@ -88,8 +84,8 @@ class _FillingSlots(Collecting):
         self._columns = [map_leaves(own_columns, arrays(slot["frames"])) for slot in self._slots]
         super().open(report_progress)
 
-    def collect(self, slot: int, attributes: dict[str, Any]) -> Exploration:
-        return self.play(Weights(self._slots[slot]["weights"], attributes), self._columns[slot])
+    def collect(self, slot: int, attributes: Values) -> ActorState:
+        return self.play(self._slots[slot]["weights"], attributes, self._columns[slot])
 
 
 def _slots_in(memory: SharedTensors) -> list[Any]:

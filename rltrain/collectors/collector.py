@@ -6,6 +6,7 @@ from typing import Any
 
 from tensordict import TensorDict
 
+from rltrain.core.frames import with_fields
 from rltrain.envs import EnvFactory
 from rltrain.models import Policy
 from rltrain.runtime import Runtime
@@ -18,6 +19,7 @@ class Collector(ABC):
         self, envs: EnvFactory, policy: Policy, runtime: Runtime, frames_per_batch: int, init_random_frames: int
     ) -> None:
         self.envs, self.policy, self.runtime = envs, policy, runtime
+        self.schema = with_fields(envs.schema, policy.actor.frame_fields, type(policy.actor).__name__)
         self.frames_per_batch, self.init_random_frames = frames_per_batch, init_random_frames
         self.restarted_envs: list[int] = []  # those whose last rollout does not continue the one before
         self.while_waiting: Callable[[], None] = lambda: None  # may raise, to give up a rollout that is long in coming
@@ -40,12 +42,12 @@ class Collector(ABC):
         """Raise a worker's fault now, not at the next ``collect``. Cheap enough to call between any two updates."""
 
     def metrics(self) -> dict[str, float]:
-        """Figures to log about the last rollout."""
+        """Metrics of the last rollout."""
         return {}
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:
-        """All but the policy: counts, exploration noise and the envs in mid-episode."""
+        """All but the policy: counts, the actor's state and the envs in mid-episode."""
 
     @abstractmethod
     def load_state_dict(self, state: dict[str, Any]) -> dict[int, str]:

@@ -16,11 +16,12 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from rltrain.collectors.ahead import AheadCollector, Collecting, Exploration
-from rltrain.collectors.weights import Weights
+from rltrain.collectors.ahead import ActorState, AheadCollector, Collecting
+from rltrain.core.changes import Values
 from rltrain.core.errors import InputError, RunError, import_extra
-from rltrain.core.frames import arrays
+from rltrain.core.frames import Schema, arrays, zero_frames
 from rltrain.core.seeding import derive_seed
+from rltrain.core.transfers import to_numpy
 from rltrain.core.tree import map_leaves
 from rltrain.distributed.cluster import connected
 from rltrain.distributed.remote import LostError, Remote
@@ -71,7 +72,10 @@ class RayCollector(AheadCollector):
         self._restarts, self._orders, self._relay_log = [0] * len(shares), deque[Any](), LogRelay()
         self._policy_warms_up = False
         files, on_cpu = UserFiles.gather(settings.files), runtime.on_host()
-        jobs = [_Sending(envs, share, policy, on_cpu, init_random_frames, seed, self._shape[0]) for share in shares]
+        jobs = [
+            _Sending(envs, share, policy, on_cpu, init_random_frames, seed, self.schema, self._shape[0])
+            for share in shares
+        ]
         self._jobs = [pack(job, envs.id.split(", ")) for job in jobs]
         with ExitStack() as cleanup:
             cpus = int(np.ceil(settings.count * settings.resources.get("CPU", 0)))
@@ -95,25 +99,25 @@ class RayCollector(AheadCollector):
     def _start_episodes(self, seed: int) -> None:
         self._call_each(partial(self._ask_for_episodes, seed=seed))
 
-    def _order(self, weights: Weights, rollouts: int) -> None:
+    def _order(self, weights: Values, attributes: Values, rollouts: int) -> None:
         if not self.workers:
             raise RunError("The collector's workers are closed. Make a new collector.")
-        stored = self._ray.put((weights.to_arrays(), weights.attributes))
+        stored = self._ray.put((map_leaves(to_numpy, weights), attributes))
         for _ in range(rollouts):
             self._orders.append(stored)
             for worker in self.workers:
                 worker.ask("collect", stored)
 
-    def _receive(self) -> tuple[Any, list[Exploration]]:
+    def _receive(self) -> tuple[Any, list[ActorState]]:
         self.restarted_envs, answers = [], []
         for number, share in enumerate(self.shares):
             restarts = self._restarts[number]
             answers.append(self._answer_or_replace(number))
             self.restarted_envs += share if self._restarts[number] > restarts else ()
         self._orders.popleft()
-        columns, exploration = zip(*answers, strict=True)
+        columns, actor_states = zip(*answers, strict=True)
         frames = map_leaves(lambda *parts: torch.from_numpy(np.concatenate(parts, axis=1)), *columns)
-        return frames, [map_leaves(np.array, own) for own in exploration]  # copies, which hold nothing in the store
+        return frames, [map_leaves(np.array, own) for own in actor_states]  # copies, which hold nothing in the store
 
     def _start_workers(self) -> None:
         self.workers += [self._new_worker(self.settings.resources) for _ in self.shares]
@@ -131,7 +135,7 @@ class RayCollector(AheadCollector):
         self.workers[number].start(_arrive, self._jobs[number], self._files, timeout=self.settings.timeout)
 
     def _ask_for_episodes(self, number: int, seed: int) -> None:
-        self.workers[number].ask("start_episodes", seed, self._frames, self._exploration[number])
+        self.workers[number].ask("start_episodes", seed, self._frames, self._actor_states[number])
 
     def _call_each(self, ask: Callable[[int], None]) -> None:
         for number in range(len(self.workers)):
@@ -216,17 +220,18 @@ class RayCollector(AheadCollector):
 
 @dataclass
 class _Sending(Collecting):
+    schema: Schema
     steps: int
     copies: Path | None = None  # the folder that holds the user's files, if they were sent
 
     def open(self, report_progress: Callable[[], None]) -> None:
-        self._columns = arrays(self.envs.zero_frames(self.steps, len(self.indices)))
+        self._columns = arrays(zero_frames(self.schema, self.steps, len(self.indices)))
         super().open(report_progress)
 
-    def collect(self, stored: tuple[dict[str, np.ndarray], dict[str, Any]]) -> tuple[Any, Exploration]:
+    def collect(self, stored: tuple[Values, Values]) -> tuple[Any, ActorState]:
         values, attributes = stored
-        weights = Weights(map_leaves(torch.tensor, values), attributes)  # copies, since the store's are read-only
-        return self._columns, self.play(weights, self._columns)
+        weights = map_leaves(torch.tensor, values)  # copies, since the store's are read-only
+        return self._columns, self.play(weights, attributes, self._columns)
 
     def close(self) -> None:
         super().close()

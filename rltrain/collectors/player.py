@@ -1,60 +1,100 @@
-"""A policy acting in a batch of envs: the inner loop of every collector."""
+"""A policy acting in a batch of envs: the inner loop of collection, evaluation and filming."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from rltrain.core.devices import device_of
-from rltrain.core.frames import arrays, tensors
+from rltrain.core.errors import InputError
+from rltrain.core.frames import arrays, tensors, zero_frames
+from rltrain.core.transfers import Mirror, between
 from rltrain.core.tree import leaf_at, leaves
 from rltrain.envs import EnvBatch, EnvFactory
 from rltrain.models import Policy, RandomActor
-from rltrain.runtime import Runtime
+from rltrain.runtime import Runtime, Step
 from rltrain.transforms import Transforms
 
 
 class Player:
+    """Keeps what the policy needs between steps: its ``state``, and which envs are at the ``first`` of an episode."""
+
+    def __init__(self, batch: EnvBatch, policy: Policy, runtime: Runtime, explore: bool) -> None:
+        count, fields = len(batch.frames), policy.actor.frame_fields
+        self.batch, self.state = batch, policy.initial_state(count)
+        for name, field in fields.items():
+            if name not in self.state or self.state[name].shape != (count, *field.shape):
+                raise InputError(
+                    f"{type(policy.actor).__name__} adds the frame field '{name}', so its initial_state needs an "
+                    f"entry of that name with shape {[count, *field.shape]}."
+                )
+        self.first = torch.ones(count, dtype=torch.bool)
+        self._frames = tensors(batch.frames) | tensors(zero_frames(fields, count))
+        self._now, self._first = arrays(self._frames), self.first.numpy()
+        self._act = self._acting_step(policy, runtime, explore, "the policy's action")
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        self.batch.reset(seeds)
+        self._first[:] = True
+
+    def step(self) -> None:
+        self._act()
+        self._step_envs()
+
+    def _step_envs(self) -> None:
+        self.batch.step()
+        np.logical_or(self._now["terminated"], self._now["truncated"], out=self._first)
+
+    def _acting_step(self, policy: Policy, runtime: Runtime, explore: bool, name: str) -> Step:
+        """Writes the action and the actor's own fields into the frames, which are on the host."""
+        device, state, fields = device_of(policy), self.state, list(policy.actor.frame_fields)
+        given = Mirror({"obs": self._frames["obs"], "first": self.first}, device)
+        written = Mirror({key: self._frames[key] for key in ("action", *fields)}, device)
+
+        @torch.no_grad()
+        def act() -> None:
+            written.tensors["action"].copy_(policy.act(**given.tensors, state=state, explore=explore))
+            for key in fields:
+                written.tensors[key].copy_(state[key])
+
+        runtime = runtime.on_host() if device.type == "cpu" else runtime  # a random policy has nothing on the device
+        return between(given, runtime.step(act, name=name, watch=[policy]), written)
+
+
+class RolloutPlayer(Player):
     """``batch`` holds all of the run's ``envs`` or some of them. ``frames`` counts the frames of all either way."""
 
     def __init__(
         self, envs: EnvFactory, batch: EnvBatch, policy: Policy, runtime: Runtime, init_random_frames: int
     ) -> None:
-        self.batch, self.frames = batch, 0
-        self._frames_per_step, self.random_frames = envs.frames_per_step, init_random_frames
-        self._now = arrays(batch.frames)
-        self._fields = list(leaves(self._now))
-        self.first = torch.ones(len(batch.frames), dtype=torch.bool)  # which envs begin an episode
-        state = policy.actor.exploration_state(len(batch.frames))
-        self.exploration = {name: tensor.to(device_of(policy)) for name, tensor in state.items()}
-        self._annealing_clock = self.exploration.get("frames")  # an actor asks for the run's frame count by this name
-        acting = tensors(batch.frames), self.first, self.exploration, runtime
-        self._act = policy.exploring_step(*acting, "the policy's action")
+        super().__init__(batch, policy, runtime, explore=True)
+        self.frames, self._frames_per_step, self.random_frames = 0, envs.frames_per_step, init_random_frames
+        self._fields, self._acts_in_warm_up = list(leaves(self._now)), policy.actor.is_stateful
+        self._annealing_clock = self.state.get("frames")  # an actor asks for the run's frame count by this name
         warm_up = Policy(Transforms(), RandomActor(envs.spaces.specs.action))
-        self._act_randomly = warm_up.exploring_step(*acting, "the random action")
+        self._act_randomly = self._acting_step(warm_up, runtime, True, "the random action")
 
     def play(self, rollout: Any, after_step: Callable[[], None] = lambda: None) -> None:
         """Fill ``rollout``, a tree of ``[time, env]`` arrays."""
         before_step = [(leaf_at(rollout, path), now) for path, now in self._fields if path[0] == "obs"]
         stepped = [(leaf_at(rollout, path), now) for path, now in self._fields if path[0] != "obs"]
-        first = self.first.numpy()
         for time in range(len(rollout["reward"])):
-            if self.frames < self.random_frames:
-                self._act_randomly()
-            else:
+            warming_up = self.frames < self.random_frames
+            if self._acts_in_warm_up or not warming_up:
                 if self._annealing_clock is not None:
                     self._annealing_clock.fill_(self.frames)
                 self._act()
+            if warming_up:
+                self._act_randomly()
             for column, now in before_step:
                 column[time] = now
-            self.batch.step()
+            self._step_envs()
             for column, now in stepped:
                 column[time] = now
-            np.logical_or(self._now["terminated"], self._now["truncated"], out=first)
             self.frames += self._frames_per_step
             after_step()
 
-    def load_exploration(self, state: dict[str, Any]) -> None:
-        for name, tensor in self.exploration.items():
+    def load_state(self, state: dict[str, Any]) -> None:
+        for name, tensor in self.state.items():
             tensor.copy_(torch.as_tensor(state[name]))

@@ -5,8 +5,8 @@ from typing import Any
 from tensordict import TensorDict
 
 from rltrain.collectors.collector import Collector
-from rltrain.collectors.player import Player
-from rltrain.core.frames import arrays
+from rltrain.collectors.player import RolloutPlayer
+from rltrain.core.frames import arrays, zero_frames
 from rltrain.core.seeding import derive_seed
 from rltrain.envs import EnvBatch, EnvFactory
 from rltrain.models import Policy
@@ -27,9 +27,9 @@ class SyncCollector(Collector):
         super().__init__(envs, policy, runtime, frames_per_batch, init_random_frames)
         self.batch, self.seed = batch, seed
         self._closed = False
-        self._rollout = envs.zero_frames(frames_per_batch // envs.num_envs, envs.num_envs)
+        self._rollout = zero_frames(self.schema, frames_per_batch // envs.num_envs, envs.num_envs)
         self._rollout_arrays = arrays(self._rollout)
-        self._player = Player(envs, batch, policy, runtime, init_random_frames)
+        self._player = RolloutPlayer(envs, batch, policy, runtime, init_random_frames)
         batch.reset(envs.seeds(seed))
 
     def collect(self) -> TensorDict:
@@ -44,7 +44,7 @@ class SyncCollector(Collector):
         return {
             "frames": player.frames,
             "first": player.first,
-            "exploration": player.exploration,
+            "exploration": player.state,
             "envs": self.batch.state_dict(),
         }
 
@@ -52,7 +52,7 @@ class SyncCollector(Collector):
         player = self._player
         player.frames = state["frames"]
         player.first.copy_(state["first"])
-        player.load_exploration(state["exploration"])
+        player.load_state(state["exploration"])
         # New seeds, so that a fresh episode is no repeat of the run's first.
         seeds = self.envs.seeds(derive_seed(self.seed, "resume", player.frames))
         fresh = self.batch.load_state_dict(state["envs"], seeds)

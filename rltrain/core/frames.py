@@ -1,43 +1,71 @@
-"""Frames: the TensorDict that passes between envs, collectors, replay and hooks.
+"""Frames: the TensorDict that passes between envs, collectors, hooks and samplers, and the schema of its fields."""
 
-=================  ==========================================================================
-``obs``            the observation that was acted on
-``action``         the policy's action, laid out as ``ActionSpec`` says
-``reward``         as the env gave it
-``next_obs``       the true successor: at an episode's end its final observation
-``terminated``     the episode reached a final state, so nothing is bootstrapped
-``truncated``      the episode was cut short
-``episode_return`` the episode's raw return so far, this frame included
-``episode_length`` its number of frames if it ends here, and 0 otherwise
-``episode_info``   only with ``env.log_info``: its values so far, or NaN where it has had none
-=================  ==========================================================================
-"""
-
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
 
 import torch
 from tensordict import TensorDict
 
+from rltrain.core.errors import InputError
 from rltrain.core.specs import Specs
-from rltrain.core.tree import map_leaves
+from rltrain.core.tree import Tree, leaves, map_leaves
 
 # An env that sets this key of its info ends the episode for learning but plays on, as when a game takes one life.
 TERMINATED_WITHOUT_RESET = "rltrain.terminated_without_reset"
 
+# What a batch holds beside the fields of its frames.
+_RESERVED = ("discount", "done", "index", "join", "log", "metrics", "priority", "steps", "weight")
 
-def zero_frames(specs: Specs, *batch_shape: int, info_values: int = 0) -> TensorDict:
-    fields = {
-        "obs": specs.zero_obs(*batch_shape),
-        "action": torch.zeros(*batch_shape, specs.action.size),
-        "reward": torch.zeros(batch_shape),
-        "next_obs": specs.zero_obs(*batch_shape),
-        "terminated": torch.zeros(batch_shape, dtype=torch.bool),
-        "truncated": torch.zeros(batch_shape, dtype=torch.bool),
-        "episode_return": torch.zeros(batch_shape, dtype=torch.float64),
-        "episode_length": torch.zeros(batch_shape, dtype=torch.int64),
+
+@dataclass(frozen=True)
+class FrameField:
+    """One array of a frame. An env, an actor or a sampler adds its own by name, in its ``frame_fields``.
+
+    ``step`` says what an n-step transition holds of it: the value of its first or its last step, or the discounted
+    sum over all. With None the field is for hooks only, and is neither stored in replay nor given to the loss.
+    """
+
+    shape: tuple[int, ...] = ()
+    dtype: torch.dtype = torch.float32
+    step: Literal["first", "last", "sum"] | None = "first"
+
+
+Schema: TypeAlias = Mapping[str, Tree[FrameField]]
+
+
+def frame_schema(specs: Specs) -> Schema:
+    """The fields that every frame has."""
+    return {
+        "obs": map_leaves(lambda field: FrameField(field.shape, field.dtype), specs.obs),
+        "action": FrameField((specs.action.size,)),  # laid out as ActionSpec says
+        "reward": FrameField(step="sum"),  # as the env gave it
+        # The true successor: at an episode's end, its final observation.
+        "next_obs": map_leaves(lambda field: FrameField(field.shape, field.dtype, "last"), specs.obs),
+        "terminated": FrameField(dtype=torch.bool, step="last"),  # a final state, so nothing is bootstrapped
+        "truncated": FrameField(dtype=torch.bool, step="last"),  # the episode was cut short
+        "episode_return": FrameField(dtype=torch.float64, step=None),  # so far, this frame included
+        "episode_length": FrameField(dtype=torch.int64, step=None),  # where the episode ends, and 0 elsewhere
     }
-    if info_values:
-        fields["episode_info"] = torch.zeros(*batch_shape, info_values, dtype=torch.float64)
+
+
+def with_fields(schema: Schema, fields: Mapping[str, FrameField], owner: str) -> Schema:
+    """``schema`` and the ``frame_fields`` of ``owner``."""
+    for name, field in fields.items():
+        if name in schema or name in _RESERVED:
+            raise InputError(f"{owner} adds the frame field '{name}', and that name is taken. Choose another.")
+        if not isinstance(field, FrameField) or field.step not in ("first", "last", "sum", None):
+            raise InputError(f"{owner}'s frame field '{name}' must be a FrameField whose step is first, last or sum.")
+    return {**schema, **fields}
+
+
+def learned_from(schema: Schema) -> Schema:
+    """Without the fields that are for hooks only."""
+    return {name: tree for name, tree in schema.items() if all(field.step for _, field in leaves(tree))}
+
+
+def zero_frames(schema: Schema, *batch_shape: int) -> TensorDict:
+    fields = map_leaves(lambda field: torch.zeros((*batch_shape, *field.shape), dtype=field.dtype), schema)
     return TensorDict(fields, batch_size=batch_shape)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,6 +23,11 @@ def upload_into(target: Tensor, tensor: Tensor) -> None:
         target.copy_(_pinned_like(tensor).copy_(tensor), non_blocking=True)
     else:
         target.copy_(tensor)
+
+
+def to_numpy(tensor: Tensor) -> np.ndarray:
+    """From any device. bfloat16 is widened, since numpy has no such type."""
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
 class Mirror:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -53,16 +53,24 @@ class EnvLoop(EnvBatch):
     """Single Gymnasium envs in a plain loop, which is faster than ``SyncVectorEnv``.
 
     ``names`` identify the envs in errors. ``frames_per_step`` counts the envs of other batches in the same run too.
+    ``info_fields`` are the fields of ``frames`` that are filled in from each step's info.
     """
 
     def __init__(
-        self, envs: Sequence[gym.Env], names: Sequence[str], spaces: Spaces, frames: TensorDict, frames_per_step: int
+        self,
+        envs: Sequence[gym.Env],
+        names: Sequence[str],
+        spaces: Spaces,
+        frames: TensorDict,
+        frames_per_step: int,
+        info_fields: Sequence[str] = (),
     ) -> None:
         self.envs, self.names, self.spaces, self.frames = envs, names, spaces, frames
         self._frames_per_step, self._steps = frames_per_step, 0
         self._arrays = arrays(frames)
         self._obs, self._next_obs = (spaces.reader.writer(self._arrays[key]) for key in ("obs", "next_obs"))
         self._successors = [(now, leaf_at(self._arrays["next_obs"], path)) for path, now in leaves(self._arrays["obs"])]
+        self._info_fields = {name: self._arrays[name] for name in info_fields}
         self._returns, self._lengths = [0.0] * len(envs), [0] * len(envs)
         self._logs = [EpisodeLog(env) for env in envs]
         # A memoryview takes a number, and gives its bytes, several times as fast as the array behind it.
@@ -167,6 +175,8 @@ class EnvLoop(EnvBatch):
             obs, reward, terminated, truncated, info = _unpack(result, "step")
             self._next_obs.write(row, obs)
             reward = _read_reward(reward)
+            if self._info_fields:
+                self._write_info(row, info or {})
         except BadOutputError as fault:
             raise self._error(row, str(fault)) from None
         self._rewards[row], self._truncated[row] = reward, bool(truncated)
@@ -176,6 +186,14 @@ class EnvLoop(EnvBatch):
         ended = bool(terminated or truncated)
         self._episode_returns[row], self._episode_lengths[row] = self._returns[row], self._lengths[row] if ended else 0
         return ended
+
+    def _write_info(self, row: int, info: Mapping[str, Any]) -> None:
+        for name, column in self._info_fields.items():
+            value = np.asarray(info.get(name))
+            if value.shape != column.shape[1:] or value.dtype.kind not in "biuf" or not np.isfinite(value).all():
+                wanted = f"finite numbers of shape {list(column.shape[1:])}"
+                raise BadOutputError(f"info['{name}'] is {info.get(name)!r}, and its frame field needs {wanted}")
+            column[row] = value
 
     def _start_episode(self, row: int, seed: int | None) -> None:
         result = self._logs[row].reset(seed)

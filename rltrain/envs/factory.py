@@ -12,7 +12,7 @@ from gymnasium.vector import VectorEnv
 from tensordict import TensorDict
 
 from rltrain.core.errors import InputError
-from rltrain.core.frames import zero_frames
+from rltrain.core.frames import FrameField, frame_schema, with_fields, zero_frames
 from rltrain.core.seeding import derive_seed, make_generator, separate_randomness
 from rltrain.core.settings import Count, Positive, checked
 from rltrain.envs.assembly import Assembly
@@ -51,10 +51,13 @@ class EnvFactory:
         self._kind: Literal["single", "pool", "vector", "vector copies"] = "single"
         self.num_envs = max(loader.num_envs, len(tasks))
         self.batches = 1  # how many like this the run steps side by side: one for each rank
+        self._info_fields: dict[str, FrameField] = {}  # the envs' own frame fields, which each step's info fills in
         spaces = [assembly.read_spaces(self._probe(task), action_limit) for task in tasks]
         require_same_spaces(tasks, spaces)
         self.spaces: PreprocessedSpaces = spaces[0]  # with ``spaces.specs``, what rollouts and replay hold
         self.specs = transforms.setup(self.spaces.specs)  # what the networks see, after the transforms
+        logged = {"episode_info": FrameField((len(log_info),), torch.float64, step=None)} if log_info else {}
+        self.schema = with_fields({**frame_schema(self.spaces.specs), **logged}, self._info_fields, self.id)
 
     @property
     def frames_per_step(self) -> int:
@@ -80,8 +83,7 @@ class EnvFactory:
         return [derive_seed(seed, "env", index) for index in range(self.num_envs)]
 
     def zero_frames(self, *batch_shape: int) -> TensorDict:
-        """With the fields that these envs fill in."""
-        return zero_frames(self.spaces.specs, *batch_shape, info_values=len(self.log_info))
+        return zero_frames(self.schema, *batch_shape)
 
     def open(self, indices: range | None = None, frames: TensorDict | None = None) -> EnvBatch:
         """Make the training envs, or those of them in ``indices``, to write into ``frames`` if given."""
@@ -106,7 +108,7 @@ class EnvFactory:
             on_failure.callback(made.close)
             env = self._assembly.wrap(innermost(made), training=False)
             on_failure.pop_all()
-        return EnvLoop([env], [f"The filmed env ({task.id})"], self.spaces, zero_frames(self.spaces.specs, 1), 1)
+        return EnvLoop([env], [f"The filmed env ({task.id})"], self.spaces, self.zero_frames(1), 1)
 
     def _task(self, index: int) -> Task:
         return self._tasks[index % len(self._tasks)]
@@ -115,16 +117,16 @@ class EnvFactory:
         self, indices: range, names: list[str], frames: TensorDict | None, frames_per_step: int, training: bool
     ) -> EnvBatch:
         frames = self.zero_frames(len(indices)) if frames is None else frames
-        whole_info = bool(self.log_info)
+        whole_info, fields = bool(self.log_info or self._info_fields), list(self._info_fields)
 
         def wrap(env: gym.Env, row: int) -> gym.Env:
-            tally = Tally(self.log_info, frames["episode_info"].numpy()[row]) if whole_info else None
+            tally = Tally(self.log_info, frames["episode_info"].numpy()[row]) if self.log_info else None
             return self._assembly.wrap(env, training, tally)
 
         if self._kind in ("pool", "vector"):
             made = self._load(self._tasks[0])
             simulator = made if isinstance(made, EnvPool) else Simulator(made)
-            return VectorBatch(simulator, wrap, names, self.spaces, frames, frames_per_step, whole_info)
+            return VectorBatch(simulator, wrap, names, self.spaces, frames, frames_per_step, fields, whole_info)
         with ExitStack() as on_failure:
             envs = []
             for row, index in enumerate(indices):
@@ -132,7 +134,7 @@ class EnvFactory:
                 on_failure.callback(made.close)
                 envs.append(wrap(OneRow(made, index, whole_info) if isinstance(made, VectorEnv) else made, row))
             on_failure.pop_all()
-        return EnvLoop(envs, names, self.spaces, frames, frames_per_step)
+        return EnvLoop(envs, names, self.spaces, frames, frames_per_step, fields)
 
     def _load(self, task: Task) -> Any:
         if self._loader.backend == "envpool":
@@ -143,6 +145,7 @@ class EnvFactory:
         """Make the env once to learn what kind it is, and return a single env with its spaces."""
         made = self._load(task)
         warn_of_normalisers(task.id, made)
+        self._info_fields |= getattr(getattr(made, "unwrapped", made), "frame_fields", {})
         if not isinstance(made, EnvPool | VectorEnv):
             if not self._assembly.action_mask and made.has_wrapper_attr(MASK_METHOD):
                 log.info(f"{task.id} has {MASK_METHOD}(). Set env.action_mask=true to keep to its legal actions.")

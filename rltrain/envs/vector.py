@@ -82,7 +82,7 @@ class Simulator:
 class VectorBatch(EnvBatch):
     """Hands each row of the simulator's results to a relay, so that they are wrapped and checked as single envs are.
 
-    Of an info, a relay gets only the mask, unless ``whole_info`` asks for what there is to log.
+    Of an info, a relay gets only the mask, unless ``whole_info`` asks for what there is to log or to store.
     """
 
     def __init__(
@@ -93,12 +93,13 @@ class VectorBatch(EnvBatch):
         spaces: Spaces,
         frames: TensorDict,
         frames_per_step: int,
+        info_fields: Sequence[str],
         whole_info: bool,
     ) -> None:
         self.simulator, self.spaces, self.frames, self._whole_info = simulator, spaces, frames, whole_info
         self._relays = [Relay(simulator.observation_space, simulator.action_space) for _ in names]
         envs = [wrap(relay, row) for row, relay in enumerate(self._relays)]
-        self._loop = EnvLoop(envs, names, spaces, frames, frames_per_step)
+        self._loop = EnvLoop(envs, names, spaces, frames, frames_per_step, info_fields)
         self._actions = frames["action"].numpy()
         self._first_end = True
 
@@ -214,7 +215,9 @@ def _values_of(info: Any, row: int) -> dict[str, Any]:
 
 
 def _detached(value: Any) -> Any:
-    """A number, where it is one: an array or a tensor may be a view of what the env goes on to change."""
+    """An array or a tensor may be a view of what the env goes on to change."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
     return value.item() if hasattr(value, "item") and math.prod(value.shape) == 1 else value
 
 

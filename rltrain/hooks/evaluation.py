@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rltrain.collectors.player import Player
 from rltrain.core.devices import device_of
-from rltrain.core.frames import arrays, tensors
+from rltrain.core.frames import arrays
 from rltrain.core.seeding import derive_seed, separate_randomness
 from rltrain.envs import EnvBatch, EnvFactory
 from rltrain.models import Policy
-from rltrain.runtime import Runtime, Step
+from rltrain.runtime import Runtime
 
 log = logging.getLogger("rltrain")
 
@@ -41,11 +42,11 @@ def evaluate(
     width = len(tasks)
     played: list[Episode] = []
     with separate_randomness(globals_seed(seed)), closing(envs.open_for_evaluation()) as batch:
-        act = acting_step(policy, batch, eager)
+        player = evaluating_player(policy, batch, eager)
         # In rounds of one episode an env: taking whichever ends first would favour short episodes.
         for start in range(0, episodes, width):
-            batch.reset([episode_seed(seed, start + row) for row in range(width)])
-            played += play_round(act, batch, max_steps, before_step)
+            player.reset([episode_seed(seed, start + row) for row in range(width)])
+            played += play_round(player, max_steps, before_step)
     several_tasks = len(set(tasks)) > 1
     counted = played if several_tasks else played[:episodes]
     returns, lengths, ended, info = map(np.array, zip(*counted, strict=True))
@@ -74,22 +75,21 @@ def globals_seed(seed: int) -> int:
     return derive_seed(seed, "evaluation globals")
 
 
-def acting_step(policy: Policy, batch: EnvBatch, eager: bool) -> Step:
-    """Writes the deterministic actions of a copy of the policy into the batch."""
+def evaluating_player(policy: Policy, batch: EnvBatch, eager: bool) -> Player:
+    """Plays the deterministic actions of a copy of the policy."""
     runtime = Runtime("eager" if eager else "auto", device_of(policy))
-    return copy.deepcopy(policy).eval().acting_step(tensors(batch.frames), runtime)
+    return Player(batch, copy.deepcopy(policy).eval(), runtime, explore=False)
 
 
-def play_round(act: Step, batch: EnvBatch, max_steps: int, before_step: Callable[[], None]) -> list[Episode]:
+def play_round(player: Player, max_steps: int, before_step: Callable[[], None]) -> list[Episode]:
     """Each env's first episode."""
-    frames = arrays(batch.frames)
+    frames = arrays(player.batch.frames)
     returns, lengths = frames["episode_return"], frames["episode_length"]
     info = frames.get("episode_info", np.zeros((len(returns), 0)))
     episodes: dict[int, Episode] = {}
     for _ in range(max_steps):
         before_step()
-        act()
-        batch.step()
+        player.step()
         for row in lengths.nonzero()[0]:
             episodes.setdefault(row, Episode(float(returns[row]), int(lengths[row]), ended=True, info=info[row].copy()))
         if len(episodes) == len(returns):

@@ -13,7 +13,7 @@ from rltrain.core.seeding import separate_randomness
 from rltrain.envs import EnvBatch, EnvFactory
 from rltrain.envs.batch import EnvLoop
 from rltrain.envs.camera import Camera, StepCounter
-from rltrain.hooks.evaluation import acting_step, episode_seed, globals_seed, play_round
+from rltrain.hooks.evaluation import episode_seed, evaluating_player, globals_seed, play_round
 from rltrain.loggers.video import video_file
 from rltrain.models import Policy
 
@@ -35,10 +35,10 @@ def film(
             with closing(batch):
                 if fps is None:
                     write = finish.enter_context(video_file(file, fps := camera.fps))
-                act = acting_step(policy, batch, eager)
-                batch.reset([episode_seed(seed, row)])
+                player = evaluating_player(policy, batch, eager)
+                player.reset([episode_seed(seed, row)])
                 camera.roll(write, fps)
-                play_round(act, batch, max_steps, before_step)
+                play_round(player, max_steps, before_step)
 
 
 def require_filmable(envs: EnvFactory) -> None:

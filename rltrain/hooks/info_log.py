@@ -15,6 +15,8 @@ log = logging.getLogger("rltrain")
 
 
 class InfoLog(Hook):
+    state_key = "InfoLog"
+
     def __init__(self, envs: EnvFactory) -> None:
         self._wanted, self._tasks = envs.log_info, envs.tasks if len(set(envs.tasks)) > 1 else None
         # Episodes since the last line that count as 0 if their key turns up before the next: a first success is not

@@ -16,6 +16,8 @@ class Lockstep(Hook):
     CPUs round differently, and buffers such as batch norm's follow each rank's own data.
     """
 
+    state_key = "Lockstep"
+
     def __init__(self) -> None:
         self._next_copy = 0
 
@@ -45,7 +47,7 @@ def _copy_weights(trainer: Trainer) -> None:
 
 
 def _require_same_settings(trainer: Trainer) -> None:
-    if trainer.ranks.all_equal(repr(changed := trainer.hyperparameters.state_dict())):
+    if trainer.ranks.all_equal(repr(changed := trainer.changes.state_dict())):
         return
     first, *others = trainer.ranks.gather(changed)
     for rank, theirs in enumerate(others, start=1):

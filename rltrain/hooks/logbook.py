@@ -21,6 +21,8 @@ class Logbook(Hook):
     A logger that fails is reported once and tried again at each line. It never ends the training.
     """
 
+    state_key = "Logbook"
+
     def __init__(self, loggers: Sequence[Logger], interval: int, config: Mapping[str, Any]) -> None:
         self.loggers, self.interval, self.config = loggers, interval, config
         self.latest: dict[str, float] = {}  # the last value of every tag

@@ -27,6 +27,8 @@ class Recorder(Hook):
     it films the first of them into the run's ``videos/``.
     """
 
+    state_key = "Recorder"
+
     @checked
     def __init__(
         self,
@@ -98,7 +100,7 @@ class Recorder(Hook):
         with trainer.timers("evaluate"):
             return evaluate(
                 policy,
-                trainer.collector.envs,
+                trainer.envs,
                 self.episodes,
                 self.max_steps,
                 self.seed,
@@ -120,7 +122,7 @@ class Recorder(Hook):
 
         try:
             with trainer.timers("evaluate"):
-                envs = trainer.collector.envs
+                envs = trainer.envs
                 film(trainer.policy, envs, trainer.folder / name, self.max_steps, self.seed, eager, before_step)
         except Exception as error:
             if not run_is_well:
@@ -135,7 +137,8 @@ class Recorder(Hook):
 
 def _heed_the_run(trainer: Trainer) -> None:
     trainer.signals.pause_if_received()  # a pre-empted machine does not wait for a score
-    trainer.collector.check()
+    if trainer.collector is not None:
+        trainer.collector.check()
 
 
 def _remove_videos_after(frames: int, folder: Path) -> None:

@@ -74,6 +74,8 @@ class Limits:
 class Stopping(Hook):
     """Keeps its record even without limits, since a resumed run may set some."""
 
+    state_key = "Stopping"
+
     def __init__(self, limits: Limits, recorder: Recorder | None, total_frames: int) -> None:
         _require_evaluations(limits, recorder, total_frames)
         self.limits, self._scores = limits, list[float]()
@@ -125,7 +127,9 @@ class Stopping(Hook):
 def why_it_cannot_go_on(saved: Mapping[str, Any], settings: Mapping[str, Any]) -> str | None:
     """What keeps a finished run's ``saved`` state finished under these ``trainer`` settings, and what would not."""
     limits = Limits(**{field.name: settings[field.name] for field in fields(Limits) if field.name in settings})
-    record = saved["hooks"].get(f"{Stopping.__name__}-0", {"scores": [], "seconds": 0.0})
+    # The last of that name, since the user's own hooks come first.
+    records = [state for name, state in saved["hooks"].items() if name.startswith(f"{Stopping.state_key}-")]
+    record: Any = records[-1] if records else {"scores": [], "seconds": 0.0}
     finished = f"The run finished at frame {saved['frames']:,}"
     at_its_end = saved["frames"] >= settings["total_frames"] or (
         saved["stop_requested"] and settings["total_frames"] == saved["total_frames"]

@@ -22,12 +22,14 @@ P = ParamSpec("P")
 
 
 class Batch(SimpleNamespace):
-    """What an objective sees, after the transforms. An objective may add fields for the ones that follow it."""
+    """What an objective sees: the fields of its frames, after the transforms. It may add some for later objectives."""
 
     obs: Obs
     action: Tensor
     reward: Tensor
     next_obs: Obs
+    terminated: Tensor
+    truncated: Tensor
     discount: Tensor  # what the successor's value counts for: gamma for each step taken, or 0 after a termination
     weight: Tensor  # from replay: each row's importance weight
     priority: Tensor  # for replay: ``td_loss`` sets it to each row's error

@@ -1,13 +1,14 @@
 """Actors: from transformed observations to actions, laid out as ``ActionSpec`` says."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 from rltrain.core.errors import InputError
+from rltrain.core.frames import FrameField
 from rltrain.core.specs import ActionSpec, Obs, Specs
 from rltrain.core.tree import leaf_at
 from rltrain.models.distributions import Categorical, Distribution, Joint, Normal, TanhNormal
@@ -22,22 +23,40 @@ AddedNoise = Literal["gaussian", "ou", "gsde"]
 
 
 class Actor(nn.Module):
-    """What a collector and an evaluation need from an algorithm."""
+    """Whatever plays an env calls ``initial_state`` once, and ``act`` at each step.
+
+    An actor with a memory overrides these two. One without overrides ``forward`` and ``explore``, which they call.
+    """
+
+    frame_fields: Mapping[str, FrameField] = {}  # the entries of its state that each frame keeps, as ``act`` left them
+
+    @property
+    def is_stateful(self) -> bool:
+        """Whether it must see every step of an episode, even those of the warm-up, where its action is not taken."""
+        return type(self).act is not Actor.act or bool(self.frame_fields)
+
+    def initial_state(self, count: int) -> dict[str, Tensor]:
+        """For ``count`` envs. The caller keeps it, and a collector writes the run's count into any entry ``frames``."""
+        return self.exploration_state(count)
+
+    def act(self, obs: Obs, first: Tensor, state: dict[str, Tensor], explore: bool) -> Tensor:
+        """``first`` marks the envs that begin an episode, whose memory starts anew. ``state`` changes in place."""
+        return self.explore(obs, first, state) if explore else self(obs)
 
     def forward(self, obs: Obs) -> Tensor:
         """The deterministic action."""
         raise NotImplementedError
 
     def explore(self, obs: Obs, first: Tensor, state: dict[str, Tensor]) -> Tensor:
-        """The action for collecting. ``first`` marks the envs that begin an episode; ``state`` changes in place."""
+        """The action for collecting."""
         raise NotImplementedError
 
     def exploration_state(self, num_envs: int) -> dict[str, Tensor]:
-        """What ``explore`` remembers between steps. The collector keeps it, and the run's count in any ``frames``."""
+        """What ``explore`` remembers between steps."""
         return {}
 
     def exploration_metrics(self, frames: int) -> dict[str, float]:
-        """Figures to log about how it explores at this count of the run's frames."""
+        """Metrics about how it explores at this count of the run's frames."""
         return {}
 
 

@@ -4,20 +4,19 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-import torch
 from tensordict import TensorDict
 
 from rltrain.core.errors import InputError
-from rltrain.replay.prefetch import INDEX, WEIGHT, Prefetcher
-from rltrain.replay.ring import Columns, Ring, columns_of
+from rltrain.replay.prefetch import Prefetcher
+from rltrain.replay.ring import INDEX, WEIGHT, Columns, Ring, columns_of
 
 
 class ReplayBuffer:
     """Holds the latest ``size`` frames, raw. Made by ``make_replay_buffer``.
 
-    A sample has ``obs`` and ``action`` of a transition's first step, ``next_obs``, ``terminated`` and ``truncated`` of
-    its last, ``reward``, the importance ``weight``, and ``index``: how many frames were added before its first.
-    With ``n_step`` above 1, ``reward`` is ``[batch, n_step]``, and only the first ``steps`` of each row count.
+    A sample has each field as its ``FrameField`` says, the importance ``weight``, and ``index``: how many frames were
+    added before its first. With ``n_step`` above 1, a field that is to be summed, such as ``reward``, is
+    ``[batch, n_step]``, and only the first ``steps`` of each row count.
     """
 
     def __init__(self, ring: Ring, generator: np.random.Generator, prefetch: int) -> None:
@@ -71,8 +70,7 @@ class ReplayBuffer:
         return out
 
     def zero_sample(self, batch_size: int) -> TensorDict:
-        sample = self.ring.zero_transitions(batch_size)
-        return sample.update({"index": torch.zeros(batch_size, dtype=torch.int64), "weight": torch.zeros(batch_size)})
+        return self.ring.zero_transitions(batch_size)
 
     def state_dict(self) -> dict[str, Any]:
         """Views of the filled part, not copies: save them before the buffer is used again."""

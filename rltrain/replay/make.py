@@ -1,4 +1,4 @@
-"""Chooses and checks a replay buffer."""
+"""Chooses and checks a replay buffer, and the sampler for a loss."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -8,9 +8,13 @@ from rltrain.core.errors import InputError
 from rltrain.core.seeding import make_generator
 from rltrain.core.settings import Count, Fraction, Positive, Rule, Whole, checked
 from rltrain.envs import EnvFactory
+from rltrain.losses import Loss
 from rltrain.replay.buffer import ReplayBuffer
-from rltrain.replay.prioritized import PrioritizedBuffer
+from rltrain.replay.epochs import EpochSampler
+from rltrain.replay.prioritized import PrioritizedBuffer, PrioritySampler
+from rltrain.replay.replay_sampler import ReplaySampler
 from rltrain.replay.ring import Ring
+from rltrain.replay.sampler import Sampler
 from rltrain.replay.storage import Memory, ScratchFiles
 from rltrain.replay.sum_tree import SumTree
 
@@ -44,6 +48,30 @@ def make_replay_buffer(
     if storage == "memmap":
         require_memory(tree_bytes, f"{setting}, for its priorities alone,", "Lower it.")
     place = ScratchFiles(setting, scratch_dir) if storage == "memmap" else Memory(setting, tree_bytes)
-    ring = Ring(envs.spaces.specs, envs.num_envs, size, n_step, place)
+    ring = Ring(envs.schema, envs.num_envs, size, n_step, place)
     buffer_class = PrioritizedBuffer if kind == "prioritized" else ReplayBuffer
     return buffer_class(ring, make_generator(seed, "replay"), prefetch, **priorities)
+
+
+def make_sampler(
+    loss: Loss,
+    buffer: ReplayBuffer | None,
+    batch_size: int,
+    epochs: int | None,
+    updates_per_frame: float | None,
+    seed: int,
+) -> Sampler | None:
+    """None for an off-policy loss without a buffer."""
+    name = type(loss).__name__
+    if loss.on_policy:
+        if buffer is not None:
+            raise InputError(f"{name} learns from fresh rollouts only. Use replay_buffer=none.")
+        if updates_per_frame is not None:
+            raise InputError(f"{name} is on-policy: set trainer.epochs, not trainer.updates_per_frame.")
+        return EpochSampler(batch_size, epochs or 10, seed)
+    if buffer is None:
+        return None
+    if epochs is not None:
+        raise InputError(f"{name} is off-policy: set trainer.updates_per_frame, not trainer.epochs.")
+    sampler = ReplaySampler(buffer, batch_size, updates_per_frame or 1)
+    return PrioritySampler(sampler) if isinstance(buffer, PrioritizedBuffer) else sampler

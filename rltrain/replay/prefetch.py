@@ -8,9 +8,7 @@ import numpy as np
 
 from rltrain.core.devices import require_memory
 from rltrain.core.tree import KeyPath
-from rltrain.replay.ring import Columns, Ring
-
-INDEX, WEIGHT = ("index",), ("weight",)
+from rltrain.replay.ring import INDEX, Columns, Ring
 
 
 class Prefetcher:
@@ -19,7 +17,7 @@ class Prefetcher:
     def __init__(self, ring: Ring, depth: int) -> None:
         self._ring, self.depth = ring, depth
         self._samples: deque[Columns] = deque()
-        self._copying: deque[Future[None]] = deque()  # for the last of the samples, oldest first
+        self._copying: deque[Future[object]] = deque()  # for the last of the samples, oldest first
         self._thread: ThreadPoolExecutor | None = None
 
     def next(self, out: Columns, draw: Callable[[Columns], None]) -> None:

@@ -3,13 +3,18 @@
 from typing import Any
 
 import numpy as np
+import torch
 from tensordict import TensorDict
 from torch import Tensor
 
 from rltrain.core.errors import InputError, RunError
+from rltrain.core.frames import arrays
+from rltrain.core.transfers import Mirror
+from rltrain.losses import Batch
 from rltrain.replay.buffer import ReplayBuffer
-from rltrain.replay.prefetch import INDEX, WEIGHT
-from rltrain.replay.ring import Columns, Ring
+from rltrain.replay.replay_sampler import ReplaySampler
+from rltrain.replay.ring import INDEX, WEIGHT, Columns, Ring
+from rltrain.replay.sampler import Sampler, SamplerContext
 from rltrain.replay.sum_tree import SumTree
 
 
@@ -83,6 +88,47 @@ class PrioritizedBuffer(ReplayBuffer):
         priorities = self._tree.leaves.take(rows)
         sample[INDEX][:] = oldest + (rows - oldest) % self.size
         sample[WEIGHT][:] = (priorities.min() / priorities) ** self.beta
+
+
+class PrioritySampler(Sampler):
+    """Turns the errors that the loss leaves in ``batch.priority`` into the priorities of the buffer inside."""
+
+    inner: ReplaySampler
+
+    def setup(self, context: SamplerContext) -> None:
+        super().setup(context)
+        assert isinstance(self.inner.buffer, PrioritizedBuffer)
+        self._buffer, self._index = self.inner.buffer, self.inner.sample["index"].numpy()
+        results = {"errors": torch.zeros(len(self._index)), "given": torch.zeros((), dtype=torch.bool)}
+        self._host, self._results = arrays(results), Mirror(results, context.device)
+        self._silent_updates = 0
+
+    def plan(self, frames: int, progress: float) -> list[int]:
+        self._buffer.anneal(progress)
+        self.context.log("replay/beta", self._buffer.beta)
+        return self.inner.plan(frames, progress)
+
+    def write_back(self, batch: Batch) -> None:
+        errors, given = self._results.tensors.values()
+        given.fill_(hasattr(batch, "priority"))  # the objective that sets it may not be due
+        if hasattr(batch, "priority"):
+            if batch.priority.numel() != len(errors):
+                raise InputError(
+                    f"batch.priority needs one error for each of {len(errors)} rows, "
+                    f"and has shape {list(batch.priority.shape)}."
+                )
+            errors.copy_(batch.priority.detach().flatten())
+
+    def settle(self) -> None:
+        self._results.download()  # the next draw depends on them
+        self._silent_updates = 0 if self._host["given"] else self._silent_updates + 1
+        if not self._silent_updates:
+            self._buffer.update_priorities(self._index, self._host["errors"])
+        elif all(self._silent_updates >= objective.interval for objective in self.context.loss.objectives()):
+            raise InputError(
+                f"replay_buffer=prioritized needs each row's error, and {type(self.context.loss).__name__} gives none. "
+                "Use td_loss, or set batch.priority in an objective, or use replay_buffer=uniform."
+            )
 
 
 def _flat(values: Tensor | np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,16 +10,14 @@ import torch
 from tensordict import TensorDict
 
 from rltrain.core.errors import InputError
-from rltrain.core.frames import arrays, zero_frames
-from rltrain.core.specs import Specs
+from rltrain.core.frames import FrameField, Schema, arrays, learned_from, zero_frames
 from rltrain.core.tree import KeyPath, leaf_at, leaves, map_leaves, map_with_paths
 from rltrain.replay.images import ImagePool, Layout
 from rltrain.replay.storage import Storage
 
 Columns: TypeAlias = dict[KeyPath, np.ndarray]
 
-FROM_FIRST_STEP = ("obs", "action")
-_FROM_LAST_STEP = ("next_obs", "terminated", "truncated")
+INDEX, WEIGHT = ("index",), ("weight",)
 _REWARD, _STEPS, _TERMINATED, _TRUNCATED = ("reward",), ("steps",), ("terminated",), ("truncated",)
 _ALIGNMENT = 64
 _TRIAL_FRAMES, _TRIAL_STEPS = 1000, 100  # enough to tell how many new pictures a frame brings
@@ -34,27 +33,39 @@ class Ring:
     ``rows`` holds every field as the env gave it, but for images, of which it holds slots in an ``ImagePool``.
     """
 
-    def __init__(self, specs: Specs, num_envs: int, size: int, n_step: int, storage: Storage) -> None:
+    def __init__(self, schema: Schema, num_envs: int, size: int, n_step: int, storage: Storage) -> None:
         self.num_envs, self.size, self.n_step, self.added = num_envs, size, n_step, 0
-        self._frame = zero_frames(specs, 1)[0].select(*FROM_FIRST_STEP, "reward", *_FROM_LAST_STEP)
-        self._shapes = {path: tuple(leaf.shape) for path, leaf in leaves(self._frame)}
-        self._strides = num_envs * np.arange(n_step)
-        self._holds_files, self.gone = storage.holds_files, False
+        self._strides, self._storage, self.gone = num_envs * np.arange(n_step), storage, False
         self._trial = max(_TRIAL_FRAMES, _TRIAL_STEPS * num_envs)
+        self.schema: Schema = {}
+        self.rows = TensorDict(batch_size=[size])
+        self._pools: dict[KeyPath, ImagePool] = {}
+        self.extend(schema)
 
-        layouts = {path: Layout.of(field.shape) for path, field in leaves(specs.obs) if field.kind == "image"}
-        wanted = {path: ((size, *leaf.shape), leaf.dtype) for path, leaf in columns_of(self._frame).items()}
+    def extend(self, schema: Schema) -> None:
+        """Make room for those of the fields that are learned from and are not stored yet."""
+        if not (new := {name: tree for name, tree in learned_from(schema).items() if name not in self.schema}):
+            return
+        if self.added:
+            raise InputError(f"The replay buffer holds frames without '{next(iter(new))}'. Start with an empty one.")
+        size, images = (
+            self.size,
+            {path: field for path, field in leaves(new.get("obs", {})) if field.dtype == torch.uint8},
+        )
+        layouts = {path: Layout.of(field.shape) for path, field in images.items()}
+        wanted = {path: ((size, *leaf.shape), leaf.dtype) for path, leaf in columns_of(zero_frames(new)).items()}
         for path, layout in layouts.items():
             wanted["obs", *path] = wanted["next_obs", *path] = (size, layout.count), np.dtype(np.int64)
-            wanted["pictures", *path] = layout.pool_shape(size, num_envs), np.dtype(np.uint8)
-        made = _allocate_together(wanted, storage)
-        self.rows = TensorDict(map_with_paths(lambda path, _: torch.from_numpy(made[path]), self._frame), [size])
-        self._columns = columns_of(self.rows)
-        self._pools = {
-            path: ImagePool(layout, made["obs", *path], made["next_obs", *path], made["pictures", *path], storage)
-            for path, layout in layouts.items()
-        }
+            wanted["pictures", *path] = layout.pool_shape(size, self.num_envs), np.dtype(np.uint8)
+        made = _allocate_together(wanted, self._storage)
+        self.rows.update(map_with_paths(lambda path, _: torch.from_numpy(made[path]), new))
+        for path, layout in layouts.items():
+            obs, next_obs, pictures = (made[key, *path] for key in ("obs", "next_obs", "pictures"))
+            self._pools[path] = ImagePool(layout, obs, next_obs, pictures, self._storage)
+        self.schema = {**self.schema, **new}
+        self._fields, self._columns = dict(leaves(self.schema)), columns_of(self.rows)
         self._pool_of = {(key, *path): pool for path, pool in self._pools.items() for key in ("obs", "next_obs")}
+        self.summed = [path[0] for path, field in self._fields.items() if field.step == "sum"]
 
     def __len__(self) -> int:
         return min(self.added, self.size)
@@ -67,7 +78,7 @@ class Ring:
     @property
     def is_plain(self) -> bool:
         """Whether ``rows`` holds the frames themselves, in memory."""
-        return not (self._pools or self._holds_files)
+        return not (self._pools or self._storage.holds_files)
 
     def add(self, rollout: TensorDict) -> None:
         source = self._read(rollout)
@@ -96,30 +107,29 @@ class Ring:
                 self._columns[_TRUNCATED][frame % self.size] = True
 
     def zero_transitions(self, count: int) -> TensorDict:
-        """What ``gather`` fills in."""
-        fields = map_leaves(lambda leaf: leaf.new_zeros(count, *leaf.shape), self._frame)
+        """What ``gather`` fills in, with room for their ``index`` and ``weight``."""
+        fields = {**self.schema, "index": FrameField(dtype=torch.int64), "weight": FrameField()}
         if self.n_step > 1:
-            fields |= {"reward": torch.zeros(count, self.n_step), "steps": torch.zeros(count, dtype=torch.int64)}
-        return TensorDict(fields, [count])
+            summed = {name: self._fields[name,] for name in self.summed}
+            fields |= {name: replace(field, shape=(self.n_step, *field.shape)) for name, field in summed.items()}
+            fields["steps"] = FrameField(dtype=torch.int64)
+        return zero_frames(fields, count)
 
-    def gather(self, frames: np.ndarray, out: Columns) -> None:
-        """Write the transitions that start at ``frames``."""
-        first, last = self.locate(frames, out)
+    def gather(self, frames: np.ndarray, out: Columns) -> tuple[np.ndarray, np.ndarray]:
+        """Write the transitions that start at ``frames``, and return the rows of their first and their last steps."""
+        first = last = frames % self.size
+        if self.n_step > 1:
+            last = self._follow(frames, out)
         for path, column in self._columns.items():
-            rows = first if path[0] in FROM_FIRST_STEP else last
+            step = self._fields[path].step
+            if path not in out or (step == "sum" and self.n_step > 1):
+                continue
+            rows = last if step == "last" else first
             if path in self._pool_of:
                 self._pool_of[path].gather(column.take(rows, 0), out[path])
-            elif path != _REWARD:
+            else:  # clipping never applies, but numpy's default mode would copy everything twice
                 column.take(rows, 0, out[path], "clip")
-
-    def locate(self, frames: np.ndarray, out: Columns) -> tuple[np.ndarray, np.ndarray]:
-        """Write only the transitions' rewards and steps, and return the rows of their first and their last steps."""
-        first = frames % self.size
-        if self.n_step > 1:
-            return first, self._follow(frames, out)
-        # Clipping never applies, but numpy's default mode would copy everything twice.
-        self._columns[_REWARD].take(first, 0, out[_REWARD], "clip")
-        return first, first
+        return first, last
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -141,7 +151,7 @@ class Ring:
 
     def close(self) -> None:
         """Files close with the last view of them. Closing them outright would leave such views dangling."""
-        if self._holds_files and not self.gone:
+        if self._storage.holds_files and not self.gone:
             del self.rows, self._columns, self._pools, self._pool_of
             self.gone = True
 
@@ -154,7 +164,8 @@ class Ring:
         if batch_shape[-1:] != (self.num_envs,):
             raise InputError(f"Replay takes rollouts of shape [time, {self.num_envs}], not {list(batch_shape)}.")
         source = {}
-        for path, shape in self._shapes.items():
+        for path, field in self._fields.items():
+            shape = tuple(field.shape)
             try:
                 array = leaf_at(rollout, path).numpy()
             except KeyError:
@@ -167,7 +178,7 @@ class Ring:
         return source
 
     def _follow(self, frames: np.ndarray, out: Columns) -> np.ndarray:
-        """Write the rewards of up to ``n_step`` steps from each frame, and return the rows of the last ones."""
+        """Write what is summed, for up to ``n_step`` steps from each frame, and return the rows of the last ones."""
         chains = frames[:, None] + self._strides
         rows = chains % self.size
         stops = self._columns[_TERMINATED].take(rows) | self._columns[_TRUNCATED].take(rows)
@@ -176,7 +187,9 @@ class Ring:
         further = stops.argmax(1)
         reach = further * self.num_envs
         np.add(further, 1, out=out[_STEPS])
-        out[_REWARD][:] = np.where(self._strides <= reach[:, None], self._columns[_REWARD].take(rows), 0)
+        for name in self.summed:
+            self._columns[name,].take(rows, 0, out[name,], "clip")
+            out[name,][self._strides > reach[:, None]] = 0
         return (frames + reach) % self.size
 
 

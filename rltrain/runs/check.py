@@ -64,6 +64,7 @@ def config_root(
 
 config_root.__qualname__ = "rltrain"
 _TRAINER_PARTS = ("collector", "loss", "replay_buffer", "recorder", "loggers", "folder", "config", "seed", "ranks")
+_PYTHON_ONLY = ("sampler", "envs", "runtime")
 _COLLECTOR_PARTS = ("envs", "actor", "seed", "runtime")
 
 
@@ -80,7 +81,7 @@ def check_config(config: Mapping[str, Any]) -> dict[str, Any]:
     # A section comes before those that borrow its values, so that an error names the key that the user set.
     checked |= {
         "env": check_settings(make_env, checked["env"], "env.", ["transforms"]),
-        "trainer": check_settings(make_trainer, trainer, "trainer.", _TRAINER_PARTS) | {"hooks": hooks},
+        "trainer": check_settings(make_trainer, trainer, "trainer.", _TRAINER_PARTS + _PYTHON_ONLY) | {"hooks": hooks},
         "loss": _check_target(checked["loss"], "loss", "specs", "network"),
         "transforms": _check_named(checked.get("transforms"), "transforms"),
         "model": _check_target(_without_foreign_keys(checked["model"]), "model", "in_features", "out_features"),

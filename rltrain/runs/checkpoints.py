@@ -91,7 +91,7 @@ class Checkpoints(Hook):
 
     def on_start(self, trainer: Trainer) -> None:
         assert trainer.folder is not None
-        self._run, self._spaces = trainer.folder, trainer.collector.envs.spaces.to_data()
+        self._run, self._spaces = trainer.folder, trainer.envs.spaces.to_data()
         self._due = perf_counter() + _SHORTEST_PAUSE
         self._state_checked = False
         for kind in get_args(Kind) if trainer.ranks.is_first else ():

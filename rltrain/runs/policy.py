@@ -13,6 +13,8 @@ from rltrain.core.settings import checked
 from rltrain.envs import EnvFactory, make_env
 from rltrain.envs.observations import BadOutputError
 from rltrain.envs.preprocessing import PreprocessedSpaces, Preprocessor
+from rltrain.hooks.evaluation import evaluate
+from rltrain.hooks.filming import film
 from rltrain.models import Policy
 from rltrain.runs.build import build_loss, build_transforms
 from rltrain.runs.check import check_config
@@ -38,18 +40,31 @@ def read_policy(run: Path, config: dict[str, Any], checkpoint: Kind) -> tuple[Po
     return policy.eval(), spaces
 
 
-def saved_envs(config: dict[str, Any]) -> EnvFactory:
+def saved_envs(config: dict[str, Any], spaces: PreprocessedSpaces) -> EnvFactory:
     """The envs to play a saved policy on. It brings its own statistics, so none are measured."""
     transforms = build_transforms(config)
     for transform in transforms:
         transform.calibration_frames = 0
-    return make_env(**config["env"], transforms=transforms)
-
-
-def require_unchanged_spaces(envs: EnvFactory, saved: PreprocessedSpaces) -> None:
-    """Action bounds count too: under new ones, eval would score other actions than an exported file gives."""
-    if envs.spaces.specs != saved.specs or _action_bounds(envs.spaces) != _action_bounds(saved):
+    envs = make_env(**config["env"], transforms=transforms)
+    # Action bounds count too: under new ones, eval would score other actions than an exported file gives.
+    if envs.spaces.specs != spaces.specs or _action_bounds(envs.spaces) != _action_bounds(spaces):
         raise InputError(f"The spaces of {envs.id} have changed since this policy was trained on it.")
+    return envs
+
+
+def evaluate_run(
+    run: Path, checkpoint: Kind, episodes: int | None, seed: int | None, video: Path | None
+) -> dict[str, Any]:
+    """Play a saved policy, by default on the Recorder's episodes."""
+    with in_launch_dir(config := read_config(run)):
+        policy, spaces = read_policy(run, config, checkpoint)
+        envs, recorder = saved_envs(config, spaces), config["recorder"]
+        episodes, seed = episodes or recorder["episodes"] or 10, config["seed"] if seed is None else seed
+        max_steps, eager = recorder["max_steps"], config["runtime"] == "eager"
+        torch.set_num_threads(1)  # one observation at a time leaves nothing to share
+        if video:  # first, so that an env that cannot render is refused at once
+            film(policy, envs, video, max_steps, seed, eager)
+        return evaluate(policy, envs, episodes, max_steps, seed, eager)
 
 
 def _action_bounds(spaces: PreprocessedSpaces) -> list[Any]:
@@ -71,9 +86,11 @@ class SavedPolicy:
         self._obs = spaces.specs.zero_obs(1)
         self._arrays = arrays(self._obs)
         self._writer = spaces.reader.writer(self._arrays)
+        self._first, self._state = torch.ones(1, dtype=torch.bool), policy.initial_state(1)
 
     def reset(self) -> None:
-        """Call this before each episode, to empty the stack of earlier frames."""
+        """Call this before each episode, to empty the stack of earlier frames and the actor's memory."""
+        self._first.fill_(True)
         self._preprocess.reset()
 
     @torch.no_grad()
@@ -89,7 +106,9 @@ class SavedPolicy:
             raise InputError(f"The policy takes one observation of {self._spaces.raw}, but {reason}.") from None
         if invalid := self._writer.first_invalid() or self._spaces.first_stuck(self._arrays):
             raise InputError(f"The policy cannot act: {invalid[1]}.")
-        return self._spaces.decode_actions(self._policy(self._obs).numpy())[0]
+        action = self._policy.act(self._obs, self._first, self._state, explore=False)
+        self._first.fill_(False)
+        return self._spaces.decode_actions(action.numpy())[0]
 
 
 @checked

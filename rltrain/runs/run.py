@@ -143,7 +143,7 @@ class Run:
         return summary
 
     def _announce(self, trainer: Trainer, config: Config) -> None:
-        envs, ranks = trainer.collector.envs, trainer.ranks.count
+        envs, ranks = trainer.envs, trainer.ranks.count
         on_each = f" in each of {ranks} ranks" * (ranks > 1)
         log.info(
             f"Training {trainer.loss.title} on {envs.num_envs} x {envs.id}{on_each} for "

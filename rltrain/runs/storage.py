@@ -16,6 +16,7 @@ import torch
 
 from rltrain.core.errors import InputError, RunError
 from rltrain.core.files import sync
+from rltrain.core.transfers import to_numpy
 from rltrain.distributed.ranks import ALONE, Ranks
 
 FORMAT = 1
@@ -119,8 +120,7 @@ def _checksum(file: Path) -> str:
 def _pack(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     """JSON for ``value``, in which each object has a key that says what it stands for."""
     if isinstance(value, torch.Tensor):
-        widened = value.float() if value.dtype == torch.bfloat16 else value  # numpy has no such type
-        return {"tensor": _keep(widened.numpy(force=True), name, arrays)}
+        return {"tensor": _keep(to_numpy(value), name, arrays)}
     if isinstance(value, np.ndarray | np.generic) and value.dtype.type is np.longdouble:  # safetensors has no such type
         shape = value.shape if isinstance(value, np.ndarray) else None
         return {"longdouble": value.ravel().astype(str).tolist(), "shape": shape}

@@ -1,6 +1,6 @@
 """The contract of a hook."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from tensordict import TensorDict
 
@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 class Hook:
     """Watches or steers a run. Override the methods that you need."""
+
+    state_key: ClassVar[str | None] = None  # names its state in checkpoints. By default, and in a subclass: its class
 
     def on_start(self, trainer: "Trainer") -> None:
         """Before the first rollout."""

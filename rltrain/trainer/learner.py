@@ -1,17 +1,20 @@
 """Steps any loss: gradients, clipping, the optimiser, then the targets."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any, Protocol
+from statistics import fmean
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from rltrain.core.devices import device_of
 from rltrain.core.errors import InputError, RunError, suggest
+from rltrain.core.frames import Schema
 from rltrain.distributed.ranks import ALONE, Ranks
 from rltrain.losses import Batch, Loss, Objective
+from rltrain.replay.sampler import Sampler, SamplerContext
 from rltrain.runtime import Runtime, Step
 from rltrain.trainer.adam import Adam
 from rltrain.trainer.metrics import Metrics, StepMetrics
@@ -24,29 +27,40 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 }
 
 
-class BatchSource(Protocol):
-    """Tensors that are refilled between updates. Both methods run inside the update's step."""
-
-    def read(self) -> Batch: ...
-    def write_back(self, batch: Batch) -> None: ...
-
-
 class Learner:
     def __init__(
-        self, loss: Loss, transforms: Transforms, runtime: Runtime, metrics: Metrics, ranks: Ranks = ALONE
+        self,
+        loss: Loss,
+        transforms: Transforms,
+        sampler: Sampler,
+        schema: Schema,
+        runtime: Runtime,
+        ranks: Ranks = ALONE,
     ) -> None:
-        self.loss, self.transforms, self.runtime, self.metrics = loss, transforms, runtime, metrics
-        self.device, self.ranks, self.updates = device_of(loss), ranks, 0
+        self.loss, self.transforms, self.sampler, self.runtime = loss, transforms, sampler, runtime
+        self.device, self.ranks, self.metrics, self.updates = device_of(loss), ranks, Metrics(), 0
         self.optimisers = torch.nn.ModuleList()
         self.before_update: Callable[[], None] = lambda: None
         self._places: dict[str, int] = {}
         self._rates: dict[str, float] = {}
         self._logged = StepMetrics(self.device)
-        self._steps: dict[tuple[BatchSource, tuple[str, ...], bool], Step] = {}
+        self._steps: dict[tuple[Hashable, tuple[str, ...], bool], Step] = {}
         self._read_objectives()
+        sampler.setup(SamplerContext(schema, loss, transforms, self.device, ranks, self.metrics.add))
 
-    def begin_iteration(self, progress: float) -> None:
-        """Set the rates for ``progress``, from 0 to 1. The loss is read anew, since a hook may have changed it."""
+    def learn(self, frames: int, progress: float) -> None:
+        """Make the updates that the sampler plans for ``frames`` new frames. ``progress`` goes from 0 to 1."""
+        self.set_learning_rates(progress)
+        for updates in self.sampler.plan(frames, progress):
+            for _ in range(updates):
+                self.update(self.sampler.refill())
+                self.sampler.settle()
+            means = self.report()
+            if self.loss.on_policy and self.loss.has_drifted(partial(_mean_of, self.ranks.gather(means))):
+                break
+
+    def set_learning_rates(self, progress: float) -> None:
+        """The loss is read anew, since a hook may have changed it."""
         self._read_objectives()
         for name in self._intervals:
             scaled = self.rate(progress) * self.loss.lr_scales.get(name, 1.0)
@@ -58,14 +72,15 @@ class Learner:
     def rate(self, progress: float) -> float:
         return self.loss.lr * SCHEDULES[self.loss.lr_schedule](progress)
 
-    def update(self, source: BatchSource) -> None:
+    def update(self, layout: Hashable = None) -> None:
+        """One update on the sampler's batch. ``layout`` is what its ``refill`` returned."""
         self.before_update()
         self.updates += 1
         due = tuple(name for name, interval in self._intervals.items() if self.updates % interval == 0)
-        key = source, due, self.updates % self.loss.target_interval == 0
+        key = layout, due, self.updates % self.loss.target_interval == 0
         if key not in self._steps:
             watched = [self.loss, self.transforms, self.optimisers]
-            self._steps[key] = self.runtime.step(partial(self._update, *key), name="the update", watch=watched)
+            self._steps[key] = self.runtime.step(partial(self._update, *key[1:]), name="the update", watch=watched)
         self._steps[key]()
 
     def report(self) -> dict[str, float]:
@@ -90,7 +105,8 @@ class Learner:
             "optimisers": {name: self.optimiser(name).state_dict() for name in self._places},
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any]) -> list[str]:
+        """Returns the names of the saved optimisers that no objective has claimed."""
         self.updates = state["updates"]
         self._read_objectives()
         try:
@@ -100,6 +116,7 @@ class Learner:
             raise InputError(f"The checkpoint no longer fits the code that the run's config names. {error}") from None
         for name in self._places.keys() & state["optimisers"].keys():
             self.optimiser(name).load_state_dict(state["optimisers"][name])
+        return [name for name in state["optimisers"] if name not in self._places]
 
     def _read_objectives(self) -> None:
         objectives = self.loss.objectives()
@@ -113,14 +130,14 @@ class Learner:
         for name in self.loss.lr_scales.keys() - self._places.keys():
             raise InputError(f"loss.lr_scales.{name} names no objective of this loss. {suggest(name, self._places)}")
 
-    def _update(self, source: BatchSource, due: tuple[str, ...], move_targets: bool) -> None:
-        batch = source.read()
+    def _update(self, due: tuple[str, ...], move_targets: bool) -> None:
+        batch = self.sampler.read()
         for objective in self.loss.objectives():
             if objective.name in due:
                 self._descend(objective, batch)
         if move_targets:
             self._move_targets()
-        source.write_back(batch)
+        self.sampler.write_back(batch)
         self._logged.add(batch.metrics)
 
     def _descend(self, objective: Objective, batch: Batch) -> None:
@@ -143,6 +160,10 @@ class Learner:
             torch._foreach_lerp_(list(target.parameters()), list(source.parameters()), self.loss.tau)
             for name, buffer in target.named_buffers():  # such as batch norm's statistics
                 buffer.copy_(source.get_buffer(name))
+
+
+def _mean_of(reports: list[dict[str, float]], tag: str) -> float:
+    return fmean(report[tag] for report in reports)
 
 
 def _gradients(value: Tensor, parameters: list[torch.nn.Parameter]) -> dict[int, Tensor]:

@@ -3,8 +3,9 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, SupportsFloat
 
@@ -12,13 +13,16 @@ import numpy as np
 from tensordict import TensorDict
 
 from rltrain.collectors import Collector
+from rltrain.core.changes import Changes
 from rltrain.core.errors import InputError, Interrupted, PauseError, RunError
 from rltrain.core.seeding import global_random_state, set_global_random_state
 from rltrain.core.signals import StopSignals
 from rltrain.core.timers import Timers
+from rltrain.envs import EnvFactory
+from rltrain.models import Policy
+from rltrain.replay import Sampler
 from rltrain.trainer.hook import Hook
-from rltrain.trainer.hyperparameters import Hyperparameters
-from rltrain.trainer.updates import Updates
+from rltrain.trainer.learner import Learner
 
 log = logging.getLogger("rltrain")
 
@@ -27,27 +31,43 @@ class Trainer:
     """Collects, learns and runs hooks until ``total_frames``. Made by ``make_trainer``.
 
     A hook may read ``frames``, ``updates``, ``loss``, ``policy``, ``folder``, ``evaluation`` and ``rank``, and call
-    ``log``, ``every`` and ``stop``.
+    ``log``, ``every`` and ``stop``. Without a collector, the sampler's frames are all that there is to learn from, and
+    each iteration counts as one frame.
     """
 
     def __init__(
-        self, collector: Collector, learning: Updates, hooks: Sequence[Hook], total_frames: int, folder: Path | None
+        self,
+        collector: Collector | None,
+        learning: Learner,
+        hooks: Sequence[Hook],
+        total_frames: int,
+        folder: Path | None,
+        envs: EnvFactory | None = None,
     ) -> None:
-        self.collector, self.learning, self.hooks = collector, learning, list(hooks)
-        self.learner, self.policy, self.runtime = learning.learner, collector.policy, collector.runtime
-        self.loss, self.metrics = self.learner.loss, self.learner.metrics
-        self.learner.before_update = collector.check  # a worker's fault need not wait for a long run of updates
-        self.total_frames, self.folder, self.ranks = total_frames, folder, self.learner.ranks
+        self.collector, self.learner, self.hooks = collector, learning, list(hooks)
+        self.loss, self.sampler, self.runtime = self.learner.loss, self.learner.sampler, self.learner.runtime
+        self.metrics, self.ranks = self.learner.metrics, self.learner.ranks
+        self.total_frames, self.folder = total_frames, folder
+        if collector is None:
+            assert envs is not None
+            self.envs, self.policy = envs, Policy(self.learner.transforms, self.loss.actor)
+        else:
+            self.envs, self.policy = collector.envs, collector.policy
+            self.learner.before_update = collector.check  # a worker's fault need not wait for a long run of updates
         self.frames = self._frames_before = 0
         self.timers, self.signals = Timers(), StopSignals()
         self.evaluation: dict[str, Any] = {}  # the Recorder's latest: frames, return_mean, return_std and returns
         # "trained": the last update is done, but a hook's on_end failed.
         self.status: Literal["running", "paused", "trained", "finished"] = "running"
         self.stopped_by: str | None = None  # "hook" or the key of a limit, if the run ends before total_frames
+        self._begun = False
         self._iteration_end_owed = False  # a signal cut this iteration's evaluation short
-        self.hyperparameters = Hyperparameters(
-            {"loss": self.loss, "transforms": self.policy.transforms, "learning": learning}
-        )
+        self.changes = Changes({"loss": self.loss, "transforms": self.policy.transforms, "learning": self.learning})
+
+    @property
+    def learning(self) -> Sampler:
+        """The sampler that holds ``batch_size``, and ``epochs`` or ``updates_per_frame``, by its saved name."""
+        return self.sampler.innermost
 
     @property
     def updates(self) -> int:
@@ -81,6 +101,14 @@ class Trainer:
 
     def train(self, saved: dict[str, Any] | None = None) -> dict[str, Any]:
         """Run to the end and return the summary. A ``saved`` state is continued from, and emptied to free its files."""
+        with self.running(saved):
+            while not self.done:
+                self.step()
+        return self.summary()
+
+    @contextmanager
+    def running(self, saved: dict[str, Any] | None = None) -> Iterator[None]:
+        """The block in which to call ``step``. Leaving it finishes the run, as ``stop`` does."""
         with self.signals.handled(), ExitStack() as cleanup:
             cleanup.callback(self.close)
             if self.folder is not None:
@@ -96,18 +124,39 @@ class Trainer:
                 self._load_parts(saved)
                 saved.clear()
             try:
-                self._run()
+                self._begin()
+                yield
+                self._finish()
             except PauseError as pause:
                 self.status, (received,) = "paused", pause.args
         if self.status == "paused":
             raise Interrupted(received, f"Stopped by {received.name} at frame {self.frames:,}.")
-        return self.summary()
+
+    def step(self) -> None:
+        """One iteration: a rollout, the updates, and the hooks."""
+        if self.done or not self._begun:
+            raise InputError("Call trainer.step() inside 'with trainer.running():', and only until trainer.done.")
+        if received := self.ranks.first_given(self.signals.received):
+            raise PauseError(received)
+        if self.collector is None:
+            self._frames_before, self.frames = self.frames, self.frames + self.ranks.count
+            learn = partial(self.learner.learn, 1, self._frames_before / self.total_frames)
+        else:
+            learn = partial(self._learn, self.collector, self._collect(self.collector))
+        with self.timers("update"):
+            try:
+                learn()
+            except RunError as error:
+                raise RunError(f"At frame {self.frames:,} of {self.envs.id}: {error}") from error
+        self._end_iteration()
 
     def close(self) -> None:
         """Release the envs, workers and replay. ``train`` does so itself."""
+        self._begun = False
         with ExitStack() as cleanup:
-            cleanup.callback(self.collector.close)
-            self.learning.close()
+            if self.collector is not None:
+                cleanup.callback(self.collector.close)
+            self.sampler.close()
 
     def summary(self) -> dict[str, Any]:
         seconds = self.timers.seconds["collect"] + self.timers.seconds["update"]
@@ -122,20 +171,19 @@ class Trainer:
             "eval_return_std": self.evaluation.get("return_std"),
         }
 
-    def _run(self) -> None:
-        if self.ranks.count == 1:  # several may only pause together
+    def _begin(self) -> None:
+        self._begun = True
+        if self.collector is not None and self.ranks.count == 1:  # several may only pause together
             self.collector.while_waiting = self.signals.pause_if_received
         self.agree_on_stopping()
         if self._iteration_end_owed:
             self._end_iteration()
-        while not self.done:
-            if received := self.ranks.first_given(self.signals.received):
-                raise PauseError(received)
-            self._iterate()
-        if self.status != "finished":
-            self._finish()
 
     def _finish(self) -> None:
+        if self.status == "finished":
+            return
+        if not self.done:
+            self.stop()
         try:
             for hook in self.hooks:
                 with self.ranks.together():  # since a checkpoint follows even a fault
@@ -145,39 +193,36 @@ class Trainer:
             raise
         self.status = "finished"
 
-    def _iterate(self) -> None:
+    def _collect(self, collector: Collector) -> TensorDict:
         with self.timers("collect"):
-            rollout = self.collector.collect()
+            rollout = collector.collect()
         self._frames_before, self.frames = self.frames, self.frames + rollout.numel() * self.ranks.count
-        if self.ranks.first_given(self.collector.restarted_envs):
-            self._end_episodes(self.collector.restarted_envs)
+        if self.ranks.first_given(collector.restarted_envs):
+            self._end_episodes(collector.restarted_envs)
         self._log_episodes(rollout)
+        for tag, value in (collector.metrics() | self.loss.actor.exploration_metrics(self.frames)).items():
+            self.log(tag, value)
         for hook in self.hooks:
             hook.on_batch(self, rollout)
-        with self.timers("update"):
-            try:
-                self._learn(rollout)
-            except RunError as error:
-                raise RunError(f"At frame {self.frames:,} of {self.collector.envs.id}: {error}") from error
-        self._end_iteration()
+        return rollout
 
-    def _learn(self, rollout: TensorDict) -> None:
-        random_frames = min(self.frames, self.collector.init_random_frames) - self._frames_before  # of all ranks
-        progress = self._frames_before / self.total_frames
-        self.learner.begin_iteration(progress)
+    def _learn(self, collector: Collector, rollout: TensorDict) -> None:
+        random_frames = min(self.frames, collector.init_random_frames) - self._frames_before  # of all ranks
+        own_frames = rollout.numel() - max(0, math.ceil(random_frames / self.ranks.count))
         # An on-policy loss learns behind the very statistics that it acted with. But the first rollout had none, and a
         # critic that is fitted to raw values stays far off long after they are normalised.
         is_first = self._frames_before == 0
         if is_first:
             self.policy.transforms.update(rollout, self.learner.device, self.ranks)
-        self.learning.learn(rollout, max(0, math.ceil(random_frames / self.ranks.count)), progress)
+        self.sampler.add(rollout)
+        self.learner.learn(own_frames, self._frames_before / self.total_frames)
         if not is_first:
             self.policy.transforms.update(rollout, self.learner.device, self.ranks)
-        self.collector.publish_policy()
+        collector.publish_policy()
 
     def _end_episodes(self, envs: Collection[int]) -> None:
-        self.learning.end_episodes(envs)
-        width = self.collector.envs.num_envs  # the transforms' statistics cover the envs of all ranks
+        self.sampler.end_episodes(envs)
+        width = self.envs.num_envs  # the transforms' statistics cover the envs of all ranks
         if ended := [rank * width + env for rank, own in enumerate(self.ranks.gather(list(envs))) for env in own]:
             self.policy.transforms.end_episodes(ended)
 
@@ -193,15 +238,13 @@ class Trainer:
     def _log_episodes(self, rollout: TensorDict) -> None:
         lengths = rollout["episode_length"].numpy()
         if lengths.any():
-            returns, tasks = rollout["episode_return"].numpy(), self.collector.envs.tasks
+            returns, tasks = rollout["episode_return"].numpy(), self.envs.tasks
             several_tasks = len(set(tasks)) > 1
             for time, env in np.argwhere(lengths):
                 self.log("train/return", returns[time, env])
                 self.log("train/length", lengths[time, env])
                 if several_tasks:
                     self.log(f"train/return/{tasks[env]}", returns[time, env])
-        for tag, value in (self.collector.metrics() | self.loss.actor.exploration_metrics(self.frames)).items():
-            self.log(tag, value)
 
     def state_dict(self) -> dict[str, Any]:
         """The whole run, between two iterations. Tensors are views of the live ones."""
@@ -215,10 +258,10 @@ class Trainer:
             "evaluation": self.evaluation,
             "seconds": dict(self.timers.seconds),
             "metrics": self.metrics.state_dict(),
-            "hyperparameters": self.hyperparameters.state_dict(),
+            "hyperparameters": self.changes.state_dict(),
             "learner": self.learner.state_dict(),
-            "collector": self.collector.state_dict(),
-            "learning": self.learning.state_dict(),
+            "collector": None if self.collector is None else self.collector.state_dict(),
+            "learning": self.sampler.state_dict(),
             "hooks": {name: hook.state_dict() for name, hook in self._named_hooks().items()},
             "random": global_random_state(),
         }
@@ -232,25 +275,32 @@ class Trainer:
         self.metrics.load_state_dict(state["metrics"])
 
     def _load_parts(self, state: Mapping[str, Any]) -> None:
-        self.hyperparameters.load_state_dict(state["hyperparameters"])
-        self.learner.load_state_dict(state["learner"])
-        fresh_envs = self.collector.load_state_dict(state["collector"])
-        self.learning.load_state_dict(state["learning"])
+        unclaimed = [f"the setting {name}" for name in self.changes.load_state_dict(state["hyperparameters"])]
+        unclaimed += [f"the optimiser of '{name}'" for name in self.learner.load_state_dict(state["learner"])]
+        fresh_envs = {} if self.collector is None else self.collector.load_state_dict(state["collector"])
+        self.sampler.load_state_dict(state["learning"])
         self._end_episodes(fresh_envs)
-        for name, hook in self._named_hooks().items():
-            if name in state["hooks"]:
-                hook.load_state_dict(state["hooks"][name])
+        hooks = self._named_hooks()
+        for name in (name for name in hooks if name in state["hooks"]):
+            hooks[name].load_state_dict(state["hooks"][name])
+        unclaimed += [f"the hook {name}" for name, saved in state["hooks"].items() if saved and name not in hooks]
+        if unclaimed:
+            log.warning(
+                f"Nothing in this run claims this saved state, so it is left out: {', '.join(unclaimed)}. "
+                "If you have renamed one, give it back its name. A hook keeps its old name as its state_key."
+            )
         self.agree_on_stopping()
         if state["finished"] and self.done:  # only now, since a limit that stopped it may hold still
             self.status = "finished"
         set_global_random_state(state["random"])  # last, since replaying an episode may draw from them
-        _report_envs(fresh_envs, self.collector.envs.num_envs)
+        if self.collector is not None:
+            _report_envs(fresh_envs, self.envs.num_envs)
 
     def _named_hooks(self) -> dict[str, Hook]:
-        """By class rather than by place, since the progress bar comes and goes."""
+        """By kind rather than by place, since the progress bar comes and goes."""
         seen, named = Counter[str](), {}
         for hook in self.hooks:
-            kind = type(hook).__name__
+            kind = vars(type(hook)).get("state_key") or type(hook).__name__
             named[f"{kind}-{seen[kind]}"] = hook
             seen[kind] += 1
         return named

@@ -1,6 +1,7 @@
 """As much of ``runtime=cudagraph`` as can be checked without a GPU."""
 
 from contextlib import nullcontext
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -8,17 +9,17 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import rltrain
+from rltrain.collectors.player import Player
 from rltrain.core.errors import InputError
-from rltrain.core.frames import tensors, zero_frames
 from rltrain.models import Policy
+from rltrain.replay.epochs import EpochSampler
+from rltrain.replay.replay_sampler import ReplaySampler
 from rltrain.runtime import Runtime
 from rltrain.runtime.cudagraph import GraphStep
 from rltrain.runtime.device_recorder import DeviceRecording
 from rltrain.runtime.recording import Recording
 from rltrain.trainer.learner import Learner
 from rltrain.trainer.metrics import Metrics
-from rltrain.trainer.off_policy import Replay
-from rltrain.trainer.on_policy import Epochs
 from tests.support import LOSSES, env_for, shipped_loss
 
 CPU = torch.device("cpu")
@@ -122,20 +123,15 @@ def test_nothing_in_an_algorithms_steps_stands_in_the_way_of_a_capture(loss, mon
     envs = rltrain.make_env(env_for(loss), transforms=[rltrain.VecNorm()])
     made = shipped_loss(loss, envs.specs).to("meta")
     policy = Policy(envs.transforms.to("meta"), made.actor)
-    frames, runtime = tensors(zero_frames(envs.specs, 2)), Runtime("eager", "meta")
-    policy.acting_step(frames, runtime)
-    policy.exploring_step(frames, frames["terminated"], on_meta(made.actor.exploration_state(2)), runtime, "exploring")
-    learner = Learner(made, envs.transforms, runtime, Metrics())
-    monkeypatch.setattr(learner, "report", dict)
-    monkeypatch.setattr("rltrain.replay.feed.free_memory", lambda device: 10**9)
-    if made.on_policy:
-        monkeypatch.setattr(learner.metrics, "add", lambda *_: None)
-        updates = Epochs(learner, 4, epochs=1, seed=0)
-    else:
-        updates = Replay(learner, 4, 5, rltrain.make_replay_buffer(envs, size=8, n_step=2))
-    updates.learn(zero_frames(envs.specs, 4, 1), 0, 0)
-    assert obstacles == {"the policy's action": None, "exploring": None, "the update": None}
-
-
-def on_meta(state):
-    return {name: tensor.to("meta") for name, tensor in state.items()}
+    batch, runtime = SimpleNamespace(frames=envs.zero_frames(2)), Runtime("eager", "meta")
+    for explore in (False, True):
+        Player(batch, policy, runtime, explore)
+    monkeypatch.setattr(Metrics, "add", lambda *_: None)
+    monkeypatch.setattr(Learner, "report", lambda _: {})
+    monkeypatch.setattr("rltrain.replay.resident.free_memory", lambda device: 10**9)
+    buffer = rltrain.make_replay_buffer(envs, size=8, n_step=2)
+    sampler = EpochSampler(4, epochs=1, seed=0) if made.on_policy else ReplaySampler(buffer, 4, 5)
+    learner = Learner(made, envs.transforms, sampler, envs.schema, runtime)
+    sampler.add(envs.zero_frames(4, 1))
+    learner.learn(4, 0)
+    assert obstacles == {"the policy's action": None, "the update": None}

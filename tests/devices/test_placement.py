@@ -9,7 +9,6 @@ import torch
 import rltrain
 from rltrain.cli.main import run_command
 from rltrain.replay import make_replay_buffer
-from rltrain.replay.feed import make_feed
 from rltrain.trainer.learner import Learner
 from tests.devices.simulated import DEVICE, Accelerator, traffic
 from tests.replay.parts import blank_envs, rollout_of
@@ -37,16 +36,16 @@ RUNS = {
 def on_device(free=10**9):
     update = Learner.update
 
-    def update_without_traffic(learner, source):
+    def update_without_traffic(learner, layout):
         before = traffic.copy()
         assert learner.device == DEVICE
-        update(learner, source)
+        update(learner, layout)
         assert traffic == before
 
     with (
         Accelerator(),
         mock.patch("rltrain.runs.ranks.resolve_device", return_value=DEVICE),
-        mock.patch("rltrain.replay.feed.free_memory", return_value=free),
+        mock.patch("rltrain.replay.resident.free_memory", return_value=free),
         mock.patch.object(Learner, "update", update_without_traffic),
     ):
         yield
@@ -93,27 +92,30 @@ def test_only_row_numbers_cross_for_a_sample_unless_replay_has_to_stay_on_the_ho
     buffer = make_replay_buffer(envs, size=100, **settings)
     buffer.add(rollout_of(envs, [5, 6, 7]))
     with on_device(free):
-        feed = make_feed(buffer, 10, DEVICE)
-        feed.refill()
+        sampler = trainer_without_collector(envs, buffer).sampler
+        sampler.refill()
         traffic.clear()
-        feed.refill()
-        assert feed.read()["next_obs"].flatten().tolist() == (feed.index + 1).tolist()
+        sampler.refill()
+        assert sampler.read().next_obs.flatten().tolist() == (sampler.sample["index"] + 1).tolist()
     buffer.close()
-    # For each row a reward and a weight, and either two row numbers or two observations, an action and a flag.
-    assert traffic["up"] == 10 * (8 + (13 if why_not else 16))
+    # For each row a reward, a weight and a flag, and either two row numbers or two observations, an action and a flag.
+    assert traffic["up"] == 10 * (9 + (13 if why_not else 16))
     assert (why_not in caplog.text) if why_not else not caplog.text
 
 
+def trainer_without_collector(envs, buffer):
+    loss = rltrain.make_ddpg_loss(envs.specs, lambda *sizes: torch.nn.Linear(*sizes)).to(DEVICE)
+    return rltrain.make_trainer(None, loss, envs=envs, total_frames=1, batch_size=10, replay_buffer=buffer)
+
+
 def test_the_devices_frames_follow_a_saved_state_that_replaces_them():
-    envs = rltrain.make_env("Pendulum-v1")
+    envs = blank_envs()
+    buffer, other = (make_replay_buffer(envs, size=8) for _ in range(2))
+    buffer.add(rollout_of(envs, [0, 0]))
+    other.add(rollout_of(envs, [0, 0], obs=[10, 11]))
     with on_device():
-        loss = rltrain.make_ddpg_loss(envs.specs, lambda *sizes: torch.nn.Linear(*sizes)).to(DEVICE)
-        collector = rltrain.make_collector(envs, loss.actor, frames_per_batch=2)
-        buffer, other = (make_replay_buffer(envs, size=8) for _ in range(2))
-        replay = rltrain.make_trainer(collector, loss, total_frames=2, batch_size=4, replay_buffer=buffer).learning
-        replay.learn(collector.collect(), 0, 0)
-        other.add(later := collector.collect())
-        replay.load_state_dict({"owed": 0, "buffer": other.state_dict()})
-        replay._feed.refill()
-        assert replay._feed.read()["obs"].tolist() == later["obs"][replay._feed.index, 0].tolist()
-    collector.close()
+        sampler = trainer_without_collector(envs, buffer).sampler
+        sampler.refill()
+        sampler.load_state_dict({"owed": 0, "buffer": other.state_dict()})
+        sampler.refill()
+        assert sampler.read().obs.flatten().tolist() == (sampler.sample["index"] + 10).tolist()

@@ -13,10 +13,10 @@ import rltrain
 from rltrain.distributed.ranks import ALONE, joined_ranks
 from rltrain.losses import Batch
 from rltrain.models import MLP
+from rltrain.replay import Sampler
+from rltrain.replay.epochs import EpochSampler
 from rltrain.runtime import Runtime
 from rltrain.trainer.learner import Learner
-from rltrain.trainer.metrics import Metrics
-from rltrain.trainer.on_policy import Epochs
 from tests.distributed.programs import Peeking
 
 NETWORK = partial(MLP, hidden_sizes=(16, 16), activation="tanh")
@@ -24,31 +24,27 @@ NETWORK = partial(MLP, hidden_sizes=(16, 16), activation="tanh")
 SETTINGS = {"lr": 0.01, "adam_eps": 1.0, "max_grad_norm": 100.0}
 
 
-class Rows:
-    def __init__(self, frames):
+class Rows(Sampler):
+    def add(self, frames):
         self.fields = {name: frames[name].flatten(0, 1).clone() for name in ("obs", "action", "reward", "next_obs")}
 
     def read(self):
         ones = torch.ones_like(self.fields["reward"])
         return Batch(**self.fields, discount=0.9 * ones, weight=ones)
 
-    def write_back(self, batch):
-        pass
+    def plan(self, frames, progress):
+        return [3]
 
 
-def learn(loss, transforms, frames, runtime, ranks):
+def learn(loss, envs, frames, runtime, ranks):
     """How far each weight has moved, and the statistics."""
-    loss, transforms, runtime = copy.deepcopy(loss), copy.deepcopy(transforms), Runtime(runtime)
+    loss, transforms, runtime = copy.deepcopy(loss), copy.deepcopy(envs.transforms), Runtime(runtime)
     before = torch.nn.utils.parameters_to_vector(loss.parameters())
-    learner = Learner(loss, transforms, runtime, Metrics(), ranks)
-    learner.begin_iteration(0.0)
+    sampler = EpochSampler(batch_size=frames.numel(), epochs=3, seed=0) if loss.on_policy else Rows()
+    learner = Learner(loss, transforms, sampler, envs.schema, runtime, ranks)
     transforms.update(frames, learner.device, ranks)
-    if loss.on_policy:
-        Epochs(learner, batch_size=frames.numel(), epochs=3, seed=0).learn(frames, 0, 0.0)
-    else:
-        rows = Rows(frames)
-        for _ in range(3):
-            learner.update(rows)
+    sampler.add(frames)
+    learner.learn(frames.numel(), 0.0)
     moved = torch.nn.utils.parameters_to_vector(loss.parameters()) - before
     return {
         "moved": moved.tolist(),
@@ -71,9 +67,9 @@ def main(cases):
         for case in cases:
             name, runtime = case.split("-")
             results[case] = {
-                "together": learn(losses[name], envs.transforms, own, runtime, ranks),
-                "joined": learn(losses[name], envs.transforms, frames, "eager", ALONE),
-                "own": learn(losses[name], envs.transforms, own, "eager", ALONE),
+                "together": learn(losses[name], envs, own, runtime, ranks),
+                "joined": learn(losses[name], envs, frames, "eager", ALONE),
+                "own": learn(losses[name], envs, own, "eager", ALONE),
             }
         Path(f"rank-{ranks.rank}.json").write_text(json.dumps(results))
 

@@ -3,7 +3,7 @@ import pytest
 from gymnasium import spaces
 
 from rltrain.core.errors import RunError
-from rltrain.core.frames import TERMINATED_WITHOUT_RESET, zero_frames
+from rltrain.core.frames import TERMINATED_WITHOUT_RESET, frame_schema, zero_frames
 from rltrain.envs import Spaces
 from rltrain.envs import batch as batch_module
 from rltrain.envs.batch import EnvLoop
@@ -12,7 +12,7 @@ from tests.toy_envs import Toy, Wander
 
 def loop_over(env):
     read = Spaces(env.observation_space, env.action_space)
-    loop = EnvLoop([env], ["The env"], read, zero_frames(read.specs, 1), frames_per_step=1)
+    loop = EnvLoop([env], ["The env"], read, zero_frames(frame_schema(read.specs), 1), frames_per_step=1)
     loop.reset([0])
     return loop
 

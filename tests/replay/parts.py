@@ -5,7 +5,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from rltrain.core.frames import arrays, zero_frames
+from rltrain.core.frames import arrays
 from rltrain.core.tree import leaf_at, leaves, map_leaves
 from rltrain.envs import make_env
 from rltrain.replay import make_replay_buffer
@@ -77,7 +77,7 @@ def blank_envs(space=NUMBER, num_envs=1, **settings):
 def rollout_of(envs, rewards, **fields):
     """One env's frames. Unless ``fields`` say otherwise, frame t goes from observation t to t + 1."""
     count = len(rewards)
-    rollout = zero_frames(envs.spaces.specs, count, 1)
+    rollout = envs.zero_frames(count, 1)
     for name, values in ({"reward": rewards, "obs": range(count), "next_obs": range(1, count + 1)} | fields).items():
         rollout[name].copy_(torch.tensor(list(values)).reshape(rollout[name].shape))
     return rollout
@@ -92,7 +92,7 @@ def filled(rewards, **settings):
 
 def random_rollout(envs, steps, random):
     """Images are noise, one of three shades or a mixture, so that some pictures repeat, at any place and time."""
-    rollout = zero_frames(envs.spaces.specs, steps, envs.num_envs)
+    rollout = envs.zero_frames(steps, envs.num_envs)
     for _, array in leaves(arrays(rollout)):
         if array.dtype == np.uint8:
             for one in array.reshape(-1, *array.shape[2:]):
@@ -106,7 +106,7 @@ def random_rollout(envs, steps, random):
 def play(envs, steps):
     batch = envs.open()
     batch.reset(envs.seeds(0))
-    rollout = zero_frames(envs.spaces.specs, steps, envs.num_envs)
+    rollout = envs.zero_frames(steps, envs.num_envs)
     for time in range(steps):
         obs = batch.frames["obs"].clone()
         batch.step()

@@ -6,10 +6,9 @@ import rltrain
 from rltrain.core.errors import InputError, RunError
 from rltrain.losses import Loss, Objective
 from rltrain.replay import make_replay_buffer
+from rltrain.replay.make import make_sampler
 from rltrain.runtime import Runtime
 from rltrain.trainer.learner import Learner
-from rltrain.trainer.metrics import Metrics
-from rltrain.trainer.off_policy import Replay
 from rltrain.transforms import RewardClip, VecNorm
 from tests.replay.parts import blank_envs, rollout_of
 from tests.support import series, tiny, train
@@ -43,8 +42,13 @@ class Spy(Loss):
 
 
 def replay_for(envs, loss, runtime, **settings):
-    learner = Learner(loss, envs.transforms, Runtime(runtime), Metrics())
-    return Replay(learner, ROWS, 1, make_replay_buffer(envs, size=16, **settings))
+    sampler = make_sampler(loss, make_replay_buffer(envs, size=16, **settings), ROWS, None, 1, seed=0)
+    return Learner(loss, envs.transforms, sampler, envs.schema, Runtime(runtime))
+
+
+def learn(learner, rollout, progress=0):
+    learner.sampler.add(rollout)
+    learner.learn(rollout.numel(), progress)
 
 
 @runtimes
@@ -52,9 +56,9 @@ def replay_for(envs, loss, runtime, **settings):
 def test_stored_observations_are_normalised_by_the_statistics_of_the_moment(runtime, n_step):
     envs, loss = blank_envs(transforms=[VecNorm(rewards=False)]), Spy()
     replay, tens = replay_for(envs, loss, runtime, n_step=n_step), rollout_of(envs, [0], obs=[10], next_obs=[10])
-    replay.learn(tens, 0, 0)
+    learn(replay, tens)
     envs.transforms.update(rollout_of(envs, [0, 0], obs=[15, 25]), torch.device("cpu"))  # mean 20, spread 5
-    replay.learn(tens, 0, 0)
+    learn(replay, tens)
     assert loss.seen[:, :2].flatten().tolist() == pytest.approx([-2] * 2 * ROWS)
 
 
@@ -63,7 +67,7 @@ def test_stored_observations_are_normalised_by_the_statistics_of_the_moment(runt
 def test_a_sum_of_three_steps_stops_at_an_episodes_end_and_at_the_newest_frame(runtime, flag, goes_on):
     envs, loss = blank_envs(), Spy(gamma=0.5)
     frames = {"obs": [0, 1, 10, 11, 12, 13], "next_obs": [1, 2, 11, 12, 13, 14], flag: [0, 1, 0, 0, 0, 0]}
-    replay_for(envs, loss, runtime, n_step=3).learn(rollout_of(envs, [1, 2, 100, 8, 4, 16], **frames), 0, 0)
+    learn(replay_for(envs, loss, runtime, n_step=3), rollout_of(envs, [1, 2, 100, 8, 4, 16], **frames))
     assert loss.by_obs() == {
         0: [2, 2, 0.25 * goes_on],
         1: [2, 2, 0.5 * goes_on],
@@ -78,28 +82,28 @@ def test_a_sum_of_three_steps_stops_at_an_episodes_end_and_at_the_newest_frame(r
 def test_each_reward_is_transformed_before_the_sum_which_uses_the_current_gamma(runtime):
     envs, loss = blank_envs(transforms=[RewardClip(low=0.5, high=1)]), Spy(gamma=0.5)
     replay = replay_for(envs, loss, runtime, n_step=3)
-    replay.learn(rollout_of(envs, [10, 10]), 0, 0)
+    learn(replay, rollout_of(envs, [10, 10]))
     assert loss.by_obs() == {0: [2, 1.5, 0.25], 1: [2, 1, 0.5]}  # the steps that were not taken are not clipped up
     loss.gamma = 0.25
-    replay.learn(rollout_of(envs, [-10], obs=[2], next_obs=[3]), 0, 0)
+    learn(replay, rollout_of(envs, [-10], obs=[2], next_obs=[3]))
     assert loss.by_obs()[0] == [3, 1 + 0.25 + 0.5 / 16, 1 / 64]
 
 
 def test_a_sum_of_steps_leaves_nothing_to_torch():
     envs = blank_envs()
     replay = replay_for(envs, Spy(), "native", n_step=3)
-    replay.learn(rollout_of(envs, [1, 2]), 0, 0)
-    assert replay.learner.runtime.left_to_torch() == {"the update": []}
+    learn(replay, rollout_of(envs, [1, 2]))
+    assert replay.runtime.left_to_torch() == {"the update": []}
 
 
 @pytest.mark.parametrize(("fresh_envs", "expected"), [([0], [2, 2, 0.25]), ([], [11, 27, 0.125])])
 def test_no_sum_crosses_from_a_saved_episode_into_a_fresh_one(fresh_envs, expected):
     envs, loss = blank_envs(), Spy(gamma=0.5)
     saved, resumed = (replay_for(envs, loss, "eager", n_step=3) for _ in range(2))
-    saved.learn(rollout_of(envs, [1, 2]), 0, 0)
-    resumed.load_state_dict(saved.state_dict())
-    resumed.end_episodes(fresh_envs)
-    resumed.learn(rollout_of(envs, [100], obs=[10], next_obs=[11]), 0, 0)
+    learn(saved, rollout_of(envs, [1, 2]))
+    resumed.sampler.load_state_dict(saved.sampler.state_dict())
+    resumed.sampler.end_episodes(fresh_envs)
+    learn(resumed, rollout_of(envs, [100], obs=[10], next_obs=[11]))
     assert loss.by_obs()[0] == expected
 
 
@@ -108,8 +112,8 @@ def test_no_sum_crosses_from_a_saved_episode_into_a_fresh_one(fresh_envs, expect
 def test_errors_become_priorities_and_priorities_weights_annealed_by_progress(runtime, interval):
     envs, loss = blank_envs(), Spy(errors=lambda batch: batch.reward, interval=interval)
     replay = replay_for(envs, loss, runtime, kind="prioritized", alpha=1, beta=0, eps=1e-12)
-    replay.learn(rollout_of(envs, [1, 4, -4, 1, 4, 4]), 0, progress=0.5)
-    assert replay.buffer.priorities == pytest.approx([1, 4, 4, 1, 4, 4])
+    learn(replay, rollout_of(envs, [1, 4, -4, 1, 4, 4]), progress=0.5)
+    assert replay.sampler.inner.buffer.priorities == pytest.approx([1, 4, 4, 1, 4, 4])
     assert {(abs(row[2]), row[4]) for row in loss.seen.tolist()} == {(1, 1), (4, 0.5)}
 
 
@@ -126,8 +130,8 @@ def test_a_loss_without_usable_errors_is_told_so(runtime, errors, error, message
     envs = blank_envs()
     replay = replay_for(envs, Spy(errors), runtime, kind="prioritized")
     with pytest.raises(error, match=message):
-        replay.learn(rollout_of(envs, [-1, 5]), 0, 0)
-    assert replay.buffer.priorities.tolist() == [1, 1]
+        learn(replay, rollout_of(envs, [-1, 5]))
+    assert replay.sampler.inner.buffer.priorities.tolist() == [1, 1]
 
 
 def actions_of(run):

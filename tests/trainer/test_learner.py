@@ -7,9 +7,9 @@ from torch import nn
 
 from rltrain.core.errors import InputError, RunError
 from rltrain.losses import Batch, Loss, Objective, frozen_copy
+from rltrain.replay import Sampler
 from rltrain.runtime import Runtime
 from rltrain.trainer.learner import Learner
-from rltrain.trainer.metrics import Metrics
 from rltrain.transforms import Transforms
 
 RUNTIMES = ["eager", "native"]
@@ -31,20 +31,18 @@ class Regression(Loss):
         return (self.net(batch.obs) - 10).square().mean()
 
 
-class Fixed:
+class Fixed(Sampler):
     def __init__(self):
+        super().__init__()
         self.obs = torch.randn(7, 3)
 
     def read(self):
         return Batch(obs=self.obs)
 
-    def write_back(self, batch):
-        pass
-
 
 def learner_of(loss, runtime="eager"):
-    learner = Learner(loss, Transforms(), Runtime(runtime), Metrics())
-    learner.begin_iteration(0.0)
+    learner = Learner(loss, Transforms(), Fixed(), {}, Runtime(runtime))
+    learner.set_learning_rates(0.0)
     return learner
 
 
@@ -55,13 +53,13 @@ def flat(module):
 @pytest.mark.parametrize("runtime", RUNTIMES)
 @pytest.mark.parametrize("max_grad_norm", [None, 0.01])
 def test_steps_match_torch_adam_with_clipping(runtime, max_grad_norm):
-    loss, source = Regression(lr=0.05, adam_eps=1e-3, max_grad_norm=max_grad_norm), Fixed()
+    loss = Regression(lr=0.05, adam_eps=1e-3, max_grad_norm=max_grad_norm)
     reference, learner = copy.deepcopy(loss), learner_of(loss, runtime)
     optimiser = torch.optim.Adam(reference.net.parameters(), lr=0.05, eps=1e-3)
     for _ in range(20):
-        learner.update(source)
+        learner.update()
         optimiser.zero_grad()
-        reference.error(source).backward()
+        reference.error(learner.sampler).backward()
         nn.utils.clip_grad_norm_(reference.net.parameters(), max_grad_norm or math.inf)
         optimiser.step()
     torch.testing.assert_close(flat(loss.net), flat(reference.net), rtol=1e-4, atol=1e-5)
@@ -73,7 +71,7 @@ def test_steps_match_torch_adam_with_clipping(runtime, max_grad_norm):
 def test_schedules(schedule, rates):
     learner = learner_of(Regression(lr=4.0, lr_schedule=schedule, lr_scales={"fit": 0.5}))
     for progress, rate in zip([0, 0.25, 0.5], rates, strict=True):
-        learner.begin_iteration(progress)
+        learner.set_learning_rates(progress)
         assert learner.optimiser("fit").lr.item() == pytest.approx(rate, abs=1e-4)
 
 
@@ -81,42 +79,42 @@ def test_schedules(schedule, rates):
 def test_a_soft_target_moves_a_fraction_of_the_way(runtime):
     loss = Regression(lr=0.1, tau=0.25)
     before = flat(loss.target)
-    learner_of(loss, runtime).update(Fixed())
+    learner_of(loss, runtime).update()
     torch.testing.assert_close(flat(loss.target), 0.75 * before + 0.25 * flat(loss.net))
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_a_hard_target_is_copied_at_its_interval_only(runtime):
-    loss, source = Regression(lr=0.1, tau=1, target_interval=3), Fixed()
+    loss = Regression(lr=0.1, tau=1, target_interval=3)
     learner, expected = learner_of(loss, runtime), flat(loss.target)
     for update in range(1, 8):
-        learner.update(source)
+        learner.update()
         expected = flat(loss.net) if update % 3 == 0 else expected
         assert torch.equal(flat(loss.target), expected)
 
 
 def test_an_objective_steps_at_its_interval_only():
-    learner, source = learner_of(Regression(interval=3)), Fixed()
+    learner = learner_of(Regression(interval=3))
     for _ in range(8):
-        learner.update(source)
+        learner.update()
     assert learner.optimiser("fit").steps == 2
 
 
 def test_reports_are_means_since_the_last_one():
-    loss, source = Regression(lr=0.1), Fixed()
+    loss = Regression(lr=0.1)
     learner, values = learner_of(loss), []
-    learner.update(source)
+    learner.update()
     learner.report()
     for _ in range(3):
-        values.append(loss.error(source).item())
-        learner.update(source)
+        values.append(loss.error(learner.sampler).item())
+        learner.update()
     assert learner.report()["loss/fit"] == pytest.approx(sum(values) / 3)
 
 
 def test_a_loss_that_is_not_finite_is_an_error():
-    learner, source = learner_of(Regression()), Fixed()
-    source.obs[0, 0] = math.nan
-    learner.update(source)
+    learner = learner_of(Regression())
+    learner.sampler.obs[0, 0] = math.nan
+    learner.update()
     with pytest.raises(RunError, match="fit became nan"):
         learner.report()
 

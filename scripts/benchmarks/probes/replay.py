@@ -14,13 +14,12 @@ from tensordict import TensorDict
 
 from benchmarks.probes import report
 from rltrain import make_env, make_replay_buffer
-from rltrain.core.frames import zero_frames
 from rltrain.envs import EnvFactory
 from rltrain.replay import PrioritizedBuffer, ReplayBuffer
 
 
 def noise(envs: EnvFactory, steps: int) -> TensorDict:
-    rollout = zero_frames(envs.spaces.specs, steps, envs.num_envs)
+    rollout = envs.zero_frames(steps, envs.num_envs)
     for name in ("obs", "action", "reward", "next_obs"):
         rollout[name].normal_()
     rollout["truncated"].bernoulli_(1 / 200)
@@ -89,7 +88,7 @@ def atari_memory(frames: int) -> None:
 
     gym.register("AtariSizedNoise-v0", Noise)
     envs, random, length = make_env("AtariSizedNoise-v0"), np.random.default_rng(0), 200
-    episode = zero_frames(envs.spaces.specs, length, 1)
+    episode = envs.zero_frames(length, 1)
     episode["terminated"][-1] = True
 
     def play() -> TensorDict:

@@ -1,0 +1,70 @@
+"""The sampler of on-policy losses."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from rltrain.core.frames import learned_from
+from rltrain.core.seeding import make_generator
+from rltrain.core.transfers import Mirror, upload
+from rltrain.core.tree import map_leaves
+from rltrain.losses import Batch
+from rltrain.replay.sampler import Sampler
+
+
+class EpochSampler(Sampler):
+    """Each epoch uses every frame of the latest rollout once, a smaller last minibatch included."""
+
+    def __init__(self, batch_size: int, epochs: int, seed: int) -> None:
+        super().__init__()
+        self.batch_size, self.epochs, self._generator = batch_size, epochs, make_generator(seed, "minibatches")
+        self._data: dict[str, Any] = {}  # what the loss has prepared, with a row for each frame
+        self._unused = np.zeros(0, np.int64)  # the rows that are left in this epoch
+        self._minibatches: dict[int, tuple[np.ndarray, Mirror]] = {}  # their rows, by their size
+
+    def add(self, rollout: TensorDict) -> None:
+        self._rollout = rollout
+
+    def plan(self, frames: int, progress: float) -> list[int]:
+        rollout, self._frames = vars(self).pop("_rollout"), frames
+        if frames < rollout.numel():  # warm-up actions are not the policy's, so they serve only the statistics
+            return []
+        self._prepare(rollout)
+        return [math.ceil(frames / self.batch_size)] * self.epochs
+
+    def refill(self) -> int:
+        order = self._unused if len(self._unused) else self._generator.permutation(self._frames)
+        rows, self._unused = order[: self.batch_size], order[self.batch_size :]
+        if len(rows) not in self._minibatches:
+            new = torch.zeros(len(rows), dtype=torch.int64)
+            self._minibatches[len(rows)] = new.numpy(), Mirror(new, self.context.device)
+        chosen, self._rows = self._minibatches[len(rows)]
+        chosen[:] = rows
+        self._rows.upload()
+        return len(rows)
+
+    def read(self) -> Batch:
+        return Batch(**map_leaves(lambda tensor: tensor.index_select(0, self._rows.tensors), self._data))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"generator": self._generator.bit_generator.state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._generator.bit_generator.state = state["generator"]
+
+    @torch.no_grad()
+    def _prepare(self, rollout: TensorDict) -> None:
+        context = self.context
+        frames = {name: rollout[name] for name in learned_from(context.schema)}
+        batch = context.batch(map_leaves(lambda tensor: upload(tensor, context.device), frames))
+        batch.done, batch.join = batch.terminated | batch.truncated, context.ranks.joined
+        flat = map_leaves(lambda tensor: tensor.flatten(0, 1), context.loss.prepare(batch))
+        self._data = self._data or map_leaves(torch.empty_like, flat)
+        map_leaves(Tensor.copy_, self._data, flat)
+        self._unused = self._unused[:0]
+        for tag, value in batch.metrics.items():
+            context.log(tag, value)

@@ -1,0 +1,106 @@
+"""The contract of a sampler, which keeps frames and hands each update its batch."""
+
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from tensordict import TensorDict
+
+from rltrain.core.frames import FrameField, Schema, with_fields
+from rltrain.distributed.ranks import Ranks
+from rltrain.losses import Batch, Loss
+from rltrain.transforms import Transforms
+
+
+@dataclass(frozen=True)
+class SamplerContext:
+    """What a sampler knows of the run."""
+
+    schema: Schema
+    loss: Loss
+    transforms: Transforms
+    device: torch.device
+    ranks: Ranks
+    log: Callable[[str, Any], None]
+
+    def batch(self, frames: dict[str, Any]) -> Batch:
+        """Raw frames on the device as a loss sees them: through the transforms as they are now, with a discount."""
+        seen = {
+            "obs": self.transforms.observation(frames["obs"]),
+            "reward": self.transforms.reward(frames["reward"]),
+            "next_obs": self.transforms.observation(frames["next_obs"]),
+            "discount": self.loss.gamma * (1 - frames["terminated"].float()),
+        }
+        return Batch(**frames | seen)
+
+
+class Sampler:
+    """An iteration calls ``add`` and ``plan``. Each update calls ``refill``, ``read``, ``write_back`` and ``settle``.
+
+    ``read`` and ``write_back`` run inside the update's recorded step, and all others on the host. A method that is not
+    overridden is passed on to ``inner``, so samplers wrap each other.
+    """
+
+    frame_fields: Mapping[str, FrameField] = {}  # those that its ``add`` puts into the rollout for ``inner``
+
+    def __init__(self, inner: "Sampler | None" = None) -> None:
+        self.inner = inner
+
+    @property
+    def innermost(self) -> "Sampler":
+        return self.inner.innermost if self.inner is not None else self
+
+    def setup(self, context: SamplerContext) -> None:
+        """Called once, before any other method."""
+        self.context = replace(context, schema=with_fields(context.schema, self.frame_fields, type(self).__name__))
+        if self.inner is not None:
+            self.inner.setup(self.context)
+
+    def add(self, rollout: TensorDict) -> None:
+        """Take ``[time, env]`` raw frames."""
+        if self.inner is not None:
+            self.inner.add(rollout)
+
+    def plan(self, frames: int, progress: float) -> Sequence[int]:
+        """The number of updates in each epoch, for ``frames`` new ones past the warm-up. ``progress`` ends at 1."""
+        return self.inner.plan(frames, progress) if self.inner is not None else [frames]
+
+    def refill(self) -> Hashable:
+        """Write the next batch into the tensors that ``read`` reads.
+
+        Return whatever else ``read`` depends on, such as a changing number of rows: a step is recorded for each value.
+        """
+        return self.inner.refill() if self.inner is not None else None
+
+    def read(self) -> Batch:
+        if self.inner is not None:
+            return self.inner.read()
+        raise NotImplementedError(f"{type(self).__name__} wraps no other sampler, so it needs a read method.")
+
+    def write_back(self, batch: Batch) -> None:
+        """Copy what the objectives have left in the batch, such as errors, into tensors of the sampler's own."""
+        if self.inner is not None:
+            self.inner.write_back(batch)
+
+    def settle(self) -> None:
+        """Use what ``write_back`` has kept."""
+        if self.inner is not None:
+            self.inner.settle()
+
+    def end_episodes(self, envs: Collection[int]) -> None:
+        """The next rollout does not continue the episodes of ``envs``."""
+        if self.inner is not None:
+            self.inner.end_episodes(envs)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Tensors may be views of live memory, so it must be saved before the next ``add``."""
+        return self.inner.state_dict() if self.inner is not None else {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if self.inner is not None:
+            self.inner.load_state_dict(state)
+
+    def close(self) -> None:
+        if self.inner is not None:
+            self.inner.close()
