@@ -1,9 +1,12 @@
 """What many tests share: ways to run rltrain and to read what it wrote."""
 
+import atexit
 import json
-import subprocess
+import shutil
 import sys
-from functools import partial
+import tempfile
+from contextlib import chdir
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +15,11 @@ from omegaconf import OmegaConf
 
 import rltrain
 from rltrain.core.imports import locate
+from tests import warm
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "rltrain"]
+QUICK_START = "fork" if sys.platform == "linux" else "spawn"
 LOSSES = sorted(path.stem for path in (ROOT / "configs" / "loss").glob("*.yaml"))
 OFF_POLICY_LOSSES = [loss for loss in LOSSES if loss != "ppo"]
 CONTINUOUS_LOSSES = [loss for loss in LOSSES if loss != "dqn"]
@@ -28,6 +33,20 @@ def env_for(loss):
 def train(*overrides):
     """Train in this process, with no TensorBoard or evaluation unless asked for. Of two overrides the later wins."""
     return rltrain.train(["logger=none", "recorder.episodes=0", "recorder.interval=0", *overrides])
+
+
+@cache
+def undisturbed(*overrides):
+    """The folder of that run, trained once for all tests that compare with it. It sees none of a test's files."""
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    with chdir(folder):
+        return train(*overrides).folder
+
+
+def collected_by(kind):
+    """Overrides for a collector whose workers start at once, whatever threads other tests have left behind."""
+    return [f"collector={kind}", *[f"collector.start_method={QUICK_START}"] * (kind != "sync")]
 
 
 def tiny(loss, frames=256):
@@ -45,8 +64,8 @@ def tiny(loss, frames=256):
 
 
 def command(*arguments, **options):
-    """Run the real command in a process of its own."""
-    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
+    """Run the real command in a process of its own, which has its imports done already."""
+    return warm.run([*COMMAND, *arguments], **options)
 
 
 def read_metrics(folder):

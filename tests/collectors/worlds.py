@@ -19,10 +19,10 @@ import rltrain
 from rltrain.core.seeding import derive_seed
 from rltrain.models import Actor
 from rltrain.runtime import Runtime
+from tests.support import QUICK_START
 
 KINDS = ["sync", "parallel", "async"]
 WITH_WORKERS = ["parallel", "async"]
-QUICK_START = "fork" if sys.platform == "linux" else "spawn"  # whatever threads other tests have left behind
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 

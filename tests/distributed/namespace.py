@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tests import warm
 from tests.support import COMMAND
 
 _UNSHARE = ["unshare", "--net", *["--map-root-user"] * (os.geteuid() != 0)]
@@ -43,19 +44,17 @@ class Namespace:
         assert self._holder.stdout.readline()
         self._identity = _network_of(self._holder.pid)
         assert self._identity != _network_of("self")
-        as_user = ["--user", "--preserve-credentials"] * (os.geteuid() != 0)
-        self._enter = ["nsenter", f"--target={self._holder.pid}", "--net", *as_user]
         self._started = []
 
     def start(self, *command, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, **options}
-        self._started.append(subprocess.Popen([*self._enter, *map(str, command)], start_new_session=True, **options))
+        self._started.append(warm.Popen(command, network_of=self._holder.pid, start_new_session=True, **options))
         return self._started[-1]
 
     def run(self, *command, code=0, **options):
         """All that it printed, once it has ended with ``code``."""
         process = self.start(*command, **options)
-        said = process.communicate(timeout=600)[0]
+        said = process.communicate()[0]
         assert process.returncode == code, said
         return said
 
