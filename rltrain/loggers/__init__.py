@@ -1,4 +1,4 @@
-"""Where a run's figures go."""
+"""Where a run's metrics go."""
 
 from rltrain.loggers.jsonl import JsonLinesLogger
 from rltrain.loggers.logger import Logger

@@ -1,6 +1,7 @@
 """TensorBoard: scalars, videos, the config as text, and the settings for the HParams page."""
 
 import io
+import json
 import os
 import struct
 import textwrap
@@ -14,15 +15,17 @@ from google.protobuf.message import DecodeError
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams import summary_v2 as hparams
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from rltrain.core.files import append_whole
-from rltrain.loggers.hparams import hparams_summaries
+from rltrain.core.tree import by_dotted_key
 from rltrain.loggers.logger import Logger
 from rltrain.loggers.video import preview
 
 _HEADER, _FOOTER = 12, 4  # the bytes around a record: its length and checksums
+_SCORES = ("eval/return_mean", "train/return")  # the metrics of the HParams page
 
 
 class TensorBoardLogger(Logger):
@@ -40,7 +43,7 @@ class TensorBoardLogger(Logger):
         text = textwrap.indent(yaml.safe_dump(dict(config), sort_keys=False), "    ")
         self._write(step=frames, summary=text_pb("config", text))
         if not frames or not earlier:
-            for summary in hparams_summaries(folder, config):
+            for summary in _hparams_summaries(folder, config):
                 self._write(summary=summary)
 
     def log(self, frames: int, values: Mapping[str, float]) -> None:
@@ -76,3 +79,28 @@ def _size_up_to(file: Path, frames: int) -> int:
                 break
             size = stream.tell()
     return size
+
+
+def _hparams_summaries(folder: Path, config: Mapping[str, Any]) -> list[Summary]:
+    """A sweep's job names the swept keys as the columns. Otherwise TensorBoard puts those that differ first."""
+    flat = by_dotted_key(config)
+    settings = {key: value if isinstance(value, int | float | str) else str(value) for key, value in flat.items()}
+    job = json.loads(file.read_bytes()) if (file := folder / "job.json").exists() else {}
+    if not (swept := job.get("swept")):
+        return [hparams.hparams_pb(settings)]
+    columns = [hparams.HParam(key, None if isinstance(value, str) else _AnyNumber()) for key, value in swept.items()]
+    return [
+        hparams.hparams_pb(settings | swept, trial_id=f"#{job['number']} {folder}"),
+        hparams.hparams_config_pb(columns, [hparams.Metric(tag) for tag in _SCORES]),
+    ]
+
+
+class _AnyNumber(hparams.RealInterval):
+    """Gives a column a numeric axis. With bounds, the page would hide the jobs outside them."""
+
+    def __init__(self) -> None:
+        super().__init__(0.0, 1.0)
+
+    def update_hparam_info(self, hparam_info: Any) -> None:
+        super().update_hparam_info(hparam_info)
+        hparam_info.ClearField("domain_interval")
