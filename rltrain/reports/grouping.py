@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
+from importlib import resources
+from pathlib import Path
 from typing import Any, TypeVar
 
-from rltrain.core.tree import by_dotted_key
-from rltrain.reports.defaults import read_choices
-from rltrain.reports.runs import Run
+from rltrain.core.tree import by_dotted_key, leaves
+from rltrain.core.yaml_file import read_settings
+from rltrain.reports.runs import RunRecord
 
 T = TypeVar("T")
 Settings = Mapping[str, Any]  # by dotted key, in the keys' order
@@ -39,6 +41,9 @@ _INCIDENTAL = (
 )
 # Nor have these, beyond rounding. But whoever runs the same seeds under two values wants them compared.
 _IF_SWEPT = ("name", "device", "runtime", "threads", "replay_buffer.storage")
+# The key by which a saved section shows what it was made from.
+_MADE_BY = {"loss": "_target_", "model": "_target_", "collector": "kind", "replay_buffer": "kind"}
+_CONFIGS = resources.files("rltrain.configs")
 
 
 def partition(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
@@ -48,10 +53,10 @@ def partition(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]
     return dict(sorted(parts.items()))
 
 
-def by_env(runs: Sequence[Run]) -> list[tuple[Settings, list[Run]]]:
+def by_env(runs: Sequence[RunRecord]) -> list[tuple[Settings, list[RunRecord]]]:
     """Training returns include exploration, so runs that are scored by them stand apart too."""
     flat = {run: _flatten(run.config) for run in runs}
-    envs: list[tuple[Settings, list[Run]]] = []
+    envs: list[tuple[Settings, list[RunRecord]]] = []
     for task in partition(runs, lambda run: f"{_only(flat[run], _TASK)} {run.measure}").values():
         alike = len({repr(_only(own, _VARIANT, keep=False)) for own, _ in by_setting(task)}) == 1
         for part in [task] if alike else partition(task, lambda run: repr(_only(flat[run], _VARIANT))).values():
@@ -64,7 +69,7 @@ def makes_a_variant(key: str) -> bool:
     return _under(key, _VARIANT)
 
 
-def by_setting(runs: Sequence[Run]) -> list[tuple[Settings, list[Run]]]:
+def by_setting(runs: Sequence[RunRecord]) -> list[tuple[Settings, list[RunRecord]]]:
     flat = {run: _flatten(run.config) for run in runs}
     own = {run: _only(flat[run], _TASK + _INCIDENTAL + _IF_SWEPT, keep=False) for run in runs}
 
@@ -74,7 +79,7 @@ def by_setting(runs: Sequence[Run]) -> list[tuple[Settings, list[Run]]]:
         if flat[run].keys() & {"trainer.target_return", "trainer.patience"}:  # evaluations then decide when it ends
             own[run] |= {key: flat[run].get(key) for key in ("recorder.interval", "recorder.episodes")}
 
-    def parts() -> Iterable[list[Run]]:
+    def parts() -> Iterable[list[RunRecord]]:
         return partition(runs, lambda run: repr(own[run])).values()
 
     for key in _IF_SWEPT:
@@ -86,7 +91,7 @@ def by_setting(runs: Sequence[Run]) -> list[tuple[Settings, list[Run]]]:
     return [(own[part[0]], part) for part in parts()]
 
 
-def leave_out_repeats(runs: Sequence[Run]) -> None:
+def leave_out_repeats(runs: Sequence[RunRecord]) -> None:
     """A seed is evidence once. The last by path counts, which in rltrain's folders is the newest."""
     for same_seed in partition(runs, lambda run: str(run.seed)).values():
         *earlier, kept = [run for run in same_seed if run.score is not None] or same_seed[-1:]
@@ -97,7 +102,7 @@ def leave_out_repeats(runs: Sequence[Run]) -> None:
 
 def _flatten(config: Mapping[str, Any]) -> dict[str, Any]:
     """By the keys of the command line, such as loss and env.wrappers.0.scale. A null counts as absent."""
-    choices, settings = read_choices(config)
+    choices, settings = _read_choices(config)
     if isinstance(wrappers := settings["env"]["wrappers"], list):
         settings["env"]["wrappers"] = dict(enumerate(wrappers))
     flat = {key: _plain(value) for key, value in by_dotted_key(settings).items() if value not in (None, [])}
@@ -105,6 +110,41 @@ def _flatten(config: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(transforms := config.get("transforms"), dict):  # their order matters
         flat["transforms"] = [str(name) for name, each in transforms.items() if each is not None] or "none"
     return dict(sorted(flat.items()))
+
+
+def _read_choices(config: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, Any]]:
+    """The options, such as sac for the loss, and the other settings, with defaults for keys newer than the run."""
+    choices, settings, root = {}, dict(config), _shipped("config.yaml")
+    defaults = {"env": _shipped("env/gymnasium.yaml"), "trainer": root["trainer"], "recorder": root["recorder"]}
+    for group, key in _MADE_BY.items():
+        if isinstance(section := config.get(group), dict) and key in section:
+            options = {name: option for name, option in _options(group).items() if option.get(key) == section[key]}
+            distances = {name: _distance(option, section) for name, option in options.items()}
+            choices[group] = min(distances, key=distances.__getitem__, default=str(section[key]))
+            settings[group] = options.get(choices[group], {}) | section
+            del settings[group][key]
+    for group, default in defaults.items():
+        if isinstance(section := config.get(group), dict):
+            settings[group] = default | section
+    return choices, {key: value for key, value in root.items() if isinstance(value, str)} | settings
+
+
+def _distance(first: Mapping[str, Any], second: Mapping[str, Any]) -> int:
+    """In settings. It tells apart options that one function makes, as redq and droq."""
+    one, other = dict(leaves(first)), dict(leaves(second))
+    return sum(one.get(key) != other.get(key) for key in one.keys() | other.keys())
+
+
+@cache
+def _options(group: str) -> dict[str, dict[str, Any]]:
+    names = sorted(file.name for file in (_CONFIGS / group).iterdir())
+    files = {name.removesuffix(".yaml"): _shipped(f"{group}/{name}") for name in names if name.endswith(".yaml")}
+    return {name: file.get(group, file) for name, file in files.items()}
+
+
+@cache
+def _shipped(name: str) -> dict[str, Any]:
+    return read_settings(Path(str(_CONFIGS / name)))
 
 
 def _plain(value: Any) -> Any:

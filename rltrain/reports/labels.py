@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rltrain.reports.grouping import Settings, partition
-from rltrain.reports.runs import Run
+from rltrain.reports.runs import RunRecord
 from rltrain.reports.text import printable, shorten
 
 _KEYS_SHOWN = 3
@@ -30,7 +30,7 @@ def show(value: Any, digits: int = 12) -> str:
     return printable(value) if isinstance(value, str) else json.dumps(value)
 
 
-def label_groups(settings: Sequence[Settings], runs: Sequence[Sequence[Run]]) -> list[str]:
+def label_groups(settings: Sequence[Settings], runs: Sequence[Sequence[RunRecord]]) -> list[str]:
     """The algorithm stands for all that comes with it. Further keys tell apart the groups that share one."""
     labels = [""] * len(settings)
     namings = [_own(runs, lambda run: str(run.config.get("name") or "")), _own_folders(runs)]
@@ -56,14 +56,14 @@ def label_envs(settings: Sequence[Settings], remarks: Sequence[str]) -> list[str
     return _numbered(labels)
 
 
-def _own(groups: Sequence[Sequence[Run]], name: Callable[[Run], str]) -> list[str]:
+def _own(groups: Sequence[Sequence[RunRecord]], name: Callable[[RunRecord], str]) -> list[str]:
     """Of each group, the name that all its runs have and no others, or else an empty one."""
     names = [{name(run) for run in runs} for runs in groups]
     users = Counter(each for own in names for each in own)
     return [shorten(printable(min(own)), 60) if len(own) == users[min(own)] == 1 else "" for own in names]
 
 
-def _own_folders(groups: Sequence[Sequence[Run]]) -> list[str]:
+def _own_folders(groups: Sequence[Sequence[RunRecord]]) -> list[str]:
     """Such as trials/7."""
     return _own(groups, lambda run: "/".join(run.folder.resolve().parent.parts[-2:]))
 

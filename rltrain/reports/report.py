@@ -8,7 +8,7 @@ from statistics import median
 from rltrain.reports.curves import Curve, combine
 from rltrain.reports.grouping import Settings, by_env, by_setting, leave_out_repeats, makes_a_variant
 from rltrain.reports.labels import differing, label_envs, label_groups
-from rltrain.reports.runs import EVALUATION, FRAMES, SECONDS, TRAINING, Run
+from rltrain.reports.runs import EVALUATION, FRAMES, SECONDS, TRAINING, RunRecord
 from rltrain.reports.statistics import FAILURES, FEW_SEEDS, OVERLAP, SEEDS_FOR_VERDICT, Comparison, Sample, compare
 from rltrain.reports.text import compact, count, decimals
 
@@ -19,11 +19,11 @@ class Group:
 
     label: str
     settings: Settings  # those in which the groups of its env differ
-    runs: list[Run]
+    runs: list[RunRecord]
     curve_measure: str
 
     @cached_property
-    def scored(self) -> list[Run]:
+    def scored(self) -> list[RunRecord]:
         return [run for run in self.runs if run.score is not None]
 
     @cached_property
@@ -139,10 +139,10 @@ class Section:
 @dataclass
 class Report:
     sections: list[Section]
-    runs: list[Run]
+    runs: list[RunRecord]
 
     @classmethod
-    def of(cls, runs: Sequence[Run]) -> "Report":
+    def of(cls, runs: Sequence[RunRecord]) -> "Report":
         envs = by_env([run for run in runs if run.config])
         remarks = ["(training returns)" * (members[0].measure == TRAINING) for _, members in envs]
         labels = label_envs([settings for settings, _ in envs], remarks)
@@ -153,15 +153,15 @@ class Report:
         return cls(sections, list(runs))
 
     @property
-    def left_out(self) -> list[Run]:
+    def left_out(self) -> list[RunRecord]:
         return [run for run in self.runs if run.score is None]
 
     @cached_property
-    def homes(self) -> dict[Run, tuple[Section, Group]]:
+    def homes(self) -> dict[RunRecord, tuple[Section, Group]]:
         return {run: (section, group) for section in self.sections for group in section.groups for run in group.runs}
 
 
-def _section(label: str, env: Settings, runs: list[Run], apart_by: list[str]) -> Section:
+def _section(label: str, env: Settings, runs: list[RunRecord], apart_by: list[str]) -> Section:
     parts = by_setting(runs)
     for _, members in parts:
         leave_out_repeats(members)
@@ -180,7 +180,7 @@ def _either(keys: Sequence[str]) -> str:
     return " or ".join(keys[:3]) + f" (+{len(keys) - 3})" * (len(keys) > 3)
 
 
-def _curve_measure(runs: Sequence[Run]) -> str:
+def _curve_measure(runs: Sequence[RunRecord]) -> str:
     """One kind of return for a whole chart: the evaluations, if they make a line."""
     deciding = [run for run in runs if run.score is not None] or runs
     points = {measure: median(len(run.returns(measure)[0]) for run in deciding) for measure in (EVALUATION, TRAINING)}

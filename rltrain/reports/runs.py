@@ -29,7 +29,9 @@ _LINE = json.JSONDecoder(parse_float=str.encode)  # converting all of a line's f
 
 
 @dataclass(eq=False)
-class Run:
+class RunRecord:
+    """What a report knows of a run, from the files in its folder."""
+
     folder: Path
     status: str  # only a finished run has a score
     cause: str | None = None  # why it has none
@@ -62,9 +64,9 @@ class Run:
         self.status, self.cause, self.score = status, cause, None
 
 
-def read_runs(roots: Sequence[Path]) -> list[Run]:
+def read_runs(roots: Sequence[Path]) -> list[RunRecord]:
     """Every run in or under the folders, once, in the order of their paths."""
-    runs: dict[Path, Run] = {}
+    runs: dict[Path, RunRecord] = {}
     for root in roots:
         if not root.is_dir():
             raise InputError(f"{printable(root)} is not a folder. Give the folder of a run or a sweep, or one above.")
@@ -74,14 +76,14 @@ def read_runs(roots: Sequence[Path]) -> list[Run]:
     return [runs[folder] for folder in sorted(runs)]
 
 
-def _search(folder: Path, seen: set[Path]) -> Iterator[Run]:
+def _search(folder: Path, seen: set[Path]) -> Iterator[RunRecord]:
     if (real := folder.resolve()) in seen:  # links may form a circle
         return
     seen.add(real)
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     except OSError as error:
-        yield Run(folder, "unreadable", f"{error.strerror}.")
+        yield RunRecord(folder, "unreadable", f"{error.strerror}.")
         return
     if run := _read_run(folder, {entry.name for entry in entries} & _RUN_FILES):
         yield run
@@ -90,10 +92,10 @@ def _search(folder: Path, seen: set[Path]) -> Iterator[Run]:
             yield from _search(folder / entry.name, seen)
 
 
-def _read_run(folder: Path, files: set[str]) -> Run | None:
+def _read_run(folder: Path, files: set[str]) -> RunRecord | None:
     if not files:
         return None
-    run = Run(folder, "unfinished", "It is still going, or it was killed.")
+    run = RunRecord(folder, "unfinished", "It is still going, or it was killed.")
     if files == {"config.yaml"}:
         run.leave_out("pending", "It has not started.")
     file = folder / "config.yaml"
@@ -126,7 +128,7 @@ def _read_run(folder: Path, files: set[str]) -> Run | None:
     return run
 
 
-def _score(run: Run, last_evaluation: Any) -> None:
+def _score(run: RunRecord, last_evaluation: Any) -> None:
     if run.measure == EVALUATION and last_evaluation is not None:
         score = _number(last_evaluation)
     elif run.measure == EVALUATION and len(run.returns(EVALUATION)[0]):
