@@ -10,6 +10,7 @@ from gymnasium import Space, spaces
 from rltrain.core.errors import InputError
 from rltrain.core.specs import ActionSpec
 from rltrain.envs.observations import choice_ranges
+from rltrain.transforms.arrays import map_parts
 
 _UNBOUNDED = 1e12  # bounds beyond this stand for infinity, as the largest float32 often does
 
@@ -91,10 +92,10 @@ def _rows(parts: list[Decode], actions: np.ndarray) -> list[tuple[Any, ...]]:
 
 def limit_actions(space: Space, limit: float | None) -> Space:
     """The space with each missing bound replaced by ``limit``."""
-    if isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, limit_actions(part, limit)) for key, part in space.spaces.items()])
-    if isinstance(space, spaces.Tuple):
-        return spaces.Tuple(limit_actions(part, limit) for part in space.spaces)
+    return map_parts(lambda place, part: _limit_box(part, limit), space)
+
+
+def _limit_box(space: Space, limit: float | None) -> Space:
     if limit is None or not isinstance(space, spaces.Box):
         return space
     low = np.where(space.low <= -_UNBOUNDED, -limit, space.low)

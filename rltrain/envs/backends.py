@@ -27,7 +27,8 @@ def register_family(env_id: str) -> None:
     if env_id in gym.registry:
         return
     if env_id.startswith("dm_control/"):
-        _require("dm_control", "dm-control")
+        if importlib.util.find_spec("dm_control") is None:
+            raise missing_extra("dm_control", "dm-control")
         _import_shimmy("dm-control")
     elif re.search(r"^ALE/|NoFrameskip", env_id) or importlib.util.find_spec("ale_py"):
         import_extra("ale_py", "atari")  # also for ids such as Pong-v4, and for suggestions
@@ -69,11 +70,6 @@ def _log_mujoco_warning(message: str) -> None:
 @functools.cache
 def _warn_once(message: str) -> None:
     log.warning(message)
-
-
-def _require(module: str, extra: str) -> None:
-    if importlib.util.find_spec(module) is None:
-        raise missing_extra(module, extra)
 
 
 def _import_shimmy(extra: str) -> Any:

@@ -9,7 +9,7 @@ from gymnasium import Space, spaces
 from rltrain.core.errors import InputError
 from rltrain.core.specs import Field, height_axis
 from rltrain.core.tree import KeyPath, Tree, leaf_at, leaves
-from rltrain.transforms.arrays import MASK_KEY
+from rltrain.transforms.arrays import MASK_KEY, parts_of
 
 _SMALLEST_IMAGE_SIDE = 8
 
@@ -37,9 +37,9 @@ class ObservationWriter:
     """Copies observations into the rows of preallocated arrays, so that an env may reuse its own."""
 
     def __init__(self, reader: ObservationReader, arrays: Any) -> None:
-        self._targets = [
-            (path, _env_keys(reader.space, path), field, leaf_at(arrays, path)) for path, field in leaves(reader.fields)
-        ]
+        # A field's path is all text, while the env's own keys may be numbers.
+        keys = {tuple(map(str, place)): place for place, _ in parts_of(reader.space)}
+        self._targets = [(path, keys[path], field, leaf_at(arrays, path)) for path, field in leaves(reader.fields)]
 
     def write(self, row: int, obs: Any) -> None:
         for path, keys, field, array in self._targets:
@@ -67,15 +67,6 @@ class ObservationWriter:
         return None
 
 
-def branches(space: Space) -> dict[str, Space] | None:
-    """The parts of a Dict or Tuple space under their names in a tree, and None for any other space."""
-    if isinstance(space, spaces.Dict):
-        return {str(key): part for key, part in space.spaces.items()}
-    if isinstance(space, spaces.Tuple):
-        return {str(place): part for place, part in enumerate(space.spaces)}
-    return None
-
-
 def choice_ranges(space: spaces.Discrete | spaces.MultiDiscrete) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The number of options and the first option, for each element."""
     counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
@@ -83,8 +74,9 @@ def choice_ranges(space: spaces.Discrete | spaces.MultiDiscrete) -> tuple[tuple[
 
 
 def _read_space(space: Space, path: KeyPath = ()) -> Tree[Field]:
-    if parts := branches(space):
-        return {key: _read_space(part, (*path, key)) for key, part in parts.items()}
+    if isinstance(space, spaces.Dict | spaces.Tuple) and space.spaces:
+        parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        return {str(key): _read_space(part, (*path, str(key))) for key, part in parts}
     if isinstance(space, spaces.Box) and space.low.size:
         is_bits = space.dtype.kind == "b" or path[-1:] == (MASK_KEY,)
         return Field("bits" if is_bits else "image" if _is_image(space) else "numbers", space.shape)
@@ -103,14 +95,6 @@ def _is_image(space: spaces.Box) -> bool:
         return False
     height = height_axis(space.shape)
     return min(space.shape[height : height + 2]) >= _SMALLEST_IMAGE_SIDE
-
-
-def _env_keys(space: Any, path: KeyPath) -> tuple[Any, ...]:
-    """The keys and places that lead to a field in what the env returns."""
-    if not path:
-        return ()
-    key = next(key for key in space.spaces if str(key) == path[0]) if isinstance(space, spaces.Dict) else int(path[0])
-    return key, *_env_keys(space[key], path[1:])
 
 
 def _describe(path: KeyPath, field: Field) -> str:

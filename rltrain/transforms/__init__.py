@@ -1,12 +1,11 @@
 """Changes to what the agent sees: observations, rewards, or the env itself."""
 
 from rltrain.transforms.episodes import FrameSkip, LifeLoss, NoopStart, StepLimit
-from rltrain.transforms.fixed_norm import FixedNorm
 from rltrain.transforms.images import Crop, Grayscale, Resize
+from rltrain.transforms.normalisation import FixedNorm, VecNorm
 from rltrain.transforms.rewards import RewardClip, RewardScale
 from rltrain.transforms.shapes import Flatten, FrameStack, SelectKeys, Unsqueeze
 from rltrain.transforms.transform import Preprocessing, Transform, Transforms
-from rltrain.transforms.vecnorm import VecNorm
 
 __all__ = [
     "Crop",

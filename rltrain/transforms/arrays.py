@@ -54,12 +54,14 @@ class ChangeArrays(gym.ObservationWrapper):
         super().__init__(env)
         self._change = change
         self._inputs = {place: leaf_at(env.observation_space, place) for place in places}
-        for place, space in self._inputs.items():
+
+        def change_space(place: Place, space: Space) -> Space:
             try:
-                changed = _changed_space(space, change)
+                return _changed_space(space, change) if place in places else space
             except ValueError as error:
                 raise InputError(f"The transform {name} cannot change {shown(place)}, {space}: {error}.") from None
-            self.observation_space = _replace_space(self.observation_space, place, changed)
+
+        self.observation_space = map_parts(change_space, env.observation_space)
 
     def observation(self, observation: Any) -> Any:
         for place, space in self._inputs.items():
@@ -76,6 +78,15 @@ def parts_of(space: Space, place: Place = ()) -> Iterator[tuple[Place, Space]]:
             yield from parts_of(part, (*place, key))
     else:
         yield place, space
+
+
+def map_parts(function: Callable[[Place, Space], Space], space: Space, place: Place = ()) -> Space:
+    """The space with ``function(place, part)`` for each of its ``parts_of``."""
+    if isinstance(space, spaces.Dict):  # from pairs, which keep their order
+        return spaces.Dict([(key, map_parts(function, part, (*place, key))) for key, part in space.spaces.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(map_parts(function, part, (*place, key)) for key, part in enumerate(space.spaces))
+    return function(place, space)
 
 
 def places_under(keys: Sequence[str], places: Sequence[Place], name: str) -> list[Place]:
@@ -102,10 +113,7 @@ def is_array(space: Space) -> bool:
 
 def without_foreign_parts(space: Space) -> Space:
     """The space with a stand-in for each part that is no array, such as text that ``select_keys`` goes on to drop."""
-    for place, part in list(parts_of(space)):
-        if not is_array(part):
-            space = _replace_space(space, place, spaces.Discrete(1))
-    return space
+    return map_parts(lambda place, part: part if is_array(part) else spaces.Discrete(1), space)
 
 
 def shown(place: Place) -> str:
@@ -156,10 +164,3 @@ def _replace(tree: Any, place: Place, value: Any) -> Any:
     copy: Any = list(tree) if isinstance(tree, tuple | list) else dict(tree)
     copy[place[0]] = _replace(tree[place[0]], place[1:], value)
     return tuple(copy) if isinstance(copy, list) else copy
-
-
-def _replace_space(space: Any, place: Place, part: Space) -> Space:
-    if not place:
-        return part
-    parts = _replace(space.spaces, place[:1], _replace_space(space[place[0]], place[1:], part))
-    return spaces.Tuple(parts) if isinstance(space, spaces.Tuple) else spaces.Dict(list(parts.items()))

@@ -7,7 +7,7 @@ from tensordict import TensorDict
 
 from rltrain.core.specs import ActionSpec, Field, Specs
 from rltrain.transforms import RewardClip, RewardScale, Transforms, VecNorm
-from rltrain.transforms.moments import Moments
+from rltrain.transforms.normalisation import Moments
 
 
 def set_up(*members, obs=None):
@@ -32,7 +32,7 @@ def show(transforms, obs=None, reward=None, done=None):
 @given(st.lists(st.integers(1, 20), min_size=1, max_size=6), st.sampled_from([1.0, 0.9]))
 def test_moments_of_pieces_equal_numpys_of_the_whole(sizes, decay):
     samples = np.random.default_rng(0).normal(1e6, 0.1, (sum(sizes), 2))
-    moments = Moments.empty((2,))
+    moments = Moments(0, np.zeros(2), np.ones(2))
     for piece in np.split(samples, np.cumsum(sizes)[:-1]):
         moments = moments.add(piece, decay)
     weights = decay ** np.arange(len(samples))[::-1]

@@ -1,0 +1,186 @@
+"""Normalisation by running statistics, or by statistics that are measured once before training."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rltrain.core.errors import InputError
+from rltrain.core.settings import Count, Fraction, Positive, PositiveFraction, checked
+from rltrain.core.specs import Obs, Specs
+from rltrain.core.tree import KeyPath, leaf_at, leaves, map_with_paths
+from rltrain.transforms.arrays import places_under
+from rltrain.transforms.transform import Transform, name_of
+
+_SMALLEST_VARIANCE = 1e-8
+_CONSTANT = 1e-12  # a variance below this is rounding
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The mean and variance of ``count`` samples, in float64."""
+
+    count: float
+    mean: np.ndarray
+    variance: np.ndarray
+
+    def add(self, samples: np.ndarray, decay: float) -> "Moments":
+        """With the samples along the first axis too. A sample's weight shrinks by ``decay`` with each later one."""
+        weights = decay ** np.arange(len(samples) - 1, -1, -1, dtype=np.float64)
+        added = float(weights.sum())
+        mean = np.einsum("i,i...", weights, samples) / added
+        variance = np.einsum("i,i...", weights, np.square(samples - mean)) / added
+        # Merged after Chan et al., with no sums of squares to lose digits in.
+        count = self.count * decay ** len(samples) + added
+        share, shift = added / count, mean - self.mean
+        merged = (1 - share) * self.variance + share * variance + share * (1 - share) * np.square(shift)
+        return Moments(count, self.mean + share * shift, merged)
+
+
+class Statistics(nn.Module):
+    """Exact moments, and the float32 ``mean`` and ``std`` that networks read from them."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        # Buffers throughout, changed in place, so that a recorded step follows them without being recorded again.
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("std", torch.ones(shape))
+        self._exact = {"count": np.zeros(()), "mean": np.zeros(shape), "variance": np.ones(shape)}
+
+    @property
+    def moments(self) -> Moments:
+        return Moments(float(self._exact["count"]), self._exact["mean"].copy(), self._exact["variance"].copy())
+
+    def add(self, samples: np.ndarray, decay: float) -> None:
+        moments = self.moments.add(samples.reshape(-1, *self.mean.shape), decay)
+        self.set_extra_state(vars(moments))
+        self.mean.copy_(torch.as_tensor(moments.mean))
+        self.std.copy_(torch.as_tensor(np.sqrt(moments.variance + _SMALLEST_VARIANCE)))
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return vars(self.moments)
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        for name, array in self._exact.items():
+            array[...] = state[name]
+
+
+class ObsStatistics(nn.ModuleList):
+    """``Statistics`` for some fields of an observation, which are given by path with their shapes."""
+
+    def __init__(self, shapes: Mapping[KeyPath, tuple[int, ...]]) -> None:
+        super().__init__(map(Statistics, shapes.values()))
+        self.paths = list(shapes)
+
+    def add(self, obs: Obs, decay: float) -> None:
+        statistics: Any
+        for path, statistics in zip(self.paths, self, strict=True):
+            statistics.add(leaf_at(obs, path).numpy(force=True), decay)
+
+    def normalise(self, obs: Obs, clip: float | None = None) -> Obs:
+        def field(path: KeyPath, value: Tensor) -> Tensor:
+            if path not in self.paths:
+                return value
+            statistics: Any = self[self.paths.index(path)]
+            return _clip((value - statistics.mean) / statistics.std, clip)
+
+        return map_with_paths(field, obs)
+
+
+class VecNorm(Transform):
+    """Gives observations mean 0 and variance 1, and divides rewards by the spread of the discounted return.
+
+    Only real-valued fields are normalised: choices, bits and images pass unchanged. ``decay`` below 1 fades the weight
+    of each frame by that factor with every later one.
+    """
+
+    @checked
+    def __init__(
+        self,
+        observations: bool = True,
+        rewards: bool = True,
+        gamma: Fraction = 0.99,
+        decay: PositiveFraction = 1.0,
+        clip: Positive | None = 10.0,
+    ) -> None:
+        super().__init__()
+        self.observations, self.rewards = observations, rewards
+        self.gamma, self.decay, self.clip = gamma, decay, clip
+        self.obs_statistics = ObsStatistics({})
+        self.return_statistics = Statistics(())
+        self._returns: np.ndarray = np.zeros(0)  # each env's discounted return so far
+
+    def setup(self, specs: Specs) -> None:
+        self.obs_statistics = ObsStatistics(_real_valued(specs) if self.observations else {})
+
+    def observation(self, obs: Obs) -> Obs:
+        return self.obs_statistics.normalise(obs, self.clip)
+
+    def reward(self, reward: Tensor) -> Tensor:
+        # Not centred: a shift would change which policy is best wherever episodes can end early.
+        return _clip(reward / self.return_statistics.std, self.clip) if self.rewards else reward
+
+    def update(self, obs: Obs, reward: Tensor, done: Tensor) -> None:
+        self.obs_statistics.add(obs, self.decay)
+        if self.rewards:
+            returns = self._advance_returns(reward.numpy(force=True), done.numpy(force=True))
+            self.return_statistics.add(returns, self.decay)
+
+    def end_episodes(self, envs: Collection[int]) -> None:
+        self._returns[[env for env in envs if env < len(self._returns)]] = 0  # sized only by the first update
+
+    def _advance_returns(self, reward: np.ndarray, done: np.ndarray) -> np.ndarray:
+        if self._returns.shape != reward.shape[1:]:
+            self._returns.resize(reward.shape[1:], refcheck=False)  # in place, or steps would be recorded again
+        returns, carry = reward.astype(np.float64), self.gamma * ~done
+        running = self._returns
+        for now, kept in zip(returns, carry, strict=True):
+            now += running
+            running = now * kept
+        self._returns[...] = running
+        return returns
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"returns": self._returns.copy()}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self._returns = np.array(state["returns"])
+
+
+class FixedNorm(Transform):
+    """Gives real-valued fields mean 0 and variance 1 over ``frames`` frames of random play."""
+
+    @checked
+    def __init__(self, frames: Count = 1000, keys: Sequence[str] | None = None) -> None:
+        super().__init__()
+        self.calibration_frames, self.keys = frames, keys
+        self.statistics: Any = ObsStatistics({})
+
+    def setup(self, specs: Specs) -> None:
+        if not (shapes := _real_valued(specs)):
+            raise InputError("The transform fixed_norm finds no real numbers, only images, bits or choices. Remove it.")
+        paths = list(shapes) if self.keys is None else places_under(self.keys, list(shapes), name_of(self))
+        self.statistics = ObsStatistics({path: shapes[path] for path in paths})
+
+    def calibrate(self, obs: Obs) -> None:
+        self.statistics.add(obs, decay=1.0)
+        for field in self.statistics:
+            # What random play never moved keeps its scale, or it would explode once the policy does move it.
+            field.std.numpy()[field.moments.variance < _CONSTANT] = 1.0
+
+    def observation(self, obs: Obs) -> Obs:
+        return self.statistics.normalise(obs)
+
+
+def _real_valued(specs: Specs) -> dict[KeyPath, tuple[int, ...]]:
+    return {path: field.shape for path, field in leaves(specs.obs) if field.kind == "numbers"}
+
+
+def _clip(value: Tensor, limit: float | None) -> Tensor:
+    return value if limit is None else value.clamp(-limit, limit)
