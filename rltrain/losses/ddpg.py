@@ -12,6 +12,7 @@ from rltrain.losses.functional import td_loss
 from rltrain.losses.loss import Batch, Loss, Objective, frozen_copy, loss_maker
 from rltrain.losses.networks import ModelSettings, actor_and_critics
 from rltrain.models import MLP, AddedNoise, DeterministicActor, ImageEncoder, Network, QCritics
+from rltrain.models.noise import Annealed, OrnsteinUhlenbeck, StateDependent
 
 DDPG_NETWORK = partial(MLP, hidden_sizes=(400, 300))
 
@@ -23,11 +24,11 @@ class DDPGLoss(Loss):
         critic: QCritics,
         *,
         actor_interval: Count = 1,
-        noise_std: NonNegative = 0.1,
-        final_noise_std: NonNegative | None = None,
-        noise_anneal_frames: Count = 100_000,
-        ou_theta: Fraction = 0.15,
-        gsde_interval: Count = 8,
+        noise_std: NonNegative = Annealed.noise_std,
+        final_noise_std: NonNegative | None = Annealed.final_noise_std,
+        noise_anneal_frames: Count = Annealed.noise_anneal_frames,
+        ou_theta: Fraction = OrnsteinUhlenbeck.ou_theta,
+        gsde_interval: Count = StateDependent.gsde_interval,
         lr: NonNegative = 1e-3,
         **settings: Any,
     ) -> None:

@@ -10,6 +10,7 @@ from rltrain.core.specs import Specs
 from rltrain.losses.functional import td_loss
 from rltrain.losses.loss import Batch, Loss, Objective, frozen_copy, loss_maker
 from rltrain.models import MLP, GreedyActor, GreedyNoise, ImageEncoder, Network, make_encoder
+from rltrain.models.noise import EpsilonGreedy
 
 
 class DQNLoss(Loss):
@@ -22,9 +23,9 @@ class DQNLoss(Loss):
         actor: GreedyActor,
         *,
         double_q: bool = True,
-        epsilon: Fraction = 1.0,
-        final_epsilon: Fraction = 0.05,
-        epsilon_anneal_frames: Count = 100_000,
+        epsilon: Fraction = EpsilonGreedy.epsilon,
+        final_epsilon: Fraction = EpsilonGreedy.final_epsilon,
+        epsilon_anneal_frames: Count = EpsilonGreedy.epsilon_anneal_frames,
         max_grad_norm: Positive | None = 10.0,
         **settings: Any,
     ) -> None:

@@ -24,6 +24,7 @@ from rltrain.models import (
     linear_head,
     make_encoder,
 )
+from rltrain.models.noise import StateDependent
 
 _ROWS_AT_ONCE = 1024  # bounds the memory that a pass over a whole rollout takes
 
@@ -44,7 +45,7 @@ class PPOLoss(Loss):
         value_clip: Positive | None = None,
         normalize_advantage: bool = True,
         target_kl: Positive | None = None,
-        gsde_interval: Count = 8,
+        gsde_interval: Count = StateDependent.gsde_interval,
         adam_eps: Positive = 1e-5,
         max_grad_norm: Positive | None = 0.5,
         **settings: Any,

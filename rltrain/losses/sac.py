@@ -13,6 +13,7 @@ from rltrain.losses.functional import td_loss
 from rltrain.losses.loss import Batch, Loss, Objective, frozen_copy, loss_maker
 from rltrain.losses.networks import ModelSettings, actor_and_critics
 from rltrain.models import MLP, ImageEncoder, Network, PolicyNoise, QCritics, SquashedActor
+from rltrain.models.noise import StateDependent
 
 
 class SACLoss(Loss):
@@ -29,7 +30,7 @@ class SACLoss(Loss):
         learn_alpha: bool = True,
         target_entropy: float | None = None,
         actor_interval: Count = 1,
-        gsde_interval: Count = 8,
+        gsde_interval: Count = StateDependent.gsde_interval,
         **settings: Any,
     ) -> None:
         super().__init__(**settings)

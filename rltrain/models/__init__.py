@@ -11,11 +11,10 @@ from rltrain.models.actors import (
 )
 from rltrain.models.convnet import ConvNet, ImageEncoder
 from rltrain.models.critics import QCritics, ValueCritic
-from rltrain.models.encoder import Encoder, has_images, make_encoder
+from rltrain.models.encoder import Encoder, Trunk, has_images, linear_head, make_encoder
 from rltrain.models.greedy import GreedyActor, GreedyNoise
 from rltrain.models.mlp import MLP, Network
 from rltrain.models.policy import Policy
-from rltrain.models.trunk import Trunk, linear_head
 
 __all__ = [
     "MLP",

@@ -12,11 +12,10 @@ from rltrain.core.frames import FrameField
 from rltrain.core.specs import ActionSpec, Obs, Specs
 from rltrain.core.tree import leaf_at
 from rltrain.models.distributions import Categorical, Distribution, Joint, Normal, TanhNormal
-from rltrain.models.encoder import Encoder, Features
+from rltrain.models.encoder import Encoder, Features, Trunk, linear_head
 from rltrain.models.mlp import MLP, Network, init_orthogonal
 from rltrain.models.noise import Annealed, Gaussian, LearnedStateDependent, Noise, OrnsteinUhlenbeck, StateDependent
 from rltrain.models.shapes import make_network
-from rltrain.models.trunk import Trunk, linear_head
 
 PolicyNoise = Literal["gaussian", "gsde"]
 AddedNoise = Literal["gaussian", "ou", "gsde"]

@@ -12,7 +12,12 @@ from rltrain.core.imports import locate
 from rltrain.core.specs import Field, Obs, Specs, height_axis
 from rltrain.core.tree import Tree, leaf_at, leaves
 from rltrain.models.convnet import ConvNet, ImageEncoder
-from rltrain.models.shapes import output_width
+from rltrain.models.mlp import MLP, Network
+from rltrain.models.shapes import make_network, output_width
+
+linear_head: Network = partial(MLP, hidden_sizes=())  # what follows a Trunk
+
+_USER_FEATURES = 64
 
 
 class Features(nn.Module):
@@ -55,6 +60,26 @@ class Encoder(Features):
             obs = obs.obs
         features = [part(leaf_at(obs, path)) for path, part in zip(self.paths, self.parts, strict=True)]
         return features[0] if len(features) == 1 else torch.cat(features, dim=-1)
+
+
+class Trunk(Features):
+    """A network's hidden layers on their own, for several heads to share or for gSDE to read.
+
+    The features are an MLP's last hidden layer, or 64 outputs of a user's network through tanh.
+    """
+
+    def __init__(self, encoder: Features, network: Network) -> None:
+        super().__init__()
+        self.encoder, self.network = encoder, make_network(network, encoder.width, _USER_FEATURES)
+        if type(self.network) is MLP:
+            output_layer = self.network.pop(-1)
+            assert isinstance(output_layer, nn.Linear)
+            self.width = output_layer.in_features
+        else:
+            self.network, self.width = nn.Sequential(self.network, nn.Tanh()), _USER_FEATURES
+
+    def encode(self, obs: Obs) -> Tensor:
+        return self.network(self.encoder(obs))
 
 
 def make_encoder(specs: Specs, image_encoder: ImageEncoder | str | None, bounded: bool = False) -> Encoder:

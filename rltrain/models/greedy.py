@@ -99,7 +99,4 @@ class GreedyActor(NetworkActor):
         return self.actions.vector(self.actions.best(scores, obs))
 
     def exploration_metrics(self, frames: int) -> dict[str, float]:
-        if not isinstance(noise := self.noise, EpsilonGreedy):
-            return {}
-        progress = min(1.0, frames / noise.epsilon_anneal_frames)  # not in tensors, which are slow at every frame
-        return {"policy/epsilon": noise.epsilon + progress * (noise.final_epsilon - noise.epsilon)}
+        return {"policy/epsilon": self.noise.chance(frames)} if isinstance(self.noise, EpsilonGreedy) else {}

@@ -4,15 +4,16 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Annotated, Literal, TypeAlias
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from rltrain.core.settings import Count, Rule
-from rltrain.models.dropout import Dropout
 
 Network: TypeAlias = Callable[[int, int], nn.Module]  # makes a network from its numbers of inputs and outputs
 
 _Rate = Annotated[float, Rule(lambda value: 0 <= value < 1, "at least 0 and below 1")]
 _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
+_LOWEST_SPARSE, _HIGHEST_SPARSE = 1e-12, 0.1  # at far lower rates, the gaps overflow int64
 
 
 class MLP(nn.Sequential):
@@ -35,6 +36,20 @@ class MLP(nn.Sequential):
             self.append(_ACTIVATIONS[activation]())
             in_features = size
         self.append(nn.Linear(in_features, out_features))
+
+
+class Dropout(nn.Dropout):
+    """A CPU is slow to draw a number for every unit, so at low rates this draws the gaps between the dropped ones."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not (self.training and inputs.device.type == "cpu" and _LOWEST_SPARSE <= self.p <= _HIGHEST_SPARSE):
+            return super().forward(inputs)
+        units = inputs.numel()
+        expected = units * self.p
+        enough = math.ceil(expected + 10 * math.sqrt(expected) + 10)  # too few less than once in 10^16 calls
+        dropped = torch.empty(enough, dtype=torch.int64).geometric_(self.p).cumsum(0)  # counted from 1
+        mask = inputs.new_full((units + 2,), 1 / (1 - self.p)).scatter_(0, dropped.clamp(max=units + 1), 0.0)
+        return inputs * mask[1:-1].view(inputs.shape)
 
 
 def init_orthogonal(network: nn.Module, output_gain: float) -> nn.Module:

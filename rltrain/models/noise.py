@@ -1,7 +1,7 @@
 """Exploration noise. What it remembers between steps is in ``state``, which the collector keeps."""
 
 import math
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from rltrain.core.errors import InputError
 
 State = dict[str, Tensor]
+Number = TypeVar("Number", float, Tensor)  # a tensor in a recorded step, and a float, which is quicker, outside one
 
 _LEAST_VARIANCE = 1e-6  # keeps log-probabilities finite where all features are 0
 
 
 class Noise(nn.Module):
-    """Its settings are named like the keys of a loss, which passes each of them on when it is assigned."""
+    """Its ``settings`` are keys of a loss, which takes their defaults from here and passes each new value on."""
 
     settings: ClassVar[tuple[str, ...]] = ()
 
@@ -124,9 +125,12 @@ class EpsilonGreedy(Noise):
     def initial_state(self, num_envs: int) -> State:
         return {"frames": torch.zeros(())}
 
+    def chance(self, frames: Number) -> Number:
+        return _ramp(self.epsilon, self.final_epsilon, frames / self.epsilon_anneal_frames)
+
     def forward(self, values: Tensor, state: State) -> Tensor:
         """Some rows of the values give way to random scores, whose best legal action is uniform among the legal."""
-        chance = _ramp(self.epsilon, self.final_epsilon, state["frames"] / self.epsilon_anneal_frames)
+        chance = self.chance(state["frames"])
         return torch.where(torch.rand(len(values), 1, device=values.device) < chance, torch.rand_like(values), values)
 
 
@@ -162,8 +166,8 @@ class NoisyLayers(Noise):
         return inputs
 
 
-def _ramp(start: float, end: float, progress: Tensor) -> Tensor:
-    return start + progress.clamp(max=1.0) * (end - start)
+def _ramp(start: float, end: float, progress: Number) -> Number:
+    return start + (progress.clamp(max=1.0) if isinstance(progress, Tensor) else min(1.0, progress)) * (end - start)
 
 
 def _factor(like: Tensor) -> Tensor:

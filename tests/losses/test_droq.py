@@ -7,7 +7,7 @@ from torch import nn
 
 import rltrain
 from rltrain.core.errors import InputError
-from rltrain.models.dropout import Dropout
+from rltrain.models.mlp import Dropout
 from tests.losses.linear import ONE_BY_ONE
 from tests.support import shipped_loss, tiny, train
 
