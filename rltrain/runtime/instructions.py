@@ -6,6 +6,7 @@ from ctypes import c_float
 from dataclasses import dataclass
 from itertools import count
 
+import numpy as np
 import torch
 
 from rltrain.runtime import _native
@@ -82,7 +83,7 @@ class Builder:
     def map(self, function: str, *values: Value, out: View | None = None) -> View:
         """One of the element-wise FUNCTIONS of csrc/instruction.h, computed in float32, with broadcasting."""
         inputs = [value if isinstance(value, View) else constant(value) for value in values]
-        out = out or self.temporary(_broadcast_shape(inputs))
+        out = out or self.temporary(np.broadcast_shapes(*(x.shape for x in inputs)))
         need(out.dtype in WRITABLE and all(x.dtype in READABLE for x in inputs))
         outermost_first = sorted(range(len(out.shape)), key=lambda dim: -out.strides[dim])
         operands = _fit([x.expand(out.shape).permute(outermost_first) for x in (out, *inputs)], _native.RANK)
@@ -219,12 +220,6 @@ def _fit(views: Sequence[View], rank: int) -> list[View]:
     if fitted := coalesce(views, rank):
         return fitted
     raise NoKernelError
-
-
-def _broadcast_shape(views: Sequence[View]) -> Shape:
-    rank = max(len(view.shape) for view in views)
-    padded = [(1,) * (rank - len(view.shape)) + view.shape for view in views]
-    return tuple(max(sizes) if math.prod(sizes) else 0 for sizes in zip(*padded, strict=True))
 
 
 def _indexed(x: View, dim: int, shape: Shape) -> View:

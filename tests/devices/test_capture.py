@@ -16,7 +16,7 @@ from rltrain.replay.epochs import EpochSampler
 from rltrain.replay.replay_sampler import ReplaySampler
 from rltrain.runtime import Runtime
 from rltrain.runtime.cudagraph import GraphStep
-from rltrain.runtime.device_recorder import DeviceRecording
+from rltrain.runtime.delegated import DeviceRecording
 from rltrain.runtime.recording import Recording
 from rltrain.trainer.learner import Learner
 from rltrain.trainer.metrics import Metrics
