@@ -3,7 +3,7 @@
 import gc
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 
 import torch
@@ -18,19 +18,27 @@ class GraphStep(DelegatedStep):
     def _prepare(self) -> Callable[[], object]:
         graph, side = torch.cuda.CUDAGraph(), _side_stream(self._device)
         # Our own stream context too, since torch.cuda.graph stays in its stream if the capture fails.
-        with _without_validation(), torch.cuda.device(self._device), _between_other_work(side):
+        with torch.cuda.device(self._device), _between_other_work(side), ExitStack() as restore:
+            # torch.distributions reads a value back to check its arguments.
+            restore.callback(Distribution.set_default_validate_args, Distribution._validate_args)
+            Distribution.set_default_validate_args(False)
             self._warm_up()
-            with _without_collection(), torch.cuda.graph(graph, stream=side):
+            if gc.isenabled():  # freeing an old graph, such as an evaluation's, would spoil the capture of a new one
+                restore.callback(gc.enable)
+                gc.disable()
+            with torch.cuda.graph(graph, stream=side):
                 self._function()  # a capture launches nothing and draws nothing
         return graph.replay
 
     def _warm_up(self) -> None:
         """Let libraries set this stream up, and find any wait inside an operation before it can spoil a capture."""
-        trial = self._recording()
+        trial, mode = self._recording(), torch.cuda.get_sync_debug_mode()
+        with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+            torch.cuda.set_sync_debug_mode("error")
         try:
-            with _refusing_waits():
-                trial.run()
+            trial.run()
         finally:
+            torch.cuda.set_sync_debug_mode(mode)
             trial.undo()
 
 
@@ -49,37 +57,3 @@ def _between_other_work(side: torch.cuda.Stream) -> Iterator[None]:
             yield
     finally:
         main.wait_stream(side)
-
-
-@contextmanager
-def _refusing_waits() -> Iterator[None]:
-    before = torch.cuda.get_sync_debug_mode()
-    with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
-        torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        torch.cuda.set_sync_debug_mode(before)
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Freeing an old graph, such as an evaluation's, would spoil the capture of a new one."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-@contextmanager
-def _without_validation() -> Iterator[None]:
-    """torch.distributions reads a value back to check its arguments."""
-    before = Distribution._validate_args
-    Distribution.set_default_validate_args(False)
-    try:
-        yield
-    finally:
-        Distribution.set_default_validate_args(before)
