@@ -1,9 +1,11 @@
+import sys
 from fractions import Fraction
 from pathlib import Path
 
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 from rltrain.core.errors import RunError
 from rltrain.loggers.video import preview, video_file
@@ -29,6 +31,12 @@ def moving_square(count, height=131, width=151):
 def test_a_gif_holds_a_drawing_exactly_pauses_included():
     frames = [frame for frame in moving_square(6) for _ in range(2)]
     np.testing.assert_array_equal(watch(write("film.gif", frames))[0], frames)
+
+
+def test_a_gif_loops_for_ever_and_needs_no_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    with Image.open(write("film.gif", moving_square(3))) as gif:
+        assert (gif.n_frames, gif.info["loop"]) == (3, 0)
 
 
 def test_an_mp4_of_an_odd_size_keeps_its_colours_in_a_form_that_browsers_play():
