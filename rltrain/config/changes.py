@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
 from hydra.core.override_parser.types import Override
 
 from rltrain.config.overrides import adds_to_set, parse_override
-from rltrain.config.source import CONFIG_FOLDER
+from rltrain.config.source import CONFIG_FOLDER, options_in
 from rltrain.core.errors import InputError, suggest
 from rltrain.core.tree import by_dotted_key
+from rltrain.core.yaml_file import read_settings
 from rltrain.runs.resuming import WHAT_MAY_CHANGE
 
 
@@ -50,10 +50,10 @@ def _parse(text: str) -> Override:
 
 def _choose_loggers(names: Sequence[str], saved: Mapping[str, Any]) -> dict[str, Any]:
     """A logger that the run had already keeps its settings."""
-    files = {file.stem: file for file in (CONFIG_FOLDER / "logger").glob("*.yaml")}
+    files = options_in(CONFIG_FOLDER / "logger")
     chosen: dict[str, Any] = {}
     for name in names:
         if name not in files and name not in saved:
             raise InputError(f"There is no logger '{name}'. {suggest(name, files)}")
-        chosen |= {name: dict(saved[name])} if name in saved else yaml.safe_load(files[name].read_bytes()) or {}
+        chosen |= {name: dict(saved[name])} if name in saved else read_settings(files[name])
     return chosen

@@ -9,7 +9,7 @@ from typing import Any
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf.errors import OmegaConfBaseException
 
-from rltrain.config.source import CONFIG_FOLDER, GLOBAL, GROUPS, LAUNCHERS, options_in, read_option
+from rltrain.config.source import CONFIG_FOLDER, GROUPS, LAUNCHERS, keys_under, options_in, read_option
 from rltrain.core.errors import InputError, missing_extra, suggest
 from rltrain.core.settings import suggest_key
 from rltrain.core.tree import keys_of
@@ -72,4 +72,4 @@ def shipped_keys(groups: Sequence[str] = GROUPS) -> Iterator[tuple[str, set[str]
     for group in groups:
         for option, file in options_in(CONFIG_FOLDER / group).items():
             package, settings = read_option(file, group)
-            yield f"{group}={option}", keys_of(settings if package == GLOBAL else {package or group: settings})
+            yield f"{group}={option}", keys_under(package or group, settings)

@@ -1,7 +1,84 @@
-"""Hydra's private parts, apart from those that the loader extends."""
+"""What Hydra's own ``main`` does with a config, through its private parts: print it, or run it as a job."""
+
+import logging
+import os
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import get_args_parser
+from hydra.core.utils import run_job
+from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig, OmegaConf
 
-__all__ = ["Callbacks", "Hydra", "get_args_parser"]
+from rltrain.config.interpolation import as_if_launched, to_plain
+from rltrain.config.loader import Loader
+from rltrain.core.errors import InputError, suggest
+
+log = logging.getLogger("rltrain")
+
+__all__ = ["Callbacks", "Hydra", "get_args_parser", "is_sweep", "print_if_asked", "run_as_job"]
+
+
+def print_if_asked(loader: Loader, options: Namespace) -> bool:
+    hydra, name, overrides = Hydra("rltrain", loader), options.config_name, options.overrides
+    if options.help:
+        hydra.app_help(name, get_args_parser(), Namespace(overrides=[], resolve=False))
+    elif options.hydra_help:
+        hydra.hydra_help(name, get_args_parser(), Namespace(overrides=[]))
+    elif options.shell_completion:
+        hydra.shell_completion(name, overrides)
+    elif options.info:
+        hydra.show_info(options.info, name, overrides)
+    elif options.cfg:
+        if options.package not in (None, "_global_"):
+            _require_set(options.package, loader.load_configuration(name, overrides, RunMode.RUN))
+        hydra.show_cfg(name, overrides, options.cfg, options.package, options.resolve)
+    else:
+        return False
+    return True
+
+
+def _require_set(package: str, config: DictConfig) -> None:
+    if OmegaConf.select(config, package, throw_on_resolution_failure=False) is None:
+        raise InputError(f"--package {package} is not set. {suggest(package, map(str, config))}")
+
+
+def is_sweep(loader: Loader, options: Namespace) -> bool:
+    # Asking Hydra costs a composition, and no shipped config sets the mode.
+    may_be_set = options.config_dir is not None or any("hydra" in word and "mode" in word for word in options.overrides)
+    return options.multirun or (
+        may_be_set and Hydra("rltrain", loader).get_mode(options.config_name, options.overrides) == RunMode.MULTIRUN
+    )
+
+
+def run_as_job(loader: Loader, options: Namespace, task: Callable[[DictConfig], object]) -> None:
+    """With all that the ``hydra`` section asks for: callbacks, logging, a working folder and environment variables."""
+    name = options.config_name
+    config = Hydra("rltrain", loader).compose_config(name, options.overrides, RunMode.RUN, with_log_configuration=True)
+    if (launcher := config.hydra.runtime.choices.get("hydra/launcher", "basic")) != "basic":
+        log.warning(f"hydra/launcher={launcher} has no effect on a single run, which trains here. Add -m.")
+    with as_if_launched(config):
+        to_plain(config)  # a missing value is refused before anything starts
+        folder = Path(config.hydra.run.dir).resolve()
+    config.hydra.mode = RunMode.RUN
+    callbacks = Callbacks(config)
+    with _removed_if_empty(folder):
+        callbacks.on_run_start(config=config, config_name=name)
+        result = run_job(task, config, "hydra.run.dir", None, HydraContext(loader, callbacks))
+        callbacks.on_run_end(config=config, config_name=name, job_return=result)
+
+
+@contextmanager
+def _removed_if_empty(folder: Path) -> Iterator[None]:
+    """A user's env may write into the run's folder as it is made, which is before rltrain can refuse that env."""
+    new = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
+    try:
+        yield
+    finally:
+        for path in new:
+            with suppress(OSError):
+                path.rmdir()

@@ -5,16 +5,16 @@ import re
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig, ListConfig, OmegaConf
+from omegaconf import Container, DictConfig, ListConfig, OmegaConf, read_write
 from omegaconf.errors import OmegaConfBaseException
-from omegaconf.grammar_visitor import GrammarVisitor
 
 from rltrain.core.errors import InputError
-from rltrain.core.limits import MAX_INTERPOLATIONS, Budget, TooLargeError
+from rltrain.core.limits import Limit, SizeGuard, TooLargeError
 
 _SUBJECT = "The config"
 
@@ -40,51 +40,46 @@ OmegaConf.register_new_resolver("unique", lambda: secrets.token_hex(3), use_cach
 
 def to_plain(config: DictConfig) -> dict[str, Any]:
     """The settings outside the ``hydra`` section, resolved."""
-    budget = Budget(_SUBJECT)
-    with _bounded():
-        return {str(key): _resolve(config, key, str(key), budget, strict=True) for key in config if key != "hydra"}
+    guard = SizeGuard(_SUBJECT)
+    with _metered(config):
+        return {str(key): _resolve(config, key, str(key), guard, strict=True) for key in config if key != "hydra"}
+
+
+def refuse_if_too_large(config: DictConfig) -> None:
+    """Before Hydra resolves anything. Other faults wait, since the config may not be complete yet."""
+    guard = SizeGuard(_SUBJECT)
+    with _metered(config):
+        for key in config:
+            _resolve(config, key, str(key), guard, strict=False)
 
 
 @contextmanager
 def as_if_launched(config: DictConfig, number: int = 0, folder: Path | None = None) -> Iterator[None]:
     """Lets ``${hydra:...}`` resolve before a job starts, with stand-ins for what only its launcher knows."""
-    output_dir = config.hydra.runtime.cwd if folder is None else str(folder)
-    stand_ins = {"job": {"id": str(number), "num": number}, "runtime": {"output_dir": output_dir}}
-    launched: Any = OmegaConf.merge(config, {"hydra": stand_ins})
     outer = HydraConfig.instance().cfg
-    HydraConfig.instance().set_config(launched)
     try:
+        with read_write(config.hydra):  # or it would be left read-only
+            HydraConfig.instance().set_config(config)
+        copy: Any = HydraConfig.get()
+        with read_write(copy):
+            copy.job.id, copy.job.num, copy.runtime.output_dir = str(number), number, str(folder or copy.runtime.cwd)
         yield
     finally:
         HydraConfig.instance().cfg = outer
 
 
-def preview(config: DictConfig) -> dict[str, Any]:
-    """What ``to_plain`` will give once the job has been launched."""
-    with as_if_launched(config):
-        return to_plain(config)
-
-
-def refuse_if_too_large(config: DictConfig) -> None:
-    """Before Hydra resolves anything. Other faults wait, since the config may not be complete yet."""
-    budget = Budget(_SUBJECT)
-    with _bounded():
-        for key in config:
-            _resolve(config, key, str(key), budget, strict=False)
-
-
-def _resolve(parent: Any, slot: Any, key: str, budget: Budget, strict: bool) -> Any:
+def _resolve(parent: Any, slot: Any, key: str, guard: SizeGuard, strict: bool) -> Any:
     try:
         value = parent[slot]
     except (OmegaConfBaseException, RecursionError) as error:
         if strict:
             raise InputError(_explain(error, key)) from None
         value = None
-    budget.spend(key.count("."), value)
+    guard.add(value, depth=key.count("."))
     if isinstance(value, DictConfig):
-        return {name: _resolve(value, name, f"{key}.{name!s}", budget, strict) for name in value}
+        return {name: _resolve(value, name, f"{key}.{name!s}", guard, strict) for name in value}
     if isinstance(value, ListConfig):
-        return [_resolve(value, place, f"{key}.{place}", budget, strict) for place in range(len(value))]
+        return [_resolve(value, place, f"{key}.{place}", guard, strict) for place in range(len(value))]
     return value
 
 
@@ -98,28 +93,40 @@ def _explain(error: Exception, key: str) -> str:
 
 
 @contextmanager
-def _bounded() -> Iterator[None]:
-    """OmegaConf resolves each reference anew, so ten lines can ask for billions, and it has no hook to count them."""
-    visit, budget, count = GrammarVisitor.visitInterpolation, Budget(_SUBJECT), 0
-    refusals: list[TooLargeError] = []
+def _metered(config: DictConfig) -> Iterator[None]:
+    """OmegaConf resolves each reference anew, so ten lines can ask for billions.
 
-    def counted_visit(visitor: GrammarVisitor, context: Any) -> Any:
+    A section resolves the text of its own values, so the sections of this one config get a method that counts.
+    """
+    guard, count, sections, refusals = SizeGuard(_SUBJECT), 0, list[Container](), list[TooLargeError]()
+
+    def meter(node: Any) -> None:
+        if isinstance(node, Container) and "resolve_parse_tree" not in vars(node):
+            sections.append(node)
+            vars(node)["resolve_parse_tree"] = partial(resolve, node)
+            content = node._value()
+            for child in content.values() if isinstance(content, dict) else content or ():
+                meter(child)
+
+    def resolve(section: Container, parse_tree: Any, **options: Any) -> Any:
         nonlocal count
-        count += 1
+        count += parse_tree.getText().count("${")
         try:
-            if count > MAX_INTERPOLATIONS:
-                raise TooLargeError(_SUBJECT, f"more than {MAX_INTERPOLATIONS:,} interpolations, once expanded")
-            value = visit(visitor, context)
-            budget.spend(0, str(value))
+            Limit.INTERPOLATIONS.check(_SUBJECT, count)
+            value = Container.resolve_parse_tree(section, parse_tree, **options)
+            guard.add(str(value))
         except TooLargeError as refusal:
             refusals.append(refusal)  # kept, because OmegaConf wraps errors in its own, or swallows them
             raise
+        meter(value)  # a resolver may have made a new section
         return value
 
-    GrammarVisitor.visitInterpolation = counted_visit  # type: ignore[method-assign, assignment]
+    meter(config)
+    meter(HydraConfig.instance().cfg)
     try:
         yield
     finally:
-        GrammarVisitor.visitInterpolation = visit  # type: ignore[method-assign]
+        for section in sections:
+            del vars(section)["resolve_parse_tree"]
         if refusals:
             raise refusals[0] from None

@@ -3,15 +3,17 @@
 import logging
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl, get_overrides_dirname
-from hydra._internal.config_repository import CachingConfigRepository, IConfigRepository
+from hydra._internal.config_repository import CachingConfigRepository, ConfigRepository, IConfigRepository
 from hydra._internal.defaults_list import DefaultsList
 from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
 from hydra.core.default_element import ResultDefault
 from hydra.core.object_type import ObjectType
 from hydra.core.override_parser.types import Override
@@ -24,6 +26,7 @@ from rltrain.config.experiment import Experiment
 from rltrain.config.hints import LAUNCHER_EXTRAS, hydra_errors, unknown_key
 from rltrain.config.interpolation import refuse_if_too_large
 from rltrain.config.overrides import (
+    PARSER,
     UnknownKeyError,
     adds_to_set,
     apply_override,
@@ -40,12 +43,13 @@ from rltrain.config.source import (
     SET_GROUPS,
     FolderSource,
     checked_choice,
+    keys_under,
     options_in,
     without_suffix,
 )
 from rltrain.core.errors import InputError, missing_extra
-from rltrain.core.limits import MAX_FILE_READS, TooLargeError
-from rltrain.core.tree import keys_of
+from rltrain.core.limits import Limit
+from rltrain.core.yaml_file import read_saved
 
 log = logging.getLogger("rltrain")
 
@@ -62,7 +66,6 @@ class Loader(ConfigLoaderImpl):
             search_path.prepend(_OWN, f"{FolderSource.scheme()}://{config_dir}", SearchPathQuery(provider="hydra"))
         super().__init__(search_path)
         self.folders = [CONFIG_FOLDER] if config_dir is None else [config_dir, CONFIG_FOLDER]
-        self.check_job: Callable[[DictConfig], object] | None = None  # sees a run's config before it is launched
         # Of the latest composition: its experiment, and which of the user's files set each key.
         self._experiment = Experiment.among({}, {})
         self._origins: dict[str, Path] = {}
@@ -90,19 +93,14 @@ class Loader(ConfigLoaderImpl):
                 from_shell,
                 validate_sweep_overrides,
             )
-            settings: Any = OmegaConf.to_container(
-                OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
-            )
+            settings: Any = OmegaConf.to_container(composed)
+            del settings["hydra"]
             # A sweep's own config lacks the options that are swept over. Each job's is checked in its turn.
             self._apply(parsed, settings, add_any=run_mode == RunMode.MULTIRUN)
             config = OmegaConf.create({"hydra": composed.hydra, **settings})
             OmegaConf.set_struct(config, True)
             _record([override for override in parsed if not override.is_hydra_override()], config.hydra)
             refuse_if_too_large(config)
-        if run_mode == RunMode.RUN and self.check_job is not None:
-            if (launcher := config.hydra.runtime.choices.get("hydra/launcher", "basic")) != "basic":
-                self._warn(f"hydra/launcher={launcher} has no effect on a single run, which trains here. Add -m.")
-            self.check_job(config)
         return config
 
     def get_group_options(
@@ -112,7 +110,7 @@ class Loader(ConfigLoaderImpl):
         config_name: str | None = None,
         overrides: list[str] | None = None,
     ) -> list[str]:
-        """Without the copy of the repository that Hydra makes for each call, which slows --help."""
+        """Without reading the primary config for each call, which slows --help."""
         return self.repository.get_group_options(group_name, results_filter)
 
     def compute_defaults_list(self, config_name: str | None, overrides: list[str], run_mode: RunMode) -> DefaultsList:
@@ -160,14 +158,15 @@ class Loader(ConfigLoaderImpl):
     def _parse_overrides_and_create_caching_repo(
         self, config_name: str | None, overrides: list[str]
     ) -> tuple[list[Override], CachingConfigRepository]:
-        parsed, repository = super()._parse_overrides_and_create_caching_repo(config_name, overrides)
-        return parsed, _BoundedRepository(repository.delegate)
+        parsed, repository = PARSER.parse_overrides(overrides), _Repository(self.config_search_path)
+        self._process_config_searchpath(config_name, parsed, repository)
+        return parsed, repository
 
     def _compose_config_from_defaults_list(self, defaults: list[ResultDefault], repo: IConfigRepository) -> DictConfig:
         paths = [str(default.config_path) for default in defaults]
         files = {path: file for path in paths if (file := repo.load_config(path)) is not None}
         keys = {
-            path: keys_of(OmegaConf.to_container(self._embed_result_config(files[path], default.package).config))
+            path: keys_under(default.package, OmegaConf.to_container(files[path].config))
             for path, default in zip(paths, defaults, strict=True)
             if not path.startswith("hydra/")
         }
@@ -207,13 +206,20 @@ class Loader(ConfigLoaderImpl):
             log.warning(message)
 
 
-class _BoundedRepository(CachingConfigRepository):
-    reads = 0
+class _Repository(CachingConfigRepository):
+    """The files of one composition."""
+
+    def __init__(self, search_path: ConfigSearchPath) -> None:
+        # Hydra would copy the loader's repository, and with it every schema of every plugin.
+        self.delegate, self.cache, self._reads = ConfigRepository(search_path), {}, 0
 
     def load_config(self, config_path: str) -> ConfigResult | None:
-        self.reads += 1
-        if self.reads > MAX_FILE_READS:
-            raise TooLargeError(f"The defaults list with {config_path}", "too many files, or one that includes itself")
+        self._reads += 1
+        Limit.READS.check(f"The defaults list with {config_path}", self._reads)
+        for source in self.get_sources():
+            if source.scheme() == "file":  # on hydra.searchpath. Hydra reads those files itself, at any size
+                with suppress(OSError, yaml.YAMLError):
+                    read_saved(Path(source.path, f"{without_suffix(config_path)}.yaml"))
         return super().load_config(config_path)
 
 

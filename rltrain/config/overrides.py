@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,11 @@ from hydra.errors import HydraException
 
 from rltrain.config.source import GROUPS, SET_GROUPS, checked_choice
 from rltrain.core.errors import InputError
-from rltrain.core.limits import MAX_DEPTH, MAX_VALUE_TEXT, TooLargeError, too_deep
+from rltrain.core.limits import Limit, bracket_depth
 from rltrain.core.tree import ABSENT, KeyPath, value_at
 
 _NONE = ("none", None)
-_PARSER = OverridesParser.create()
+PARSER = OverridesParser.create()
 _NAMED_ENTRIES = ("trainer.hooks", *SET_GROUPS)
 # The keys in these are the user's to name.
 _OPEN_SECTIONS = (
@@ -33,11 +32,9 @@ _OPEN_SECTIONS = (
 def parse_override(text: str) -> Override:
     """As Hydra does, but a path or a name may hold any character without quotes."""
     shown = text if len(text) < 80 else f"{text[:60]}..."
-    if len(text) > MAX_VALUE_TEXT:
-        raise TooLargeError(f"'{shown}'", f"more than {MAX_VALUE_TEXT:,} characters")
+    Limit.OVERRIDE.check(f"'{shown}'", len(text))
     key, equals, value = text.partition("=")
-    if key.count(".") + max(accumulate((char in "[{(") - (char in "]})") for char in f" {value}")) > MAX_DEPTH:
-        raise too_deep(f"'{shown}'")
+    Limit.LEVELS.check(f"'{shown}'", key.count(".") + bracket_depth(value))
     if not key.strip("+~") or not (equals or key.startswith("~")):
         raise InputError(f"'{shown}' is not key=value. Leave no space around = or after a comma.")
     spellings = [text]
@@ -45,7 +42,7 @@ def parse_override(text: str) -> Override:
         spellings.append(f"{key}={','.join(map(_quoted, value.split(',')))}")
     for spelling in spellings:
         try:
-            return _PARSER.parse_override(spelling)
+            return PARSER.parse_override(spelling)
         except HydraException:
             continue
     raise InputError(f"Cannot read '{shown}'. Write key=value, key=[a,b] or key={{a:1}}, and quote unusual text.")

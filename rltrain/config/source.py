@@ -11,6 +11,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.core.errors import InputError
+from rltrain.core.tree import keys_of
 from rltrain.core.yaml_file import read_header, read_settings
 
 CONFIG_FOLDER = Path(str(import_module("rltrain.configs").__file__)).parent
@@ -54,6 +55,13 @@ def read_option(file: Path, group: str) -> tuple[str | None, dict[str, Any]]:
             return None, defaults | settings
         settings = defaults | {group: settings}  # only from the top can a loss choose among the other groups
     return GLOBAL, _with_choices_as_defaults(settings, file)
+
+
+def keys_under(package: str | None, settings: Any) -> set[str]:
+    """The dotted keys of a file's settings, once they stand in their package."""
+    for name in reversed([] if package in (None, "", GLOBAL) else str(package).split(".")):
+        settings = {name: settings}
+    return keys_of(settings)
 
 
 def _with_choices_as_defaults(settings: dict[str, Any], file: Path) -> dict[str, Any]:

@@ -14,9 +14,6 @@ from rltrain.config.interpolation import as_if_launched
 class UnusedFolders(Callback):
     _new: ClassVar[list[Path]] = []  # the folder and those of its parents that did not exist, innermost first
 
-    def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
-        self._note(config, config.hydra.run)
-
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         self._note(config, config.hydra.sweep)
 

@@ -1,13 +1,10 @@
 """How large a config may be. The limits are far above real use, and turn a hang into a quick refusal."""
 
+from enum import Enum
+from itertools import accumulate
+
 from rltrain.core.errors import InputError
 
-MAX_TEXT = 250_000  # characters in a file, and in a config with its aliases and interpolations expanded
-MAX_VALUE_TEXT = 10_000  # characters in one value or override
-MAX_VALUES = 10_000
-MAX_DEPTH = 32
-MAX_INTERPOLATIONS = 1000
-MAX_FILE_READS = 500  # Hydra reads a file about three times for each defaults list that names it
 MAX_JOBS = 10_000
 
 
@@ -16,24 +13,40 @@ class TooLargeError(InputError):
         super().__init__(f"{subject} is too large: it has {excess}.")
 
 
-def too_deep(subject: str) -> TooLargeError:
-    return TooLargeError(subject, f"more than {MAX_DEPTH} levels of nesting, or contains itself")
+class Limit(Enum):
+    BYTES = 250_000, "more than {:,} bytes"
+    SAVED_BYTES = 2_500_000, "more than {:,} bytes"  # saving adds indentation and escapes
+    OVERRIDE = 10_000, "more than {:,} characters"
+    LENGTH = 10_000, "a value of more than {:,} characters"
+    LEVELS = 32, "more than {} levels of nesting, or contains itself"
+    VALUES = 10_000, "more than {:,} values, once expanded"
+    CHARACTERS = 250_000, "more than {:,} characters, once expanded"
+    INTERPOLATIONS = 1000, "more than {:,} interpolations, once expanded"
+    READS = 500, "too many files, or one that includes itself"  # about three for each defaults list that names a file
+
+    def __init__(self, most: int, excess: str) -> None:
+        self.most, self.excess = most, excess.format(most)
+
+    def check(self, subject: str, amount: int) -> None:
+        if amount > self.most:
+            raise TooLargeError(subject, self.excess)
 
 
-class Budget:
-    """Counts what a walk over a config meets, and stops the walk at the first limit."""
+class SizeGuard:
+    """Adds up what a config expands to, and stops at the first limit. It may have ``spare`` more values and text."""
 
-    def __init__(self, subject: str) -> None:
-        self._subject, self._values, self._text = subject, 0, 0
+    def __init__(self, subject: str, spare: int = 0) -> None:
+        self._subject, self._values, self._characters = subject, -spare, -spare
 
-    def spend(self, depth: int, value: object) -> None:
-        length = len(value) if isinstance(value, str) else 0
-        self._values, self._text = self._values + 1, self._text + length
-        if depth > MAX_DEPTH:
-            raise too_deep(self._subject)
-        if length > MAX_VALUE_TEXT:
-            raise TooLargeError(self._subject, f"a value of more than {MAX_VALUE_TEXT:,} characters")
-        if self._values > MAX_VALUES:
-            raise TooLargeError(self._subject, f"more than {MAX_VALUES:,} values, once expanded")
-        if self._text > MAX_TEXT:
-            raise TooLargeError(self._subject, f"more than {MAX_TEXT:,} characters, once expanded")
+    def add(self, value: object, depth: int = 0) -> None:
+        text = value if isinstance(value, str) else ""
+        self._values, self._characters = self._values + 1, self._characters + len(text)
+        # OmegaConf parses an interpolation by recursion.
+        Limit.LEVELS.check(self._subject, max(depth, bracket_depth(text)) if "${" in text else depth)
+        Limit.LENGTH.check(self._subject, len(text))
+        Limit.VALUES.check(self._subject, self._values)
+        Limit.CHARACTERS.check(self._subject, self._characters)
+
+
+def bracket_depth(text: str) -> int:
+    return max(accumulate(((char in "[{(") - (char in "]})") for char in text), initial=0))

@@ -13,6 +13,7 @@ import numpy as np
 import yaml
 
 from rltrain.core.errors import InputError
+from rltrain.core.yaml_file import read_saved
 from rltrain.reports.text import printable
 
 log = logging.getLogger("rltrain")
@@ -24,7 +25,6 @@ _TAGS = {EVALUATION: "eval/return_mean", TRAINING: "train/return"}
 _RUN_FILES = {"config.yaml", "metrics.jsonl", "summary.json", "train.log"}
 _INSIDE_A_RUN = {"checkpoints", "tensorboard", "videos", "wandb"}
 _LAST_PART = 0.1  # of a run without evaluation, whose training returns make its score
-_YAML = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _LINE = json.JSONDecoder(parse_float=str.encode)  # converting all of a line's floats would take half the time
 
 
@@ -100,7 +100,7 @@ def _read_run(folder: Path, files: set[str]) -> RunRecord | None:
         run.leave_out("pending", "It has not started.")
     file = folder / "config.yaml"
     try:
-        config = yaml.load(file.read_bytes(), _YAML)
+        config = read_saved(file)
         json.dumps(config, default=str)  # refuses what holds itself
         if not isinstance(config["env"], dict) or "seed" not in config:
             raise ValueError
@@ -115,7 +115,7 @@ def _read_run(folder: Path, files: set[str]) -> RunRecord | None:
             run.leave_out(str(summary["status"]), str(summary.get("cause") or "It gave no cause."))
         if "metrics.jsonl" in files:
             run.lines = _read_metrics(file := folder / "metrics.jsonl")
-    except (OSError, ValueError, TypeError, KeyError, RecursionError, yaml.YAMLError) as error:
+    except (OSError, ValueError, TypeError, KeyError, RecursionError, InputError, yaml.YAMLError) as error:
         if len(files) == 1 and not run.config:  # another program's file of the same name
             return None
         run.leave_out("unreadable", f"{file.name}: {getattr(error, 'strerror', None) or 'it is damaged'}.")

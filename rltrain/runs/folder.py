@@ -18,6 +18,7 @@ from rltrain.core.console import explain
 from rltrain.core.errors import InputError, RLTrainError, RunError
 from rltrain.core.files import replace_text
 from rltrain.core.imports import code_from
+from rltrain.core.yaml_file import read_saved
 
 OUTPUT = "output.log"  # what a run prints where there is no terminal for it
 
@@ -57,10 +58,18 @@ def as_typed(folder: Path) -> str:
 
 
 def require_unused(folder: Path) -> None:
-    if (folder / "config.yaml").exists():
+    try:
+        used = (folder / "config.yaml").exists()
+    except OSError as error:  # such as a name that is too long
+        raise cannot_write_to(folder, error) from None
+    if used:
         raise InputError(
             f"{folder} holds a run already. Continue it with 'rltrain resume {folder}', or set another hydra.run.dir."
         )
+
+
+def cannot_write_to(path: object, error: OSError) -> InputError:
+    return InputError(f"Cannot write to {path}: {error.strerror}. Choose another folder.")
 
 
 def write_config(folder: Path, config: Mapping[str, Any]) -> None:
@@ -75,8 +84,8 @@ def read_config(folder: Path) -> dict[str, Any]:
         hint = f"Did you mean {near[-1].parent}?" if near else "Give the folder that rltrain named at its start."
         raise InputError(f"{folder} is not a run's folder: it has no config.yaml. {hint}")
     try:
-        config = yaml.safe_load(file.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
+        config = read_saved(file)
+    except (OSError, ValueError, yaml.YAMLError) as error:
         raise InputError(f"Cannot read {file}: {' '.join(str(error).split())}") from None
     if not isinstance(config, dict) or not isinstance(config.get("launch_dir"), str):  # the last key that is written
         raise InputError(f"{file} is damaged, or is not the config of a run. Restore it from a copy.")

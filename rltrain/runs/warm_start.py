@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from rltrain.core.errors import InputError
 from rltrain.core.specs import Specs
 from rltrain.core.tree import by_dotted_key, leaves
+from rltrain.core.yaml_file import read_saved
 from rltrain.envs import EnvFactory, Spaces
 from rltrain.envs.observations import field_name
 from rltrain.losses import Loss
@@ -96,7 +97,7 @@ def _nearest_whole(checkpoint: Path, run: Path | None) -> Path | None:
 def _changed_settings(run: Path | None, config: Mapping[str, Any], loss: Loss) -> dict[str, str]:
     """By key, a phrase for each difference in what gives the weights their meaning."""
     with suppress(OSError, yaml.YAMLError):
-        if run and isinstance(theirs := yaml.safe_load((run / "config.yaml").read_bytes()), dict):
+        if run and isinstance(theirs := read_saved(run / "config.yaml"), dict):
             there, here = _meaning(theirs, loss), _meaning(config, loss)
             changed = [key for key in here if key in there and there[key] != here[key]]
             return {key: f"{key} ({there[key]} there, {here[key]} here)" for key in changed}

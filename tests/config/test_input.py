@@ -197,6 +197,12 @@ def test_train_refuses_what_is_not_one_run(arguments, message):
         rltrain.train(arguments)
 
 
+def test_train_refuses_a_name_that_is_too_long_for_a_folder():
+    Path("outputs").mkdir()
+    with pytest.raises(rltrain.InputError, match="File name too long"):
+        rltrain.train([*SHORT, "name=" + "x" * 400])
+
+
 def test_train_works_repeatedly_inside_another_hydra_app(monkeypatch):
     Path("conf/experiment").mkdir(parents=True)
     Path("conf/experiment/mine.yaml").write_text("seed: 5")

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from omegaconf import OmegaConf
 
 from rltrain.cli.main import run_command
 from rltrain.config.compose import compose_run
@@ -184,9 +185,25 @@ def _references(line):
         ("experiment/x.yaml", "name: ${oops", "x.yaml: cannot read name"),
         ("experiment/x.yaml", "name: ${seed}\nseed: ${name}", "refers to itself"),
         ("experiment/x.yaml", _references("  a%d: ${.a%d}${.a%d}\n"), "more than 1,000 interpolations"),
+        ("experiment/x.yaml", f"name: '{'${' * 1500}x{'}' * 1500}'", "x.yaml is too large: it has more than 32 levels"),
+        ("experiment/x.yaml", SAMPLE + "name: " + "x" * 400, "File name too long"),
         ("experiments/x.yaml", SAMPLE, "experiments/x.yaml, put it in DIR/experiment/"),
     ],
-    ids=["key", "value", "stray key", "colon", "empty", "circle", "option", "syntax", "recursion", "bomb", "folder"],
+    ids=[
+        "key",
+        "value",
+        "stray",
+        "colon",
+        "empty",
+        "circle",
+        "option",
+        "syntax",
+        "recursion",
+        "bomb",
+        "nesting",
+        "name",
+        "folder",
+    ],
 )
 def test_a_wrong_experiment_gets_one_line_and_leaves_nothing(name, text, message, capsys):
     save(name, text)
@@ -194,6 +211,31 @@ def test_a_wrong_experiment_gets_one_line_and_leaves_nothing(name, text, message
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert list(Path().iterdir()) == [FOLDER]
+
+
+@pytest.mark.parametrize(
+    ("section", "reference"),
+    [
+        ("env.kwargs", "${oc.select:env.kwargs.a%d}"),
+        ("env.kwargs", "${${env.kwargs.here}.a%d}"),
+        ("env.kwargs", "${oc.decode:'\\${.a%d}'}"),
+        ("hydra.job.env_set", "${hydra:job.env_set.a%d}"),
+    ],
+    ids=["resolver", "computed key", "decoded", "hydra"],
+)
+def test_references_are_counted_however_they_are_made(section, reference):
+    values = {"a0": "", **{f"a{n + 1}": (reference % n) * 40 for n in range(8)}}
+    settings = OmegaConf.create({"env": {"id": "x", "kwargs": {"here": "env.kwargs", "top": reference % 8}}})
+    OmegaConf.update(settings, section, values)
+    save("experiment/x.yaml", OmegaConf.to_yaml(settings))
+    with pytest.raises(InputError, match="more than 1,000 interpolations"):
+        composed("experiment=x")
+
+
+def test_a_file_that_has_changed_is_read_again():
+    for seed in (1, 2):
+        file = save("x.yaml", f"env: {{seed: {seed}}}")
+        assert read_settings(file).pop("env") == read_settings(file).pop("env") == {"seed": seed}
 
 
 def test_two_files_of_one_name_are_refused():
