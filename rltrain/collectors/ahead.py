@@ -3,23 +3,21 @@
 import logging
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
 from tensordict import TensorDict
 
-from rltrain.collectors.collector import Collector
+from rltrain.collectors.collector import Collector, Setup
 from rltrain.collectors.player import RolloutPlayer
 from rltrain.core.changes import Changes, Values
 from rltrain.core.errors import RunError
 from rltrain.core.frames import arrays
 from rltrain.core.seeding import derive_seed, seed_globals
 from rltrain.core.tree import map_leaves
-from rltrain.envs import EnvFactory
-from rltrain.models import Policy
-from rltrain.runtime import Runtime
+from rltrain.distributed.workers import share_out
 
 log = logging.getLogger("rltrain")
 
@@ -33,24 +31,14 @@ class AheadCollector(Collector):
 
     kind: ClassVar[str]
 
-    def __init__(
-        self,
-        envs: EnvFactory,
-        policy: Policy,
-        runtime: Runtime,
-        frames_per_batch: int,
-        init_random_frames: int,
-        shares: Sequence[range],
-        max_lag: int,
-        seed: int,
-    ) -> None:
-        super().__init__(envs, policy, runtime, frames_per_batch, init_random_frames)
-        self.shares, self.max_lag, self.seed = shares, max_lag, seed
+    def __init__(self, setup: Setup, workers: int, max_lag: int, seed: int) -> None:
+        super().__init__(*setup)
+        self.shares, self.max_lag, self.seed = share_out(self.envs.num_envs, workers), max_lag, seed
+        self._workers_setup = setup._replace(runtime=self.runtime.on_host())
         self._frames = self._version = self._lag = 0
         self._versions: deque[int] = deque()  # of the policy in each open order, oldest first
-        self._actor_states: list[ActorState] = [None] * len(shares)  # at the end of the last rollout
-        self._shape = (frames_per_batch // envs.num_envs, envs.num_envs)
-        self._changes = Changes({"policy": policy}, private=True)
+        self._actor_states: list[ActorState] = [None] * len(self.shares)  # at the end of the last rollout
+        self._changes = Changes({"policy": self.policy}, private=True)
         self._weights, self._changed = self._changes.scan()[1], set[tuple[str, str]]()
         self._weight_shapes = _shapes(self._weights)
 
@@ -82,9 +70,9 @@ class AheadCollector(Collector):
         self._order(weights, {key: attributes[key] for key in self._changed if key in attributes}, missing)
         self._versions += [self._version] * missing
         frames, self._actor_states = self._receive()
-        self._frames += self._shape[0] * self.envs.frames_per_step
+        self._frames += self.shape[0] * self.envs.frames_per_step
         self._lag = self._version - self._versions.popleft()
-        return TensorDict(frames, batch_size=self._shape)
+        return TensorDict(frames, batch_size=self.shape)
 
     def publish_policy(self) -> None:
         # The weights leave with the next order, so what hooks change until then goes with them.
@@ -112,23 +100,19 @@ class AheadCollector(Collector):
 class Collecting:
     """A worker's side."""
 
-    envs: EnvFactory
+    setup: Setup
     indices: range
-    policy: Policy
-    runtime: Runtime
-    init_random_frames: int
     seed: int
 
     def open(self, report_progress: Callable[[], None]) -> None:
-        self._report_progress, self._changes = report_progress, Changes({"policy": self.policy})
+        self._report_progress, self._changes = report_progress, Changes({"policy": self.setup.policy})
         self._tensors = self._changes.scan()[1]
         seed_globals(derive_seed(self.seed, "worker", self.indices.start))
-        batch = self.envs.open(self.indices)
-        self._player = RolloutPlayer(self.envs, batch, self.policy, self.runtime, self.init_random_frames)
+        self._player = RolloutPlayer(self.setup, self.setup.envs.open(self.indices))
 
     def start_episodes(self, seed: int, frames: int, actor_state: ActorState) -> None:
         seed_globals(derive_seed(seed, "actions", self.indices.start))
-        self._player.reset(self.envs.seeds(seed)[self.indices.start : self.indices.stop])
+        self._player.reset(self.setup.envs.seeds(seed)[self.indices.start : self.indices.stop])
         self._player.frames = frames
         if actor_state is not None:
             self._player.load_state(actor_state)

@@ -9,14 +9,12 @@ from typing import Any
 import torch
 
 from rltrain.collectors.ahead import ActorState, AheadCollector, Collecting
+from rltrain.collectors.collector import Setup
 from rltrain.core.changes import Values
 from rltrain.core.frames import arrays, zero_frames
 from rltrain.core.tree import map_leaves
 from rltrain.distributed.shared import SharedTensors
-from rltrain.distributed.workers import Workers, WorkerSettings, share_out
-from rltrain.envs import EnvFactory
-from rltrain.models import Policy
-from rltrain.runtime import Runtime
+from rltrain.distributed.workers import Workers, WorkerSettings
 
 
 class AsyncCollector(AheadCollector):
@@ -26,26 +24,14 @@ class AsyncCollector(AheadCollector):
 
     kind = "async"
 
-    def __init__(
-        self,
-        envs: EnvFactory,
-        policy: Policy,
-        runtime: Runtime,
-        frames_per_batch: int,
-        init_random_frames: int,
-        settings: WorkerSettings,
-        max_lag: int,
-        seed: int,
-    ) -> None:
-        shares = share_out(envs.num_envs, settings.count)
-        super().__init__(envs, policy, runtime, frames_per_batch, init_random_frames, shares, max_lag, seed)
-        slot = {"frames": zero_frames(self.schema, 1).expand(*self._shape), "weights": self._weights}
+    def __init__(self, setup: Setup, settings: WorkerSettings, max_lag: int, seed: int) -> None:
+        super().__init__(setup, settings.count, max_lag, seed)
+        slot = {"frames": zero_frames(self.schema, 1).expand(*self.shape), "weights": self._weights}
         self._slots_to_order, self._slots_to_read = cycle(range(max_lag + 1)), cycle(range(max_lag + 1))
-        on_cpu = runtime.on_host()
         with SharedTensors(slot, max_lag + 1) as memory:
             self._slots = _slots_in(memory)
-            jobs = [_FillingSlots(envs, share, policy, on_cpu, init_random_frames, seed, memory) for share in shares]
-            self.workers = Workers(jobs, envs.id.split(", "), [memory], settings)
+            jobs = [_FillingSlots(self._workers_setup, share, seed, memory) for share in self.shares]
+            self.workers = Workers(jobs, self.envs.id.split(", "), [memory], settings)
         self._start_episodes(seed)
 
     def warm_up_with_policy(self) -> None:

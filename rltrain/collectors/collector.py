@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensordict import TensorDict
 
@@ -10,6 +10,16 @@ from rltrain.core.frames import with_fields
 from rltrain.envs import EnvFactory
 from rltrain.models import Policy
 from rltrain.runtime import Runtime
+
+
+class Setup(NamedTuple):
+    """The arguments of ``Collector``, which its subclasses pass on, also to their workers."""
+
+    envs: EnvFactory
+    policy: Policy
+    runtime: Runtime
+    frames_per_batch: int
+    init_random_frames: int
 
 
 class Collector(ABC):
@@ -20,6 +30,7 @@ class Collector(ABC):
     ) -> None:
         self.envs, self.policy, self.runtime = envs, policy, runtime
         self.schema = with_fields(envs.schema, policy.actor.frame_fields, type(policy.actor).__name__)
+        self.shape = frames_per_batch // envs.num_envs, envs.num_envs  # of a rollout
         self.frames_per_batch, self.init_random_frames = frames_per_batch, init_random_frames
         self.restarted_envs: list[int] = []  # those whose last rollout does not continue the one before
         self.while_waiting: Callable[[], None] = lambda: None  # may raise, to give up a rollout that is long in coming

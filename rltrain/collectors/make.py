@@ -8,9 +8,9 @@ from typing import Literal
 import torch
 
 from rltrain.collectors.asynchronous import AsyncCollector
-from rltrain.collectors.collector import Collector
+from rltrain.collectors.collector import Collector, Setup
 from rltrain.collectors.on_ray import RayCollector, RaySettings
-from rltrain.collectors.parallel import ParallelBatch, ParallelCollector
+from rltrain.collectors.parallel import ParallelBatch
 from rltrain.collectors.sync import SyncCollector
 from rltrain.core.devices import allowed_cpus, device_of, require_memory
 from rltrain.core.errors import InputError
@@ -64,19 +64,19 @@ def make_collector(
     rollout_bytes = frames_per_batch * envs.zero_frames(1).bytes()
     require_memory(2 * rollout_bytes, f"collector.frames_per_batch={frames_per_batch:,}", "Lower it.")
     policy = Policy(envs.transforms.to(device_of(actor)), actor)
-    common = envs, policy, runtime or Runtime("auto", device_of(actor)), frames_per_batch, init_random_frames
+    setup = Setup(envs, policy, runtime or Runtime("auto", device_of(actor)), frames_per_batch, init_random_frames)
     max_lag, spare_cpus = 1 if max_lag is None else max_lag, allowed_cpus() - torch.get_num_threads()
     if kind == "ray":
         count = _count_workers(num_workers, envs.num_envs, free_cpus=envs.num_envs if address else spare_cpus)
         restarts, resources = 3 if max_restarts is None else max_restarts, {"CPU": 1, **(resources or {})}
         settings = RaySettings(count, timeout, address, restarts, resources, files or ())
-        return RayCollector(*common, settings, max_lag, seed)
+        return RayCollector(setup, settings, max_lag, seed)
     if kind == "async":
         slot_bytes = rollout_bytes + sum(parameter.nbytes for parameter in policy.parameters())
         fix = "Lower it, or collector.frames_per_batch."
         require_memory(rollout_bytes + (max_lag + 1) * slot_bytes, f"collector.max_lag={max_lag:,}", fix)
         count = _count_workers(num_workers, envs.num_envs, free_cpus=spare_cpus)
-        return AsyncCollector(*common, WorkerSettings(count, timeout, start_method), max_lag, seed)
+        return AsyncCollector(setup, WorkerSettings(count, timeout, start_method), max_lag, seed)
     batch: EnvBatch
     if kind == "parallel":
         count = _count_workers(num_workers, envs.num_envs, free_cpus=allowed_cpus())  # the learner waits for them
@@ -85,7 +85,7 @@ def make_collector(
         batch = envs.open()
     with ExitStack() as on_failure:
         on_failure.callback(batch.close)
-        collector = (ParallelCollector if kind == "parallel" else SyncCollector)(*common, batch, seed)
+        collector = SyncCollector(setup, batch, seed)
         on_failure.pop_all()
     return collector
 

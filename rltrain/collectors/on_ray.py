@@ -17,6 +17,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from rltrain.collectors.ahead import ActorState, AheadCollector, Collecting
+from rltrain.collectors.collector import Setup
 from rltrain.core.changes import Values
 from rltrain.core.errors import InputError, RunError, import_extra
 from rltrain.core.frames import Schema, arrays, zero_frames
@@ -27,10 +28,7 @@ from rltrain.distributed.cluster import connected
 from rltrain.distributed.remote import LostError, Remote
 from rltrain.distributed.shipping import Packed, pack, unpack
 from rltrain.distributed.user_files import UserFiles
-from rltrain.distributed.workers import CLOSING_SECONDS, PATIENT_SECONDS, LogRelay, name_worker, share_out
-from rltrain.envs import EnvFactory
-from rltrain.models import Policy
-from rltrain.runtime import Runtime
+from rltrain.distributed.workers import CLOSING_SECONDS, PATIENT_SECONDS, LogRelay, name_worker
 
 log = logging.getLogger("rltrain")
 
@@ -53,30 +51,16 @@ class RayCollector(AheadCollector):
 
     kind = "ray"
 
-    def __init__(
-        self,
-        envs: EnvFactory,
-        policy: Policy,
-        runtime: Runtime,
-        frames_per_batch: int,
-        init_random_frames: int,
-        settings: RaySettings,
-        max_lag: int,
-        seed: int,
-    ) -> None:
-        shares = share_out(envs.num_envs, settings.count)
-        super().__init__(envs, policy, runtime, frames_per_batch, init_random_frames, shares, max_lag, seed)
+    def __init__(self, setup: Setup, settings: RaySettings, max_lag: int, seed: int) -> None:
+        super().__init__(setup, settings.count, max_lag, seed)
         self.settings, self._ray = settings, import_extra("ray", "ray")
         self.workers: list[Remote] = []
-        self._names = [name_worker(number, share) for number, share in enumerate(shares)]
-        self._restarts, self._orders, self._relay_log = [0] * len(shares), deque[Any](), LogRelay()
+        self._names = [name_worker(number, share) for number, share in enumerate(self.shares)]
+        self._restarts, self._orders, self._relay_log = [0] * settings.count, deque[Any](), LogRelay()
         self._policy_warms_up = False
-        files, on_cpu = UserFiles.gather(settings.files), runtime.on_host()
-        jobs = [
-            _Sending(envs, share, policy, on_cpu, init_random_frames, seed, self.schema, self._shape[0])
-            for share in shares
-        ]
-        self._jobs = [pack(job, envs.id.split(", ")) for job in jobs]
+        files = UserFiles.gather(settings.files)
+        jobs = [_Sending(self._workers_setup, share, seed, self.schema, self.shape[0]) for share in self.shares]
+        self._jobs = [pack(job, self.envs.id.split(", ")) for job in jobs]
         with ExitStack() as cleanup:
             cpus = int(np.ceil(settings.count * settings.resources.get("CPU", 0)))
             cleanup.enter_context(connected(settings.address, cpus, "collector.address"))
@@ -157,7 +141,7 @@ class RayCollector(AheadCollector):
 
     def _answer(self, number: int) -> Any:
         # A stuck env ends its own worker much sooner. This is for a process that does nothing at all.
-        within = max(self.settings.timeout * (self._shape[0] + 1), PATIENT_SECONDS)
+        within = max(self.settings.timeout * (self.shape[0] + 1), PATIENT_SECONDS)
         return self.workers[number].answer(within, self._relay_log)
 
     def _replace(self, number: int, cause: LostError) -> None:

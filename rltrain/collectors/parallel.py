@@ -6,7 +6,6 @@ from typing import Any
 
 from tensordict import TensorDict
 
-from rltrain.collectors.sync import SyncCollector
 from rltrain.core.seeding import derive_seed, global_random_state, seed_globals, set_global_random_state
 from rltrain.distributed.shared import SharedTensors
 from rltrain.distributed.workers import Workers, WorkerSettings, share_out
@@ -38,15 +37,11 @@ class ParallelBatch(EnvBatch):
         self.workers.ask_each("load_state_dict", [(states[own], seeds[own]) for own in rows])
         return {row: reason for fresh in self.workers.wait(patient=True) for row, reason in fresh.items()}
 
+    def check(self) -> None:
+        self.workers.check()
+
     def close(self) -> None:
         self.workers.close()
-
-
-class ParallelCollector(SyncCollector):
-    batch: ParallelBatch
-
-    def check(self) -> None:
-        self.batch.workers.check()
 
 
 @dataclass

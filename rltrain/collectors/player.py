@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from rltrain.collectors.collector import Setup
 from rltrain.core.devices import device_of
 from rltrain.core.errors import InputError
 from rltrain.core.frames import arrays, tensors, zero_frames
 from rltrain.core.transfers import Mirror, between
 from rltrain.core.tree import leaf_at, leaves
-from rltrain.envs import EnvBatch, EnvFactory
+from rltrain.envs import EnvBatch
 from rltrain.models import Policy, RandomActor
 from rltrain.runtime import Runtime, Step
 from rltrain.transforms import Transforms
@@ -63,11 +64,10 @@ class Player:
 
 
 class RolloutPlayer(Player):
-    """``batch`` holds all of the run's ``envs`` or some of them. ``frames`` counts the frames of all either way."""
+    """``batch`` holds all of the run's envs or some of them. ``frames`` counts the frames of all either way."""
 
-    def __init__(
-        self, envs: EnvFactory, batch: EnvBatch, policy: Policy, runtime: Runtime, init_random_frames: int
-    ) -> None:
+    def __init__(self, setup: Setup, batch: EnvBatch) -> None:
+        envs, policy, runtime, _, init_random_frames = setup
         super().__init__(batch, policy, runtime, explore=True)
         self.frames, self._frames_per_step, self.random_frames = 0, envs.frames_per_step, init_random_frames
         self._fields, self._acts_in_warm_up = list(leaves(self._now)), policy.actor.is_stateful

@@ -4,33 +4,20 @@ from typing import Any
 
 from tensordict import TensorDict
 
-from rltrain.collectors.collector import Collector
+from rltrain.collectors.collector import Collector, Setup
 from rltrain.collectors.player import RolloutPlayer
 from rltrain.core.frames import arrays, zero_frames
 from rltrain.core.seeding import derive_seed
-from rltrain.envs import EnvBatch, EnvFactory
-from rltrain.models import Policy
-from rltrain.runtime import Runtime
+from rltrain.envs import EnvBatch
 
 
 class SyncCollector(Collector):
-    def __init__(
-        self,
-        envs: EnvFactory,
-        policy: Policy,
-        runtime: Runtime,
-        frames_per_batch: int,
-        init_random_frames: int,
-        batch: EnvBatch,
-        seed: int,
-    ) -> None:
-        super().__init__(envs, policy, runtime, frames_per_batch, init_random_frames)
-        self.batch, self.seed = batch, seed
-        self._closed = False
-        self._rollout = zero_frames(self.schema, frames_per_batch // envs.num_envs, envs.num_envs)
-        self._rollout_arrays = arrays(self._rollout)
-        self._player = RolloutPlayer(envs, batch, policy, runtime, init_random_frames)
-        batch.reset(envs.seeds(seed))
+    def __init__(self, setup: Setup, batch: EnvBatch, seed: int) -> None:
+        super().__init__(*setup)
+        self.batch, self.seed, self._closed = batch, seed, False
+        self._rollout = zero_frames(self.schema, *self.shape)
+        self._rollout_arrays, self._player = arrays(self._rollout), RolloutPlayer(setup, batch)
+        batch.reset(self.envs.seeds(seed))
 
     def collect(self) -> TensorDict:
         self._player.play(self._rollout_arrays)
@@ -38,6 +25,9 @@ class SyncCollector(Collector):
 
     def warm_up_with_policy(self) -> None:
         self._player.random_frames = 0
+
+    def check(self) -> None:
+        self.batch.check()
 
     def state_dict(self) -> dict[str, Any]:
         player = self._player

@@ -39,6 +39,9 @@ class EnvBatch(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def check(self) -> None:  # noqa: B027 - without workers, a fault is raised where it happens
+        """Raise the fault of a worker that steps some of the envs."""
+
     def state_dict(self) -> list[Any]:
         """One entry for each env, from which ``load_state_dict`` continues its episode in a new process."""
         return [None] * len(self.frames)
