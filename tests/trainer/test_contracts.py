@@ -1,6 +1,7 @@
 """Frame fields, samplers and stateful actors, added from outside the package."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from rltrain import FrameField, InputError, RunError
 from rltrain.cli.main import run_command
 from rltrain.losses import Batch
 from rltrain.replay import Sampler
-from tests.support import final_weights, train
+from tests.support import ROOT, final_weights, train
 from tests.trainer.outside import Cue, Halved, Imitation, OnPolicyImitation, Remembering
 
 OUTSIDE = "tests.trainer.outside"
@@ -138,3 +139,9 @@ def test_a_buffer_whose_frames_lack_a_field_is_refused():
     buffer.add(collector.collect())
     with pytest.raises(InputError, match="holds frames without 'memory'"):
         rltrain.make_trainer(collector, loss, total_frames=1, replay_buffer=buffer)
+
+
+def test_the_manuals_example_runs_natively():
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "contracts.md").read_text(), re.DOTALL)
+    exec(example, names := {})
+    assert (names["summary"]["updates"], names["summary"]["runtime"]) == (10, "native")
