@@ -1,4 +1,5 @@
 # Later entries win. A loss brings its own defaults for the groups before it, and an experiment comes last.
+# Where Python has a default too, scripts/write_defaults.py copies it to here, except into a line marked (YAML only).
 defaults:
   - _self_
   - env: gymnasium

@@ -19,7 +19,7 @@ loss:
   target_interval: 1
 
 collector:
-  init_random_frames: 1000
+  init_random_frames: 1000 # (YAML only)
 trainer:
-  batch_size: 64
-  updates_per_frame: 0.25
+  batch_size: 64 # (YAML only)
+  updates_per_frame: 0.25 # (YAML only)

@@ -3,9 +3,9 @@
 loss:
   _target_: rltrain.make_redq_loss
   gamma: 0.99
-  num_critics: 2
+  num_critics: 2 # (YAML only)
   subset_size: 2
-  critic_model: # the model keys in which the critics differ
+  critic_model: # the model keys in which the critics differ (YAML only)
     dropout: 0.01
     layer_norm: true
   alpha: 1.0 # the temperature, or where it starts
@@ -24,9 +24,9 @@ loss:
   target_interval: 1
 
 collector:
-  init_random_frames: 5000
+  init_random_frames: 5000 # (YAML only)
 trainer:
   total_frames: 300_000
-  updates_per_frame: 20
+  updates_per_frame: 20 # (YAML only)
 recorder:
-  interval: 1000
+  interval: 1000 # (YAML only)

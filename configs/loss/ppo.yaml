@@ -25,10 +25,10 @@ loss:
   max_grad_norm: 0.5
 
 model:
-  hidden_sizes: [64, 64]
-  activation: tanh
+  hidden_sizes: [64, 64] # (YAML only)
+  activation: tanh # (YAML only)
 collector:
   frames_per_batch: ${whole_steps:2048,${env.num_envs}}
 trainer:
-  batch_size: 64
-  epochs: 10
+  batch_size: 64 # (YAML only)
+  epochs: 10 # (YAML only)

@@ -22,9 +22,9 @@ loss:
   target_interval: 1
 
 collector:
-  init_random_frames: 5000
+  init_random_frames: 5000 # (YAML only)
 trainer:
   total_frames: 300_000
-  updates_per_frame: 20
+  updates_per_frame: 20 # (YAML only)
 recorder:
-  interval: 1000
+  interval: 1000 # (YAML only)

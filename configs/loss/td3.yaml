@@ -24,9 +24,9 @@ loss:
   target_interval: ${loss.actor_interval} # the targets move when the actor does
 
 model:
-  hidden_sizes: [400, 300]
+  hidden_sizes: [400, 300] # (YAML only)
 collector:
-  init_random_frames: 1000
+  init_random_frames: 1000 # (YAML only)
 trainer:
-  batch_size: 100
-  updates_per_frame: 1
+  batch_size: 100 # (YAML only)
+  updates_per_frame: 1 # (YAML only)

@@ -23,6 +23,6 @@ loss:
   target_interval: 1
 
 collector:
-  init_random_frames: 1000
+  init_random_frames: 1000 # (YAML only)
 trainer:
-  updates_per_frame: 1
+  updates_per_frame: 1 # (YAML only)
