@@ -3,8 +3,6 @@
 import importlib.metadata
 import logging
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -38,7 +36,7 @@ def main(arguments: list[str], subcommands: list[str]) -> None:
     if arguments and not arguments[0].startswith(("-", "~")) and not any("=" in word for word in arguments[:2]):
         raise InputError(_not_a_command(arguments[0], subcommands))
     options = parse_arguments(arguments or ["--help"])
-    with own_hydra_state(), _root_logging_restored():
+    with own_hydra_state():
         loader, faults = Loader(options.config_dir), list[Exception]()
         if options.cfg:
             read_overrides(options.overrides, on_repeat=log.warning)
@@ -95,14 +93,3 @@ def _train(faults: list[Exception], config: DictConfig) -> Any:
     except Exception as error:
         faults.append(error)
         return None
-
-
-@contextmanager
-def _root_logging_restored() -> Iterator[None]:
-    root = logging.getLogger()
-    handlers, level = list(root.handlers), root.level
-    try:
-        yield
-    finally:
-        root.handlers[:] = handlers
-        root.setLevel(level)

@@ -1,5 +1,6 @@
 """From the command's arguments to the plain, resolved config of one run."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -40,13 +41,14 @@ def compose_run(overrides: Sequence[str]) -> tuple[dict[str, Any], Path]:
 
 @contextmanager
 def own_hydra_state() -> Iterator[None]:
-    """Hydra keeps its state in singletons. A Hydra app that calls rltrain gets its own back afterwards."""
-    base, current = version.VersionBase.instance(), HydraConfig.instance()
-    outer = base.version_base, current.cfg
+    """Hydra keeps its state in singletons and the root logger. An app that calls rltrain gets its own back."""
+    base, current, root = version.VersionBase.instance(), HydraConfig.instance(), logging.getLogger()
+    outer, level = (base.version_base, current.cfg, list(root.handlers)), root.level
     version.setbase("1.3")
     current.cfg = None
     setup_globals()
     try:
         yield
     finally:
-        base.version_base, current.cfg = outer
+        base.version_base, current.cfg, root.handlers[:] = outer
+        root.setLevel(level)

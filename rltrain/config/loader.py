@@ -3,7 +3,7 @@
 import logging
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -44,7 +44,7 @@ from rltrain.config.source import (
     FolderSource,
     checked_choice,
     keys_under,
-    options_in,
+    option_at,
     without_suffix,
 )
 from rltrain.core.errors import InputError, missing_extra
@@ -70,6 +70,8 @@ class Loader(ConfigLoaderImpl):
         self._experiment = Experiment.among({}, {})
         self._origins: dict[str, Path] = {}
         self._warnings: set[str] = set()
+        # By their choices, which most jobs of a sweep share.
+        self._compositions: dict[tuple[object, ...], tuple[DictConfig, Experiment, dict[str, Path]]] = {}
 
     def load_configuration(
         self,
@@ -86,13 +88,12 @@ class Loader(ConfigLoaderImpl):
                 "and a large number as 1e6."
             )
         with hydra_errors(self.folders):
-            composed = super().load_configuration(
-                config_name,
-                self._choices(config_name, parsed, run_mode),
-                run_mode,
-                from_shell,
-                validate_sweep_overrides,
-            )
+            choices = self._choices(config_name, parsed, run_mode)
+            if (key := (config_name, run_mode, validate_sweep_overrides, *choices)) not in self._compositions:
+                new = super().load_configuration(config_name, choices, run_mode, from_shell, validate_sweep_overrides)
+                self._compositions[key] = new, self._experiment, self._origins
+            composed, self._experiment, origins = self._compositions[key]
+            self._origins = dict(origins)
             settings: Any = OmegaConf.to_container(composed)
             del settings["hydra"]
             # A sweep's own config lacks the options that are swept over. Each job's is checked in its turn.
@@ -170,9 +171,10 @@ class Loader(ConfigLoaderImpl):
             for path, default in zip(paths, defaults, strict=True)
             if not path.startswith("hydra/")
         }
-        own = [path for path, file in files.items() if file.provider == _OWN]
+        own_paths = [path for path, file in files.items() if file.provider == _OWN]
+        own = {path: found for path in own_paths if (found := option_at(self.folders[0], path))}
         self._warn_of_shadows(own)
-        self._origins = {key: _own_file(self.folders[0], path) for path in own for key in keys.get(path, ())}
+        self._origins = {key: file for path, file in own.items() for key in keys.get(path, ())}
         self._experiment = Experiment.among(files, keys)
         # A loss brings defaults for the other groups, which must not undo the user's own option for one of them.
         end = max((place + 1 for place, path in enumerate(paths) if path.startswith("loss/")), default=0)
@@ -190,14 +192,12 @@ class Loader(ConfigLoaderImpl):
         with warnings.catch_warnings(action="ignore"):  # that it will stop doing so in a later version
             return super()._load_single_config(default, repo)
 
-    def _warn_of_shadows(self, own: Sequence[str]) -> None:
-        for group, _, name in (path.rpartition("/") for path in own):
-            if name in options_in(CONFIG_FOLDER / group):
-                self._warn(
-                    f"{options_in(self.folders[0] / group)[name]} is used in place of the built-in {group}={name}."
-                )
-        if len(self.folders) > 1 and (file := options_in(self.folders[0]).get(PRIMARY)):
-            self._warn(f"{file} is not read: its name is rltrain's own. To use it, move it into experiment/.")
+    def _warn_of_shadows(self, own: Mapping[str, Path]) -> None:
+        for path, file in own.items():
+            if option_at(CONFIG_FOLDER, path):
+                self._warn(f"{file} is used in place of the built-in {path.rpartition('/')[0]}={file.stem}.")
+        if len(self.folders) > 1 and (primary := option_at(self.folders[0], PRIMARY)):
+            self._warn(f"{primary} is not read: its name is rltrain's own. To use it, move it into experiment/.")
 
     def _warn(self, message: str) -> None:
         """Once, however often the config is composed."""
@@ -221,11 +221,6 @@ class _Repository(CachingConfigRepository):
                 with suppress(OSError, yaml.YAMLError):
                     read_saved(Path(source.path, f"{without_suffix(config_path)}.yaml"))
         return super().load_config(config_path)
-
-
-def _own_file(folder: Path, config_path: str) -> Path:
-    group, _, name = without_suffix(config_path).rpartition("/")
-    return options_in(folder / group)[name]
 
 
 def _record(overrides: list[Override], hydra: DictConfig) -> None:

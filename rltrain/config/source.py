@@ -30,6 +30,11 @@ def options_in(folder: Path) -> dict[str, Path]:
     return {file.stem: file for file in files if file.suffix.lower() in _SUFFIXES and file.is_file()}
 
 
+def option_at(folder: Path, config_path: str) -> Path | None:
+    group, _, name = without_suffix(config_path).rpartition("/")
+    return options_in(folder / group).get(name)
+
+
 def without_suffix(name: str) -> str:
     return name.rpartition(".")[0] if name.lower().endswith(_SUFFIXES) else name
 
@@ -120,10 +125,9 @@ class FolderSource(ConfigSource):
         return "rltrain"
 
     def file_of(self, config_path: str) -> Path | None:
-        group, _, name = without_suffix(config_path).rpartition("/")
-        if (group, name) == ("", PRIMARY) and Path(self.path) != CONFIG_FOLDER:
+        if without_suffix(config_path) == PRIMARY and Path(self.path) != CONFIG_FOLDER:
             return None  # in place of rltrain's own, it would take every default away
-        return options_in(Path(self.path, group)).get(name)
+        return option_at(Path(self.path), config_path)
 
     def load_config(self, config_path: str) -> ConfigResult:
         file = self.file_of(config_path)

@@ -154,6 +154,7 @@ def test_hydras_flags_print_and_leave_nothing(arguments, expected, capsys):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_help_list_cfg_and_a_misspelled_key_import_no_torch():
     script = """
 import sys, rltrain

@@ -3,10 +3,12 @@
 from pathlib import Path
 
 import pytest
+from hydra.types import RunMode
 from omegaconf import OmegaConf
 
 from rltrain.cli.main import run_command
-from rltrain.config.compose import compose_run
+from rltrain.config.compose import compose_run, own_hydra_state
+from rltrain.config.loader import Loader
 from rltrain.core.errors import InputError
 from rltrain.core.yaml_file import read_header, read_settings
 from rltrain.runs.check import check_config
@@ -213,6 +215,7 @@ def test_a_wrong_experiment_gets_one_line_and_leaves_nothing(name, text, message
     assert list(Path().iterdir()) == [FOLDER]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("section", "reference"),
     [
@@ -230,6 +233,18 @@ def test_references_are_counted_however_they_are_made(section, reference):
     save("experiment/x.yaml", OmegaConf.to_yaml(settings))
     with pytest.raises(InputError, match="more than 1,000 interpolations"):
         composed("experiment=x")
+
+
+def test_one_loader_composes_each_job_apart_from_the_earlier_ones():
+    file = save("experiment/x.yaml", SAMPLE)
+    with own_hydra_state():
+        loader = Loader(FOLDER)
+        for overrides in (["experiment=x", "loss.lr=1", "+env.kwargs.g=5"], ["loss=dqn"], ["experiment=x"]):
+            config = loader.load_configuration("config", overrides, RunMode.RUN)
+            assert config.hydra.job.name == "rltrain"
+            config.hydra.job.name = "changed"
+    assert (config.loss.lr, config.env.kwargs, config.hydra.overrides.task) == (0.0003, {}, ["experiment=x"])
+    assert str(loader.with_origin(InputError("loss.lr is wrong."))) == f"{file}: loss.lr is wrong."
 
 
 def test_a_file_that_has_changed_is_read_again():
