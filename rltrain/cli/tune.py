@@ -10,9 +10,8 @@ from rltrain.core.errors import InputError, import_extra
 from rltrain.core.settings import Count, check_value
 from rltrain.core.startup import import_libraries
 from rltrain.distributed.torchrun import require_one_rank
-from rltrain.studies.tune.base import compose_base, fixed_keys
-from rltrain.studies.tune.plan import DATABASE, Plan
-from rltrain.studies.tune.space import default_file, read_space
+from rltrain.studies.launchers import is_about_launcher
+from rltrain.studies.tune.plan import DATABASE, Plan, make_plan
 
 _COUNTS = ("trials", "seeds", "check_seeds")
 
@@ -22,20 +21,22 @@ def main(arguments: list[str]) -> None:
     require_one_rank("A study")
     given = {name: check_value(getattr(options, name), Count | None, _flag(name)) for name in _COUNTS}
     counts = {name: count for name, count in given.items() if count is not None}
-    jobs = check_value(options.jobs, Count, "--jobs")
+    jobs = check_value(options.jobs, Count | None, "--jobs")
     folder = _study_to_continue(options)
     import_extra("optuna", "tune")
-    plan = None if folder else _make_plan(options)
+    plan = None if folder else make_plan(options.overrides, config_folder(options.config_dir), options.space)
     import_libraries()  # only now, since --help and a mistyped argument need not wait for torch
     from rltrain.studies.tune.session import tune
 
-    tune(folder or options.output or _new_folder(), plan, counts, jobs, options.dry_run)
+    launcher = options.overrides[1:] if folder else []
+    tune(folder or options.output or _new_folder(), plan, counts, jobs, launcher, options.dry_run)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "rltrain tune",
-        usage="%(prog)s key=value... [flags]\n       %(prog)s STUDY [--trials N] [--check-seeds N] [--jobs N]",
+        usage="%(prog)s key=value... [hydra/launcher=NAME] [flags]\n"
+        "       %(prog)s STUDY [hydra/launcher=NAME] [--trials N] [--check-seeds N] [--jobs N]",
         description="Search for good settings, check the best on fresh seeds, and write it as an experiment.",
         allow_abbrev=False,
     )
@@ -45,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--trials", metavar="N", help=f"settings to try in all, the starting one included (default: {Plan.trials})")
     add("--seeds", metavar="N", help=f"runs of each setting (default: {Plan.seeds})")
     add("--check-seeds", metavar="N", help=f"fresh seeds to check the winner on (default: {Plan.check_seeds})")
-    add("--jobs", metavar="N", default=1, help="runs at once, as far as they fit on the CPUs (default: 1)")
+    add("--jobs", metavar="N", help="runs at once, as far as they fit on the CPUs or on a cluster (default: 1)")
     add("--output", type=Path, metavar="DIR", help="the study's folder (default: a new one in outputs/studies)")
     add("--config-dir", "-cd", metavar="DIR", help="also use your own configs in this folder")
     add("--dry-run", action="store_true", help="check the setting and the space, and show what would be searched")
@@ -58,25 +59,17 @@ def _flag(name: str) -> str:
 
 def _study_to_continue(options: argparse.Namespace) -> Path | None:
     words = options.overrides
-    if not words:
+    if all(map(is_about_launcher, words)):
         raise InputError("Give a setting to start from, such as +experiment=ppo_pendulum, or a study's folder.")
     folder = Path(words[0])
     if not (folder / DATABASE).is_file():
         if "=" in words[0] or words[0].startswith("~"):
             return None
         raise InputError(f"'{words[0]}' is neither key=value nor a study's folder, which holds a {DATABASE}.")
-    if extra := [*words[1:], *(_flag(name) for name in ("space", "output", "config_dir") if getattr(options, name))]:
+    settings = [word for word in words[1:] if not is_about_launcher(word)]
+    if extra := [*settings, *(_flag(name) for name in ("space", "output", "config_dir") if getattr(options, name))]:
         raise InputError(f"A study keeps its setting, space and folder, so it takes no {extra[0]}. Start a new one.")
     return folder
-
-
-def _make_plan(options: argparse.Namespace) -> Plan:
-    config_dir = config_folder(options.config_dir)
-    base = compose_base(options.overrides, config_dir)
-    file = options.space or default_file(base.loss, config_dir)
-    if not base.checked["recorder"]["episodes"]:
-        raise InputError("Trials are scored by the Recorder, so recorder.episodes must be at least 1.")
-    return Plan(base, read_space(file.expanduser(), base, fixed_keys(options.overrides)))
 
 
 def _new_folder() -> Path:

@@ -27,6 +27,8 @@ from rltrain.core.startup import import_libraries
 StartMethod = Literal["auto", "fork", "spawn"]
 Main = Callable[[Connection], object]
 
+THREAD_VARIABLES = ("VECLIB_MAXIMUM_THREADS", *(f"{n}_NUM_THREADS" for n in ("OMP", "MKL", "OPENBLAS", "NUMEXPR")))
+
 _DRIVERS = re.compile(r"/lib(cuda|amdhip64|EGL|GL|OSMesa|vulkan)\.so")  # their state does not survive a fork
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from rltrain.distributed.process import run_spawned; run_spawned()"
 

@@ -61,7 +61,7 @@ def run_worker(job: WorkerJob | None, connection: Connection) -> None:
     link = Link(connection)
     _forward_logs(link)
     try:
-        job = job or unpack(link.receive())
+        job = unpack(link.receive()) if job is None else job
         link.send("done")
         job.open(_progress_reporter(link, interval=link.receive()))
         link.send("done")

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from threadpoolctl import threadpool_limits
 
 from rltrain.core.errors import InputError, RunError
-from rltrain.distributed.process import Process, StartMethod, should_fork
+from rltrain.distributed.process import THREAD_VARIABLES, Process, StartMethod, should_fork
 from rltrain.distributed.shared import SharedTensors
 from rltrain.distributed.shipping import pack
 from rltrain.distributed.worker import WorkerJob, run_worker
@@ -25,9 +25,7 @@ log = logging.getLogger("rltrain")
 PATIENT_SECONDS = 600.0  # the least time-out for importing libraries and for restoring episodes
 CLOSING_SECONDS = 5.0  # for the envs to close, before their workers are killed
 _CHECK_SECONDS = 0.2
-_ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMEXPR_NUM_THREADS"), "1"
-)
+_ONE_THREAD = dict.fromkeys(THREAD_VARIABLES, "1")
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,24 @@
 """How the runs of a sweep or a study share the CPUs."""
 
 import logging
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from rltrain.core.devices import limit_cpus
+from threadpoolctl import ThreadpoolController
+
+from rltrain.distributed.process import THREAD_VARIABLES
 
 log = logging.getLogger("rltrain")
 
 Config = Mapping[str, Any]
+
+
+def local_cpus() -> int:
+    from rltrain.core.devices import allowed_cpus  # only now, since it needs torch
+
+    return allowed_cpus()
 
 
 def cpus_needed(configs: Sequence[Config]) -> int:
@@ -30,14 +39,19 @@ def jobs_at_once(asked: int, configs: Sequence[Config], cpus: int) -> int:
     return count
 
 
-def share_of(cpus: int, at_once: int) -> int | None:
-    """None for a job that has them all to itself."""
-    return max(1, cpus // at_once) if at_once > 1 else None
+def limit_library_threads(share: int) -> None:
+    """Those of numpy, and of what the user's code goes on to load."""
+    for name in THREAD_VARIABLES:
+        os.environ.setdefault(name, str(share))
+    for pool in ThreadpoolController().select(user_api="blas").lib_controllers:
+        pool.set_num_threads(min(pool.num_threads, share))
 
 
 @contextmanager
 def keep_within(share: int | None, config: Config) -> Iterator[None]:
     """Around the building of a job, which counts the CPUs for its workers. Its learner counts them as it trains."""
+    from rltrain.core.devices import limit_cpus
+
     if share is None:
         yield
         return

@@ -1,81 +1,92 @@
-"""Calls functions in processes of their own, so that neither their state nor their crashes reach the caller."""
+"""Calls functions in child processes, so that neither their state nor their crashes reach the caller."""
 
 import atexit
-import ctypes
 import faulthandler
 import gc
 import io
 import os
 import pickle
 import signal
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from multiprocessing.connection import Connection
-from typing import Generic, NoReturn, TypeVar
+from pathlib import Path
+from typing import Any
 
 from rltrain.core.console import console_logging
 from rltrain.core.errors import Interrupted, RunError
 from rltrain.core.signals import STOP_SIGNALS
 from rltrain.core.startup import import_libraries
 from rltrain.distributed.process import Process, flush, should_fork
-
-T = TypeVar("T")
-
-POLL_SECONDS = 0.02
-
-_PR_SET_PDEATHSIG = 1
+from rltrain.studies.executor import POLL_SECONDS, Allotment, Ends, Executor, Order, interrupt
 
 
 class ProcessDiedError(RunError):
     pass
 
 
-class RunningCall(Generic[T]):
-    """Starts the call at once. The function and its result must pickle, and it may use ``descriptors``.
+class LocalExecutor(Executor):
+    def __init__(self, at_once: int = 1, cpus: int = 1) -> None:
+        """The runs share ``cpus``, if there are several at once."""
+        self.at_once, self.allotment = at_once, Allotment(max(1, cpus // at_once) if at_once > 1 else None)
+        self._running: dict[Path, RunningCall] = {}
 
-    A ``fresh`` process is never a fork, which spares the caller the imports.
-    """
+    def submit(self, orders: Sequence[Order]) -> None:
+        for order in orders:
+            self._running[order.folder] = RunningCall(partial(order.call, self.allotment), order.environment)
 
-    def __init__(self, function: Callable[[], T], descriptors: Sequence[int] = (), fresh: bool = False) -> None:
+    def poll(self) -> Ends:
+        for folder in [folder for folder, call in self._running.items() if call.has_ended()]:
+            with closing(self._running.pop(folder)) as call:
+                yield folder, call.wait()
+
+    def stop(self, number: int) -> None:
+        for call in self._running.values():
+            call.pass_on(number)
+
+    def close(self) -> None:
+        while self._running:
+            self._running.popitem()[1].close()
+
+
+class RunningCall:
+    """Starts the call at once. A ``fresh`` process is never a fork, which spares the caller the imports."""
+
+    def __init__(self, function: Callable[[], Any], environment: Mapping[str, str] = {}, fresh: bool = False) -> None:
         if not fresh:
             import_libraries()  # once here, rather than for seconds in each fork
         self._signalled = False
         self._result = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         main = partial(_serve, function, self._result.fileno())
-        self._process = Process(main, not fresh and should_fork("auto"), [self._result.fileno(), *descriptors])
+        self._process = Process(main, not fresh and should_fork("auto"), [self._result.fileno()], environment)
 
     def has_ended(self) -> bool:
         return self._process.cause_of_end() is not None
 
-    def pass_on(self, number: int | None) -> None:
+    def pass_on(self, number: int) -> None:
         """Unless it has had a stop signal. Ctrl-C reaches the whole group, and on a second a run does not save."""
         connection = self._process.connection
         with suppress(ConnectionError):
             heard = os.read(connection.fileno(), 1 << 16) if connection.poll() else b""
             self._signalled |= any(received in STOP_SIGNALS for received in heard)
-        if number and not self._signalled and not self.has_ended():
+        if not self._signalled and not self.has_ended():
             os.kill(self._process.pid, number)
             self._signalled = True
 
-    def wait(self, stop_signal: Callable[[], int | None] = lambda: None) -> None:
+    def wait(self, stop_signal: Callable[[], int | None] = lambda: None) -> Any:
+        """The function's result, or an ``Interrupted`` or a ``ProcessDiedError`` if it did not return."""
         while not self.has_ended():
-            self.pass_on(stop_signal())
+            if number := stop_signal():
+                self.pass_on(number)
             time.sleep(POLL_SECONDS)
-
-    def result(self) -> T:
-        """Once it has ended. Raises ``Interrupted`` or ``ProcessDiedError`` if the function did not return."""
         self._result.seek(0)
         with suppress(EOFError, pickle.UnpicklingError):
-            result: T | Interrupted = pickle.loads(self._result.read())
-            if isinstance(result, Interrupted):
-                raise result
-            return result
+            return pickle.loads(self._result.read())
         early = " before its work was done" * ((self._process.exit_code or 0) >= 0)
-        raise ProcessDiedError(f"The process {self._process.cause_of_end()}{early}.")
+        return ProcessDiedError(f"The process {self._process.cause_of_end()}{early}.")
 
     def close(self) -> None:
         """Kills the process if it still runs."""
@@ -83,18 +94,11 @@ class RunningCall(Generic[T]):
             self._process.kill()
 
 
-def call_in_own_process(function: Callable[[], T]) -> T:
-    with closing(RunningCall(function)) as process:
-        process.wait()
-        return process.result()
-
-
-def die_with(parent: int) -> None:
-    """However the parent ends. Only Linux offers this."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
-        os._exit(1)
+def call_in_own_process(function: Callable[[], Any]) -> Any:
+    with closing(RunningCall(function)) as call:
+        if isinstance(result := call.wait(), Interrupted | ProcessDiedError):
+            raise result
+        return result
 
 
 def _serve(function: Callable[[], object], result_file: int, connection: Connection) -> None:
@@ -118,7 +122,3 @@ def _serve(function: Callable[[], object], result_file: int, connection: Connect
     finally:  # what Python does at its exit: the user's code may count on it, and wandb does
         atexit._run_exitfuncs()
         flush(*(each for each in gc.get_objects() if issubclass(type(each), io.IOBase)))
-
-
-def interrupt(number: int, frame: object = None) -> NoReturn:
-    raise Interrupted(number, f"Stopped by {signal.Signals(number).name}.")

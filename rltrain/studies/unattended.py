@@ -1,29 +1,36 @@
-"""A run that a sweep or a study looks after. It trains in a process of its own, from what its folder holds."""
+"""A run that a sweep or a study looks after. It trains in a process of its own, from what its folder holds.
+
+The process that waits for it imports this too, and on a cluster does without torch.
+"""
 
 import logging
-from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rltrain.core.console import explain
 from rltrain.core.errors import RunError
 from rltrain.core.signals import StopSignals
-from rltrain.distributed.ranks import Ranks
-from rltrain.runs.build import build_trainer
 from rltrain.runs.folder import cause_of, locked, summary_so_far, write_summary
-from rltrain.runs.run import Run, open_train_log
-from rltrain.studies.cpus import keep_within
-from rltrain.trainer import Hook, Trainer
+from rltrain.studies.cpus import Config, keep_within
+from rltrain.studies.executor import Allotment, say_in_handler
+
+if TYPE_CHECKING:
+    from rltrain.distributed.ranks import Ranks
+    from rltrain.trainer import Hook, Trainer
 
 
-def finish_run(folder: Path, cpus: int | None, hook: Hook | None = None, signals: StopSignals | None = None) -> None:
-    """Start the run or go on with it. ``cpus`` is its share. ``hook`` and ``signals`` are no part of its config."""
+def finish_run(folder: Path, allotment: Allotment, hook: "Hook | None" = None) -> None:
+    """Start the run or go on with it. ``hook`` is no part of its config."""
+    from rltrain.runs.build import build_trainer
+    from rltrain.runs.run import Run
 
-    def build(config: Mapping[str, Any], folder: Path, ranks: Ranks) -> Trainer:
-        with keep_within(cpus, config):
+    def build(config: Config, folder: Path, ranks: "Ranks") -> "Trainer":
+        with keep_within(allotment.cpus, config):
             trainer = build_trainer(config, folder, ranks)
-        trainer.signals = signals or trainer.signals
+        if allotment.scheduled:
+            line = "Asked to stop: saving after this iteration."
+            trainer.signals = StopSignals(lambda _: say_in_handler(line), patient=True)
         if hook is not None:  # after the Recorder, and before those that log and save the last iteration
             trainer.hooks.insert(1, hook)
         return trainer
@@ -43,6 +50,8 @@ def record_failure(folder: Path, error: Exception) -> None:
     """One that the run could not record itself: before training began, or by the death of its process."""
     if (folder / "summary.json").exists():
         return
+    from rltrain.runs.run import open_train_log
+
     with suppress(OSError, RunError), closing(open_train_log(folder)) as file:
         file.handle(logging.makeLogRecord({"levelname": "ERROR", "msg": f"The run failed. {explain(error)}"}))
         write_summary(folder, summary_so_far(folder) | {"status": "failed", "cause": cause_of(error)})

@@ -11,10 +11,8 @@ import yaml
 
 import rltrain
 from rltrain.cli.main import run_command
-from rltrain.config.compose import compose_run
 from rltrain.core.devices import allowed_cpus
-from rltrain.studies.tune.pool import Order, Outcome, Pool
-from tests.support import ROOT, curve, read_summary, tiny
+from tests.support import curve, read_summary, tiny
 from tests.warm import run_warm
 
 pytestmark = pytest.mark.slow
@@ -111,18 +109,6 @@ def test_trials_run_side_by_side_within_the_cores_and_a_fault_costs_only_its_own
     assert result.err.count("Warning: a word of advice") == 1
     seen = {file.read_text() for file in Path("study/trials").glob("*/seed-0/witness")}
     assert seen == {f"run 1 of its process, on {max(1, allowed_cpus() // 2)} CPUs"}
-
-
-def test_a_run_that_cannot_fork_is_pruned_all_the_same(monkeypatch):
-    monkeypatch.setattr("rltrain.studies.local.should_fork", lambda method: False)  # as on macOS
-    outcomes = []
-
-    def work():
-        config = compose_run(HILL[:-2])[0]
-        outcomes.append((yield Order(config, Path("run").resolve(), lambda frames, score: frames == 128)))
-
-    Pool(1, None, str(ROOT)).do([work()])
-    assert (outcomes, read_summary("run")["frames"]) == ([Outcome(-9)], 128)
 
 
 def test_a_study_that_is_stopped_killed_and_extended_ends_as_an_undisturbed_one(capsys):

@@ -11,11 +11,10 @@ from rltrain.config.compose import compose_run
 from rltrain.core.errors import InputError
 from rltrain.runs.check import check_config
 from rltrain.studies.tune.base import compose_base, fixed_keys
-from rltrain.studies.tune.experiment import Experiment
-from rltrain.studies.tune.sampling import distributions, params_of, propose
-from rltrain.studies.tune.search import falls_behind
+from rltrain.studies.tune.closing import TunedExperiment, verdict
+from rltrain.studies.tune.search import pruning_bar
 from rltrain.studies.tune.space import Choice, Range, default_file, read_space
-from rltrain.studies.tune.verdict import verdict
+from rltrain.studies.tune.study import distributions, params_of, propose
 from tests.support import LOSSES
 
 
@@ -111,7 +110,7 @@ def test_the_experiment_file_gives_the_very_config_without_the_users_files(overr
     Path("own/loss/mine.yaml").write_text("_target_: rltrain.make_sac_loss\ngamma: 0.5\n")
     overrides = ["env.id=Pendulum-v1", "name=swing", *overrides]
     wanted = compose_run([*overrides, "--config-dir=own", "loss.gamma=0.9", "seed=7", "name=swing_tuned"])[0]
-    Experiment(Path("conf").resolve(), compose_base(overrides, Path("own").resolve()), {"loss.gamma": 0.9})
+    TunedExperiment(Path("conf").resolve(), compose_base(overrides, Path("own").resolve()), {"loss.gamma": 0.9})
     monkeypatch.setenv("HOME", "/elsewhere")
     written = compose_run(["--config-dir=conf", "+experiment=swing_tuned", "seed=7"])[0]
     assert written == wanted
@@ -134,9 +133,8 @@ def test_the_sampler_moves_away_from_settings_that_fail():
 
 def test_one_seed_prunes_only_from_the_bottom_quarter_and_never_without_peers():
     peers = [0.0, 10.0, 20.0, 30.0, 40.0]
-    assert [falls_behind(score, peers, seeds=1) for score in (9, 10, 19)] == [True, False, False]
-    assert [falls_behind(score, peers, seeds=2) for score in (19, 20)] == [True, False]
-    assert not falls_behind(-1000, peers[:3], seeds=2)
+    assert (pruning_bar(peers, seeds=1), pruning_bar(peers, seeds=2)) == (10, 20)
+    assert pruning_bar(peers[:3], seeds=2) == float("-inf")
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ def check_jobs(configs: Sequence[Config]) -> Sequence[Config | InputError]:
     Checking imports the user's code, which must not get into the process that every job is forked from.
     """
     try:
-        return call_in_own_process(partial(_check_all, configs))
+        return list(call_in_own_process(partial(_check_all, configs)))
     except ProcessDiedError:  # the job whose code did that will do it again
         return configs
 

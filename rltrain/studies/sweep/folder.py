@@ -1,19 +1,17 @@
-"""A sweep's folder. Each job is a run's folder with its config from the start, so nothing is ever composed again."""
+"""A sweep's folder and its table. Each job's folder holds its config from the start, so none is composed again."""
 
 import logging
 import os
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from rltrain.core.console import table
 from rltrain.core.errors import InputError
-from rltrain.runs.folder import OUTPUT, read_json, summary_so_far, write_config, write_json
+from rltrain.runs.folder import OUTPUT, as_typed, read_json, summary_so_far, write_config, write_json
 
 log = logging.getLogger("rltrain")
-
-SUBMITIT = ".submitit"
 
 
 @dataclass
@@ -35,6 +33,11 @@ class Job:
         self.folder.mkdir(parents=True, exist_ok=True)
         write_config(self.folder, config)
         write_json(self.folder / "job.json", {key: value for key, value in asdict(self).items() if key != "folder"})
+
+    def take_back(self) -> None:
+        """Remove the files of a job that never trained."""
+        for name in ("config.yaml", "job.json", "summary.json", "train.log", OUTPUT, ".lock"):
+            (self.folder / name).unlink(missing_ok=True)
 
     def __str__(self) -> str:
         return " ".join([f"#{self.number}", *(f"{key}={value}" for key, value in self.swept.items())])
@@ -64,11 +67,20 @@ def read_jobs(sweep: Path) -> list[Job]:
     return [Job.read(folder) for folder in folders if folder.exists()]
 
 
-def take_back(sweep: Path, jobs: Sequence[Job]) -> None:
-    """Remove the files of a sweep that never trained."""
-    for job in jobs:
-        for name in ("config.yaml", "job.json", "summary.json", "train.log", OUTPUT, ".lock"):
-            (job.folder / name).unlink(missing_ok=True)
-    for name in ("sweep.json", ".lock"):
-        (sweep / name).unlink(missing_ok=True)
-    shutil.rmtree(sweep / SUBMITIT, ignore_errors=True)
+def show_table(sweep: Path, jobs: Sequence[Job]) -> None:
+    keys = list({key: None for job in jobs for key in job.swept})
+    rows = [["job", *keys, "status", "frames", "score", "folder"]]
+    summaries = [job.summary() for job in jobs]
+    for job, summary in zip(jobs, summaries, strict=True):
+        values, score = [str(job.swept.get(key, "-")) for key in keys], summary["eval_return_mean"]
+        early = summary.get("stopped_by") not in (None, "total_frames")
+        status = f"{summary['status']} ({summary['stopped_by']})" if early else summary["status"]
+        result = [status, f"{summary['frames']:,}", "-" if score is None else f"{score:.5g}"]
+        rows.append([f"#{job.number}", *values, *result, as_typed(job.folder)])
+    log.info("\n" + table(rows, to_the_right=[rows[0].index("frames"), rows[0].index("score")]))
+    statuses, shown = {summary["status"] for summary in summaries}, as_typed(sweep)
+    steps = [f"rltrain report {shown}"] * ("finished" in statuses)
+    steps += [f"rltrain resume {shown}  # tries the failed jobs again"] * ("failed" in statuses)
+    steps += [f"tensorboard --logdir {shown}"] * any((job.folder / "tensorboard").exists() for job in jobs)
+    if steps:
+        log.info("\nNext: " + "\n      ".join(steps))

@@ -22,9 +22,10 @@ from rltrain.core.errors import InputError
 from rltrain.core.files import replace_text
 from rltrain.core.limits import MAX_JOBS, TooLargeError
 from rltrain.runs.folder import as_typed, locked
+from rltrain.studies.launchers import missing_folders, take_back
 from rltrain.studies.sweep.check import check_jobs
-from rltrain.studies.sweep.folder import Job, is_sweep, take_back, write_jobs
-from rltrain.studies.sweep.launcher import JobLauncher
+from rltrain.studies.sweep.folder import Job, is_sweep, write_jobs
+from rltrain.studies.sweep.launch import JobLauncher
 
 log = logging.getLogger("rltrain")
 
@@ -87,14 +88,16 @@ class _NewSweep:
             sweeper.max_batch_size = None  # all jobs are written down at the start, and JobLauncher makes the batches
             sweeper.validate_batch_is_legal = lambda batch: None  # launch composes each anyway
         self._require_unused()
+        self._made = missing_folders(self._folder)
         with locked(self._folder), self._launcher.closing_with_table(self._jobs):
             self._require_unused()  # again, now that no other process can take it
+            settings = self._folder / "multirun.yaml"  # which a sweeper writes before it proposes a job
+            before = settings.read_bytes() if settings.is_file() else None
             try:
                 sweeper.sweep(arguments=OmegaConf.to_container(self._config.hydra.overrides.task))
             finally:
                 if all(self._was_refused(job) for job in self._jobs):
-                    take_back(self._folder, self._jobs)
-                    self._jobs.clear()
+                    self._take_back(before)
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
         planned = [self._plan(list(lines), len(self._jobs) + place) for place, lines in enumerate(job_overrides)]
@@ -110,6 +113,7 @@ class _NewSweep:
             log.info(f"Sweep: {as_typed(self._folder)}")
             replace_text(self._folder / "multirun.yaml", OmegaConf.to_yaml(self._config))
         for job, config in zip(jobs, configs, strict=True):
+            self._made |= missing_folders(job.folder)
             job.write(config)
         self._jobs += jobs
         write_jobs(self._folder, self._jobs)
@@ -131,6 +135,16 @@ class _NewSweep:
         if self._launcher.refused and job.summary()["status"] == "not started":
             return True
         return self._launcher.failures.get(job.number) == 2 and not (job.folder / "metrics.jsonl").exists()
+
+    def _take_back(self, settings_before: bytes | None) -> None:
+        """Leave the folder as it was."""
+        while self._jobs:
+            self._jobs.pop().take_back()
+        for name in ("sweep.json", "multirun.yaml"):
+            (self._folder / name).unlink(missing_ok=True)
+        if settings_before is not None:
+            (self._folder / "multirun.yaml").write_bytes(settings_before)
+        take_back(self._folder, self._made)
 
     def _require_unused(self) -> None:
         if is_sweep(self._folder) or (self._folder / "config.yaml").exists():

@@ -1,13 +1,18 @@
 """What a study is asked to do. It is saved with the study, which is how the study continues."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import yaml
 
+from rltrain.config.compose import own_hydra_state
+from rltrain.core.errors import InputError
 from rltrain.core.tree import by_dotted_key
-from rltrain.studies.tune.base import Base
-from rltrain.studies.tune.space import Choice, Range, Space, spell
+from rltrain.studies.launchers import compose_launcher, is_about_launcher
+from rltrain.studies.tune.base import Base, compose_base, fixed_keys
+from rltrain.studies.tune.space import Choice, Range, Space, default_file, read_space, spell
 
 DATABASE = "study.db"  # in a study's folder
 
@@ -19,6 +24,8 @@ class Plan:
     trials: int = 40  # the baseline included
     seeds: int = 3
     check_seeds: int = 8
+    launcher: dict[str, Any] | None = None  # hydra.launcher, if the command that began it chose one
+    cluster_jobs: int = 1  # the last --jobs under Slurm or Ray
 
     def trial_seeds(self) -> range:
         first = self.base.checked["seed"]
@@ -48,3 +55,14 @@ class Plan:
         saved: dict[str, Any] = yaml.safe_load(text)
         space = {key: Choice(**one) if "choices" in one else Range(**one) for key, one in saved.pop("space").items()}
         return cls(Base(**saved.pop("base")), space, **saved)
+
+
+def make_plan(overrides: Sequence[str], config_dir: Path | None, space_file: Path | None) -> Plan:
+    settings = [each for each in overrides if not is_about_launcher(each)]
+    base = compose_base(settings, config_dir)
+    file = space_file or default_file(base.loss, config_dir)
+    if not base.checked["recorder"]["episodes"]:
+        raise InputError("Trials are scored by the Recorder, so recorder.episodes must be at least 1.")
+    with own_hydra_state():  # a launcher that only an experiment file names is for its sweeps
+        launcher = compose_launcher(overrides, config_dir) if len(settings) < len(overrides) else None
+    return Plan(base, read_space(file.expanduser(), base, fixed_keys(settings)), launcher=launcher)

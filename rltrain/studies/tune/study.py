@@ -1,25 +1,32 @@
-"""The Optuna study on disk. Only one process opens it, which holds its folder's lock."""
+"""The Optuna study on disk, and the setting that it tries next. Only the holder of its folder's lock opens it."""
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.exceptions import StorageInternalError
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial, TrialState, create_trial
 from sqlalchemy.exc import DBAPIError
 
 from rltrain.core.errors import InputError, RunError
+from rltrain.core.tree import value_at
 from rltrain.runs.folder import as_typed, locked
 from rltrain.studies.tune.base import Point
 from rltrain.studies.tune.plan import DATABASE, Plan
-from rltrain.studies.tune.sampling import distributions, params_of, point_of, propose
+from rltrain.studies.tune.space import Choice, Range, Space
 
 BASELINE = 0  # the number of the trial that has the starting setting
 
+Params = Mapping[str, Any]  # a point as Optuna holds it: each choice by its label, since a list is no category
+
 _NAME = "rltrain"
+_RANDOM_DRAWS = 1000  # that all repeat earlier trials, before a space counts as used up
 
 
 class Study:
@@ -46,7 +53,10 @@ class Study:
         return sorted(self.trials(TrialState.COMPLETE), key=lambda trial: -trial.values[0])
 
     def point(self, trial: optuna.Trial | FrozenTrial) -> Point:
-        return {} if trial.number == BASELINE else point_of(trial.params, self.plan.space)
+        if trial.number == BASELINE:
+            return {}
+        space, held = self.plan.space, trial.params
+        return {key: one.by_label()[held[key]] if isinstance(one, Choice) else held[key] for key, one in space.items()}
 
     def next_trial(self) -> optuna.Trial | None:
         """One that a stop cut off, or else a new one. None when the study has them all."""
@@ -113,3 +123,52 @@ def _alone_in(folder: Path) -> ExitStack:
             raise
         raise InputError(f"Another process is running the study in {folder}. For more at once, use --jobs.") from None
     return stack
+
+
+def distributions(space: Space) -> dict[str, BaseDistribution]:
+    return {key: _distribution(dimension) for key, dimension in space.items()}
+
+
+def _distribution(dimension: Range | Choice) -> BaseDistribution:
+    if isinstance(dimension, Choice):
+        return CategoricalDistribution(list(dimension.by_label()))
+    if dimension.whole:
+        return IntDistribution(int(dimension.low), int(dimension.high), log=dimension.log)
+    return FloatDistribution(dimension.low, dimension.high, log=dimension.log)
+
+
+def params_of(config: Mapping[str, Any], space: Space) -> Params:
+    """Empty if the config lies outside the space."""
+    params = {}
+    for key, dimension in space.items():
+        value = value_at(config, key)
+        if isinstance(dimension, Choice):
+            params[key] = next((label for label, choice in dimension.by_label().items() if choice == value), None)
+        else:
+            params[key] = value if type(value) in (int, float) and dimension.low <= value <= dimension.high else None
+    return {} if None in params.values() else params
+
+
+def propose(trials: Sequence[FrozenTrial], space: Space, seed: int) -> Params | None:
+    """A setting that no trial has had, or None if there is none left.
+
+    It depends on the trials and the seed alone, so a study that was stopped goes on as it would have.
+    """
+    own_seed = int(np.random.SeedSequence([seed, len(trials)]).generate_state(1)[0])
+    informed = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=own_seed))
+    informed.add_trials(_as_evidence(trial) for trial in trials if trial.params)
+    blind = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=own_seed))
+    tried = [trial.params for trial in trials]
+    for study in [informed, *[blind] * _RANDOM_DRAWS]:
+        params = study.ask(distributions(space)).params
+        params |= {key: one.rounded(params[key]) for key, one in space.items() if isinstance(one, Range)}
+        if params not in tried:
+            return params
+    return None
+
+
+def _as_evidence(trial: FrozenTrial) -> FrozenTrial:
+    """The sampler overlooks a failed trial, and would return to where training diverges. It ranks this one last."""
+    if trial.state != TrialState.FAIL:
+        return trial
+    return create_trial(state=TrialState.PRUNED, params=trial.params, distributions=trial.distributions)
