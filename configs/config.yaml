@@ -50,9 +50,6 @@ hydra:
   output_subdir: null # config.yaml takes its place
   job:
     name: rltrain
-  callbacks:
-    unused_folders:
-      _target_: rltrain.cli.unused_folders.UnusedFolders
   help:
     template: |
       rltrain trains reinforcement learning agents.

@@ -18,7 +18,6 @@ from rltrain.config.interpolation import to_plain
 from rltrain.config.loader import Loader
 from rltrain.config.overrides import read_overrides
 from rltrain.config.source import CONFIG_FOLDER, options_in, without_suffix
-from rltrain.config.unused_folders import UnusedFolders
 from rltrain.core.console import exit_is_a_fault
 from rltrain.core.errors import InputError, suggest
 from rltrain.core.startup import import_libraries
@@ -77,8 +76,6 @@ def _launch(loader: Loader, options: Namespace, faults: list[Exception]) -> None
         if error.filename is None:
             raise
         raise cannot_write_to(error.filename, error) from None
-    finally:
-        UnusedFolders.remove()
 
 
 def _train(faults: list[Exception], config: DictConfig) -> Any:

@@ -1,10 +1,8 @@
 """What Hydra's own ``main`` does with a config, through its private parts: print it, or run it as a job."""
 
 import logging
-import os
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from pathlib import Path
 
 from hydra._internal.callbacks import Callbacks
@@ -17,6 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 from rltrain.config.interpolation import as_if_launched, to_plain
 from rltrain.config.loader import Loader
 from rltrain.core.errors import InputError, suggest
+from rltrain.runs.folder import missing_folders, remove_if_empty
 
 log = logging.getLogger("rltrain")
 
@@ -65,20 +64,11 @@ def run_as_job(loader: Loader, options: Namespace, task: Callable[[DictConfig], 
         to_plain(config)  # a missing value is refused before anything starts
         folder = Path(config.hydra.run.dir).resolve()
     config.hydra.mode = RunMode.RUN
-    callbacks = Callbacks(config)
-    with _removed_if_empty(folder):
+    # A user's env may write into the folder as it is made, which is before rltrain can refuse that env.
+    callbacks, made = Callbacks(config), missing_folders(folder)
+    try:
         callbacks.on_run_start(config=config, config_name=name)
         result = run_job(task, config, "hydra.run.dir", None, HydraContext(loader, callbacks))
         callbacks.on_run_end(config=config, config_name=name, job_return=result)
-
-
-@contextmanager
-def _removed_if_empty(folder: Path) -> Iterator[None]:
-    """A user's env may write into the run's folder as it is made, which is before rltrain can refuse that env."""
-    new = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
-    try:
-        yield
     finally:
-        for path in new:
-            with suppress(OSError):
-                path.rmdir()
+        remove_if_empty(made)

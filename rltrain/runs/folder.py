@@ -7,7 +7,7 @@ import json
 import os
 import platform
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -70,6 +70,17 @@ def require_unused(folder: Path) -> None:
 
 def cannot_write_to(path: object, error: OSError) -> InputError:
     return InputError(f"Cannot write to {path}: {error.strerror}. Choose another folder.")
+
+
+def missing_folders(folder: Path) -> set[Path]:
+    """Those that making ``folder`` would make."""
+    return {path for path in (folder, *folder.parents) if not os.path.lexists(path)}
+
+
+def remove_if_empty(folders: Iterable[Path]) -> None:
+    for folder in sorted(folders, reverse=True):  # the innermost first
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def write_config(folder: Path, config: Mapping[str, Any]) -> None:

@@ -3,7 +3,6 @@
 import logging
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from rltrain.config.overrides import parse_override
 from rltrain.config.source import LAUNCHERS, PRIMARY
 from rltrain.core.errors import InputError, suggest
 from rltrain.core.tree import keys_of
-from rltrain.runs.folder import locked
+from rltrain.runs.folder import locked, remove_if_empty
 from rltrain.studies.cpus import Config, jobs_at_once, local_cpus
 from rltrain.studies.executor import Executor, StopRequest
 from rltrain.studies.local import LocalExecutor
@@ -117,14 +116,8 @@ def require_at_rest(folder: Path, cut_off: Mapping[str, Path], what: str) -> Non
             raise InputError(f"{name} cannot be resumed yet. {fix}") from None
 
 
-def missing_folders(folder: Path) -> set[Path]:
-    return {path for path in (folder, *folder.parents) if not path.exists()}
-
-
 def take_back(folder: Path, made: Iterable[Path]) -> None:
     """Remove what a launcher has left in a folder that nothing trained in, and the ``made`` folders that are empty."""
     (folder / ".lock").unlink(missing_ok=True)
     shutil.rmtree(folder / SUBMITIT, ignore_errors=True)
-    for path in sorted(made, reverse=True):
-        with suppress(OSError):
-            path.rmdir()
+    remove_if_empty(made)

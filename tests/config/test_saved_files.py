@@ -1,4 +1,4 @@
-"""The config.yaml in a run's folder, which rltrain wrote and anyone may have changed."""
+"""The YAML in the folder of a run, a sweep or a study, which rltrain wrote and anyone may have changed."""
 
 import datetime
 import shutil
@@ -10,10 +10,12 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from rltrain.cli.main import run_command
+from rltrain.core.errors import InputError
 from rltrain.core.yaml_file import load_saved
 from rltrain.reports.runs import read_runs
 from rltrain.runs.folder import read_config, write_config
-from tests.support import tiny, train
+from rltrain.studies.tune.plan import Plan
+from tests.support import ROOT, tiny, train
 
 _SHARED = [1, 2]
 _TEXT = st.text(st.characters(), max_size=20)
@@ -81,3 +83,25 @@ def test_a_warm_start_refuses_such_a_config_too(run, capsys):
     assert run_command([*tiny("ppo", 64), "env.id=CartPole-v1", "trainer.init_from=run"]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert "run/config.yaml is too large" in line
+
+
+@pytest.mark.parametrize(
+    ("added", "message"),
+    [
+        (_aliases(9), "multirun.yaml is too large"),
+        ("a0: ''\n" + "".join(f"a{n + 1}: {f'${{a{n}}}' * 40}\n" for n in range(9)), "more than 1,000 interpolations"),
+    ],
+    ids=["aliases", "references"],
+)
+def test_a_sweeps_settings_are_read_within_the_limits(added, message, capsys):
+    shutil.copytree(ROOT / "tests/fixtures/format-1/sweep", "sweep")
+    with Path("sweep/multirun.yaml").open("a") as file:
+        file.write(added)
+    assert run_command(["resume", "sweep"]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_a_studys_plan_is_read_within_the_limits():
+    with pytest.raises(InputError, match="plan is too large"):
+        Plan.from_text(_aliases(9))

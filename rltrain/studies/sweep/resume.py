@@ -14,7 +14,9 @@ from omegaconf.errors import OmegaConfBaseException
 from rltrain.config.changes import apply_overrides
 from rltrain.config.compose import own_hydra_state
 from rltrain.config.internals import Callbacks
+from rltrain.config.interpolation import refuse_if_too_large
 from rltrain.core.errors import InputError
+from rltrain.core.yaml_file import read_saved
 from rltrain.runs.folder import as_typed, locked, read_config, write_config
 from rltrain.runs.resuming import require_allowed_changes
 from rltrain.studies.launchers import change_launcher, is_about_launcher, require_at_rest
@@ -49,11 +51,12 @@ def _hydra_config(folder: Path, overrides: Sequence[str]) -> DictConfig:
     try:
         typed = OmegaConf.structured(HydraConf)  # Hydra insists on that, though it adds keys of its own
         OmegaConf.set_struct(typed, False)
-        config = OmegaConf.merge({"hydra": typed}, OmegaConf.load(file))
+        config = OmegaConf.merge({"hydra": typed}, read_saved(file) or {})
         _ = config.hydra.launcher._target_  # a file that was cut short has none
     except (OSError, TypeError, ValueError, yaml.YAMLError, OmegaConfBaseException) as error:
         raise InputError(f"Cannot read {file}: {' '.join(str(error).split())}. Restore it from a copy.") from None
     assert isinstance(config, DictConfig)
+    refuse_if_too_large(config)
     config.hydra.sweep.dir = str(folder)  # it may have moved
     change_launcher(config, overrides, "sweep")
     return config

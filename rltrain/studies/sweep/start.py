@@ -21,8 +21,8 @@ from rltrain.config.overrides import read_overrides
 from rltrain.core.errors import InputError
 from rltrain.core.files import replace_text
 from rltrain.core.limits import MAX_JOBS, TooLargeError
-from rltrain.runs.folder import as_typed, locked
-from rltrain.studies.launchers import missing_folders, take_back
+from rltrain.runs.folder import as_typed, locked, missing_folders
+from rltrain.studies.launchers import take_back
 from rltrain.studies.sweep.check import check_jobs
 from rltrain.studies.sweep.folder import Job, is_sweep, write_jobs
 from rltrain.studies.sweep.launch import JobLauncher

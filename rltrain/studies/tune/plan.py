@@ -10,6 +10,7 @@ import yaml
 from rltrain.config.compose import own_hydra_state
 from rltrain.core.errors import InputError
 from rltrain.core.tree import by_dotted_key
+from rltrain.core.yaml_file import load_saved
 from rltrain.studies.launchers import compose_launcher, is_about_launcher
 from rltrain.studies.tune.base import Base, compose_base, fixed_keys
 from rltrain.studies.tune.space import Choice, Range, Space, default_file, read_space, spell
@@ -52,7 +53,7 @@ class Plan:
 
     @classmethod
     def from_text(cls, text: str) -> Self:
-        saved: dict[str, Any] = yaml.safe_load(text)
+        saved: dict[str, Any] = load_saved(text, "The study's plan")
         space = {key: Choice(**one) if "choices" in one else Range(**one) for key, one in saved.pop("space").items()}
         return cls(Base(**saved.pop("base")), space, **saved)
 

@@ -14,7 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 from rltrain.config.compose import own_hydra_state
 from rltrain.core.errors import InputError, Interrupted
 from rltrain.core.tree import ABSENT, value_at
-from rltrain.runs.folder import as_typed, summary_so_far
+from rltrain.runs.folder import as_typed, missing_folders, summary_so_far
 from rltrain.studies.cpus import jobs_at_once, local_cpus
 from rltrain.studies.executor import Executor, StopRequest
 from rltrain.studies.launchers import (
@@ -22,7 +22,6 @@ from rltrain.studies.launchers import (
     change_launcher,
     compose_launcher,
     executor_maker,
-    missing_folders,
     require_at_rest,
     take_back,
 )
