@@ -38,6 +38,7 @@ class Diary(Callback):
 """
 
 
+@pytest.mark.slow
 def test_a_single_run_does_what_the_hydra_section_asks_for(monkeypatch):
     Path("diary.py").write_text(OWN_CODE)
     monkeypatch.syspath_prepend(here := Path.cwd())

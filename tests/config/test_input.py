@@ -174,6 +174,7 @@ assert not {"torch", "tensordict", "gymnasium", "numpy"} & set(sys.modules)
         ["trainer.hooks=[{_target_:own.py:Note,text:hi,times:2}]"],
     ],
 )
+@pytest.mark.slow
 def test_own_classes_and_their_arguments_come_from_the_command_line(hooks):
     Path("own.py").write_text(OWN_CODE)
     assert run_command([*SHORT, *hooks, "model.width=5", "model._target_=own.py:Net", "hydra.run.dir=é 1"]) == 0
@@ -181,6 +182,7 @@ def test_own_classes_and_their_arguments_come_from_the_command_line(hooks):
     assert yaml.safe_load(Path("é 1/config.yaml").read_text())["model"] == {"_target_": "own.py:Net", "width": 5}
 
 
+@pytest.mark.slow
 def test_an_omegaconf_error_in_the_users_code_keeps_its_traceback(capsys):
     Path("own.py").write_text(OWN_CODE)
     assert run_command([*SHORT, "trainer.hooks.a._target_=own.py:Faulty"]) == 1
@@ -204,6 +206,7 @@ def test_train_refuses_a_name_that_is_too_long_for_a_folder():
         rltrain.train([*SHORT, "name=" + "x" * 400])
 
 
+@pytest.mark.slow
 def test_train_works_repeatedly_inside_another_hydra_app(monkeypatch):
     Path("conf/experiment").mkdir(parents=True)
     Path("conf/experiment/mine.yaml").write_text("seed: 5")

@@ -35,6 +35,7 @@ def test_what_was_saved_reads_back_as_with_pyyaml(value):
     assert repr(load_saved(text, "It")) == repr(yaml.safe_load(text))
 
 
+@pytest.mark.slow
 def test_the_largest_config_that_can_be_composed_reads_back():
     section = {f"key_{number:020}": "é" * 25 for number in range(9900)}
     for _ in range(31):
@@ -65,6 +66,7 @@ def _aliases(width):
         pytest.param("#" * 2_500_000, "more than 2,500,000 bytes", id="long"),
     ],
 )
+@pytest.mark.slow
 def test_a_config_that_has_grown_too_large_is_refused_in_one_line(run, added, message, capsys):
     shutil.copytree(run, "run")
     with Path("run/config.yaml").open("a") as file:
@@ -77,6 +79,7 @@ def test_a_config_that_has_grown_too_large_is_refused_in_one_line(run, added, me
     assert [run.status for run in read_runs([Path()])] == ["unreadable"]
 
 
+@pytest.mark.slow
 def test_a_warm_start_refuses_such_a_config_too(run, capsys):
     shutil.copytree(run, "run")
     Path("run/config.yaml").write_text(_aliases(9))
