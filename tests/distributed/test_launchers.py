@@ -13,7 +13,16 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 
 from rltrain.cli.main import run_command
-from tests.distributed.sweeps import RUN, assert_continued_as_if_undisturbed, fates, table_of, wait_until
+from tests.distributed.sweeps import (
+    RUN,
+    assert_continued_as_if_undisturbed,
+    fates,
+    recorded_by_callback,
+    study,
+    table_of,
+    wait_until,
+)
+from tests.support import command, read_summary
 from tests.warm import run_warm, started
 
 LOCAL = "hydra/launcher=submitit_local"
@@ -21,18 +30,50 @@ ONE_AT_A_TIME = "hydra.launcher.cpus_per_task=999"
 
 
 @pytest.mark.slow
-def test_a_preempted_and_a_timed_out_job_save_are_requeued_and_end_as_if_undisturbed(capfd):
-    assert run_warm(*fates("preempt", "time_out", "raise", "pass"), LOCAL) == 1
+def test_a_timed_out_job_saves_is_requeued_and_ends_as_if_undisturbed(capfd):
+    assert run_warm(*fates("time_out", "raise"), LOCAL, *recorded_by_callback()) == 1
     said, errors = capfd.readouterr()
-    assert table_of(said) == ["finished", "finished", "failed", "finished"]
+    assert table_of(said) == ["finished", "failed"]
     assert "ValueError: the hook broke" in errors
-    assert errors.endswith("Failed jobs, each shown above: #2.\n")
-    assert "printed by the hook" in Path("sweep/3/output.log").read_text()
+    assert errors.endswith("Failed jobs, each shown above: #1.\n")
+    assert "printed by the hook" in Path("sweep/0/output.log").read_text()
     logs = [file.read_text() for file in Path("sweep/.submitit").glob("*/*_log.out")]
-    assert sorted(log.count("Requeued job") for log in logs) == [0, 0, 1, 1]
+    assert sorted(log.count("Requeued job") for log in logs) == [0, 1]
     assert not Path("sweep/.stop").exists()
-    for job in (0, 1):
-        assert_continued_as_if_undisturbed(job)
+    assert_continued_as_if_undisturbed(0)
+    assert Path("sweep/1/calls").read_text() == "start 1 job1 seed 1\nend nan seed 1\n"
+
+
+THIRD_PARTY = """
+from hydra.core.config_store import ConfigStore
+from hydra.core.utils import run_job
+from hydra.plugins.launcher import Launcher
+
+class Backwards(Launcher):
+    def setup(self, *, hydra_context, task_function, config):
+        self.context, self.task, self.config = hydra_context, task_function, config
+
+    def launch(self, job_overrides, initial_job_idx):
+        configs = [self.context.config_loader.load_sweep_config(self.config, each) for each in job_overrides]
+        keys = "hydra.sweep.dir", "hydra.sweep.subdir"
+        return [run_job(self.task, config, *keys, self.context) for config in configs[::-1]][::-1]
+
+ConfigStore.instance().store("backwards", {"_target_": "hydra_plugins.backwards.Backwards"}, "hydra/launcher")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["basic", "joblib", "backwards"])
+def test_hydra_does_its_part_for_each_job_also_for_one_whose_process_dies(launcher):
+    Path("hydra_plugins").mkdir()
+    Path("hydra_plugins/backwards.py").write_text(THIRD_PARTY)
+    arguments = [*fates("pass", "die"), f"hydra/launcher={launcher}", "recorder.episodes=1", *recorded_by_callback()]
+    done = command(*arguments, env=os.environ | ({"PYTHONPATH": str(Path.cwd())} if launcher == "backwards" else {}))
+    assert (done.returncode, table_of(done.stdout)) == (1, ["finished", "failed"])
+    assert (done.stdout.index("Job #1") < done.stdout.index("Job #0")) == (launcher == "backwards")
+    score = read_summary("sweep/0")["eval_return_mean"]
+    assert Path("sweep/0/calls").read_text() == f"start 0 job0 seed 0\nend {score} seed 0\n"
+    assert Path("sweep/1/calls").read_text() == "start 1 job1 seed 1\nend nan seed 1\n"
 
 
 @pytest.mark.slow
@@ -111,6 +152,23 @@ def test_a_wrong_setting_of_the_launcher_leaves_no_folder(setting, message, capf
     (line,) = capfd.readouterr().err.splitlines()
     assert message in line
     assert not Path("sweep").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("hydra/launcher=joblib", "use --jobs"),
+        ("hydra.launcher.partition=big", "has no setting hydra.launcher.partition"),
+        (f"{LOCAL} hydra.launcher.timeout_min=0", "timeout_min must be longer than the 30 s"),
+        (f"{LOCAL} hydra.sweep.dir=here", "takes no hydra.sweep.dir"),
+    ],
+)
+def test_a_wrong_launcher_for_a_study_leaves_no_folder(overrides, message, capfd):
+    assert run_warm(*study(*overrides.split())) == 2
+    (line,) = capfd.readouterr().err.splitlines()
+    assert message in line
+    assert not Path("study").exists()
 
 
 @pytest.mark.filterwarnings("error")

@@ -180,6 +180,16 @@ def test_a_wrong_sweep_trains_nothing_and_leaves_no_folder(arguments, message, c
     assert list(Path().iterdir()) == [Path("own.py")]
 
 
+def test_a_refused_sweep_leaves_a_folder_that_was_there_as_it_was(capfd):
+    Path("sweep/0").mkdir(parents=True)
+    files = {Path("sweep/0/config.yaml"): "a run", Path("sweep/multirun.yaml"): "of another program"}
+    for file, text in files.items():
+        file.write_text(text)
+    assert run_warm("-m", *SWEEP, "seed=0,1") == 2
+    assert "needs a folder of its own" in capfd.readouterr().err
+    assert {file: file.read_text() for file in Path("sweep").rglob("*") if file.is_file()} == files
+
+
 def test_a_runs_folder_given_to_a_sweep_is_pointed_out(capfd):
     assert run_warm("-m", *SHORT, "hydra.run.dir=here") == 0
     assert "hydra.run.dir has no effect on a sweep. Set hydra.sweep.dir." in capfd.readouterr().err

@@ -14,11 +14,15 @@ from tests.toy_envs import Toy
 
 
 class Hill(Toy):
-    """Scores -(x - 3)^2 whatever the policy does, and ``luck`` more on seed 0, or less on any other."""
+    """Scores -(x - 3)^2 whatever the policy does, and ``luck`` more on seed 0, or less on any other.
+
+    While the file ``slump`` exists, it scores 100 less.
+    """
 
     def __init__(self, x=0.0, fault="none", luck=0, run_seed=0):
         super().__init__(length=1)
         self.score, self.fault = -((x - 3) ** 2) + (-luck if run_seed else luck), fault
+        self.score -= 100 * Path("slump").exists()
 
     def reward(self, action):
         if self.fault == "raise":
