@@ -37,7 +37,6 @@ Work = Generator[Order, Any, None]  # orders in turn, each made when the end of 
 
 class Executor(ABC):
     at_once = 1
-    allotment = Allotment()
     pause = POLL_SECONDS  # between two polls
 
     @abstractmethod

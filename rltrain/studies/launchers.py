@@ -38,6 +38,7 @@ SCHEDULERS: dict[str, Callable[..., Executor]] = {
 _JOBLIB = "hydra_plugins.hydra_joblib_launcher.joblib_launcher.JoblibLauncher"
 _AWS = "hydra_plugins.hydra_ray_launcher.ray_aws_launcher.RayAWSLauncher"
 _KEY = "hydra.launcher."
+_WITHOUT_LAUNCHER = {"sweep": "in turn", "study": "on this machine"}
 
 
 def executor_maker(config: DictConfig) -> MakeExecutor | None:
@@ -87,8 +88,8 @@ def change_launcher(config: DictConfig, overrides: Sequence[str], what: str) -> 
     for setting in (each for each in parsed if each.key_or_group != LAUNCHERS):
         _set(config, setting, what)
     if (target := config.hydra.launcher.get("_target_")) not in Plugins.instance().class_name_to_class:
-        how = "in turn" if what == "sweep" else "on this machine"
-        log.warning(f"The {what}'s launcher, {target}, is not installed here, so its jobs run {how}.")
+        instead = f"its jobs run {_WITHOUT_LAUNCHER[what]}"
+        log.warning(f"The {what}'s launcher, {target}, is not installed here, so {instead}.")
         config.hydra.launcher = compose_launcher([])
 
 
@@ -98,8 +99,7 @@ def _set(config: DictConfig, override: Override, what: str) -> None:
     known = {f"{_KEY}{name}" for name in keys_of(OmegaConf.to_container(config.hydra.launcher)) - {"_target_"}}
     added = (override.is_add() or override.is_force_add()) and key.rpartition(".")[0] in known
     if override.is_sweep_override() or not (key in known or added):
-        how = "in turn" if what == "sweep" else "on this machine"
-        hint = suggest(key, known) if known else f"It runs its jobs {how}."
+        hint = suggest(key, known) if known else f"It runs its jobs {_WITHOUT_LAUNCHER[what]}."
         raise InputError(f"The {what}'s launcher does not take {override.input_line}. {hint}")
     OmegaConf.update(config, key, override.value(), force_add=True)
 

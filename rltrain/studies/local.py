@@ -31,12 +31,12 @@ class ProcessDiedError(RunError):
 class LocalExecutor(Executor):
     def __init__(self, at_once: int = 1, cpus: int = 1) -> None:
         """The runs share ``cpus``, if there are several at once."""
-        self.at_once, self.allotment = at_once, Allotment(max(1, cpus // at_once) if at_once > 1 else None)
+        self.at_once, self._allotment = at_once, Allotment(max(1, cpus // at_once) if at_once > 1 else None)
         self._running: dict[Path, RunningCall] = {}
 
     def submit(self, orders: Sequence[Order]) -> None:
         for order in orders:
-            self._running[order.folder] = RunningCall(partial(order.call, self.allotment), order.environment)
+            self._running[order.folder] = RunningCall(partial(order.call, self._allotment), order.environment)
 
     def poll(self) -> Ends:
         for folder in [folder for folder, call in self._running.items() if call.has_ended()]:

@@ -149,6 +149,7 @@ def without_nulls(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _call_into_log(folder: Path, pickled: bytes) -> Any:
+    (folder / OUTPUT).touch()  # shows that the job has begun
     with (folder / OUTPUT).open("ab") as output:
         for descriptor in (1, 2):
             os.dup2(output.fileno(), descriptor)

@@ -171,4 +171,8 @@ def test_a_study_asks_for_a_gpu_that_this_machine_lacks_and_fails_no_trial_for_a
     errors = capfd.readouterr().err
     assert "Job 7 left the queue without a log" in errors
     assert errors.endswith("Continue with: rltrain tune study\n")
+    Path("study/trials/0/seed-0/output.log").write_text("of a job that was stopped")
+    with submitted("tune", "study", number=8) as command:
+        Path("queue").write_text("")
+        assert command.wait() == 1
     assert [trial.state.name for trial in trials_of("study")] == ["WAITING"]

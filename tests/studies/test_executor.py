@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from rltrain.core.errors import Interrupted
-from rltrain.studies.executor import Executor, Order, StopRequest, drive
+from rltrain.studies.executor import Allotment, Executor, Order, StopRequest, drive
 from rltrain.studies.local import RunningCall
 from rltrain.studies.tune.training import LOOKED_AT, TrialPruning, read_notes
 
@@ -28,7 +28,7 @@ class InProcess(Executor):
 
     def poll(self):
         order = self.open.pop(0)
-        yield order.folder, order.call(self.allotment)
+        yield order.folder, order.call(Allotment())
 
     def stop(self, number):
         self.stops.append(number)

@@ -11,6 +11,7 @@ from rltrain.config.compose import own_hydra_state
 from rltrain.core.errors import InputError
 from rltrain.core.tree import by_dotted_key
 from rltrain.core.yaml_file import load_saved
+from rltrain.runs.folder import as_typed
 from rltrain.studies.launchers import compose_launcher, is_about_launcher
 from rltrain.studies.tune.base import Base, compose_base, fixed_keys
 from rltrain.studies.tune.space import Choice, Range, Space, default_file, read_space, spell
@@ -67,3 +68,15 @@ def make_plan(overrides: Sequence[str], config_dir: Path | None, space_file: Pat
     with own_hydra_state():  # a launcher that only an experiment file names is for its sweeps
         launcher = compose_launcher(overrides, config_dir) if len(settings) < len(overrides) else None
     return Plan(base, read_space(file.expanduser(), base, fixed_keys(settings)), launcher=launcher)
+
+
+def require_no_study(folder: Path) -> None:
+    """``rltrain resume`` continues neither a study nor one of its runs."""
+    for study in (each for each in [folder, *folder.parents[:3]] if (each / DATABASE).is_file()):
+        if folder == study or folder.relative_to(study).parts[0] in ("trials", "check"):
+            shown, what = as_typed(folder), "is a study" if folder == study else "belongs to a study"
+            further = f", or train on from this run's weights in a new one with trainer.init_from={shown}"
+            raise InputError(
+                f"{shown} {what}. Continue the study with 'rltrain tune {as_typed(study)}'"
+                f"{further * (folder / 'config.yaml').exists()}."
+            )

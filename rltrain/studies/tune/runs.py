@@ -44,17 +44,19 @@ class StudyRuns:
         if not (folder / "config.yaml").exists():
             with locked(folder):
                 write_config(folder, config | {"launch_dir": self._launch_dir})
+        self._pass_on_warnings(folder)  # of a run that outlived the last command
         while (result := _collect(folder)) is None:  # after a stop, the order is not taken again
+            before = _last_output(folder)
             end = yield Order(folder, partial(train, folder, pruning), watch=partial(self._pass_on_warnings, folder))
             if not self._stop.signal_number():  # a scheduler kills what is slow to save, which is no fault of a setting
-                self._settle(folder, end)
+                self._settle(folder, end, has_begun=_last_output(folder) != before)
         return result
 
-    def _settle(self, folder: Path, end: Any) -> None:
+    def _settle(self, folder: Path, end: Any, has_begun: bool) -> None:
         if isinstance(end, ProcessDiedError):
             record_failure(folder, end)
         elif isinstance(end, JobLostError):
-            if (folder / OUTPUT).exists() and not _is_over(folder):  # its process had begun
+            if has_begun and not _is_over(folder):
                 (folder / "summary.json").unlink(missing_ok=True)  # of its last save
                 record_failure(folder, RunError(end.cause))
             end = f"{end.cause} Continue with: rltrain tune {as_typed(self._stop.folder)}"
@@ -68,6 +70,10 @@ class StudyRuns:
             if kind not in self._warned:
                 self._warned.add(kind)
                 log.warning(message)
+
+
+def _last_output(folder: Path) -> int | None:
+    return output.stat().st_mtime_ns if (output := folder / OUTPUT).exists() else None
 
 
 def _is_over(folder: Path) -> bool:
