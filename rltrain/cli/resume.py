@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from rltrain.config.changes import apply_overrides
+from rltrain.config.overrides import apply_overrides
 from rltrain.core.startup import import_libraries
 from rltrain.distributed.torchrun import require_one_rank
 from rltrain.runs.folder import read_config

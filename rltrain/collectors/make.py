@@ -10,8 +10,7 @@ import torch
 from rltrain.collectors.asynchronous import AsyncCollector
 from rltrain.collectors.collector import Collector, Setup
 from rltrain.collectors.on_ray import RayCollector, RaySettings
-from rltrain.collectors.parallel import ParallelBatch
-from rltrain.collectors.sync import SyncCollector
+from rltrain.collectors.sync import ParallelBatch, SyncCollector
 from rltrain.core.devices import allowed_cpus, device_of, require_memory
 from rltrain.core.errors import InputError
 from rltrain.core.settings import Count, NonNegative, Positive, Whole, checked

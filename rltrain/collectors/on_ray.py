@@ -26,8 +26,7 @@ from rltrain.core.transfers import to_numpy
 from rltrain.core.tree import map_leaves
 from rltrain.distributed.cluster import connected
 from rltrain.distributed.remote import LostError, Remote
-from rltrain.distributed.shipping import Packed, pack, unpack
-from rltrain.distributed.user_files import UserFiles
+from rltrain.distributed.shipping import Packed, UserFiles, pack, unpack
 from rltrain.distributed.workers import CLOSING_SECONDS, PATIENT_SECONDS, LogRelay, name_worker
 
 log = logging.getLogger("rltrain")

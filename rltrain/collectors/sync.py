@@ -1,5 +1,7 @@
-"""Collects in step with the learner, acting with its own policy."""
+"""Collects in step with the learner, acting with its own policy, on envs in this process or in workers."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from tensordict import TensorDict
@@ -7,8 +9,10 @@ from tensordict import TensorDict
 from rltrain.collectors.collector import Collector, Setup
 from rltrain.collectors.player import RolloutPlayer
 from rltrain.core.frames import arrays, zero_frames
-from rltrain.core.seeding import derive_seed
-from rltrain.envs import EnvBatch
+from rltrain.core.seeding import derive_seed, global_random_state, seed_globals, set_global_random_state
+from rltrain.distributed.shared import SharedTensors
+from rltrain.distributed.workers import Workers, WorkerSettings, share_out
+from rltrain.envs import EnvBatch, EnvFactory
 
 
 class SyncCollector(Collector):
@@ -53,3 +57,72 @@ class SyncCollector(Collector):
         if not self._closed:
             self._closed = True
             self.batch.close()
+
+
+class ParallelBatch(EnvBatch):
+    """Each worker steps its rows of ``frames``, which all share. Only a short call and its answer are sent."""
+
+    def __init__(self, envs: EnvFactory, settings: WorkerSettings, seed: int) -> None:
+        self._shares = share_out(envs.num_envs, settings.count)
+        with SharedTensors(envs.zero_frames(1)[0], envs.num_envs) as memory:
+            self.frames = TensorDict(memory.map(), batch_size=[envs.num_envs])
+            jobs = [_Stepping(envs, share, memory, derive_seed(seed, "worker", share.start)) for share in self._shares]
+            self.workers = Workers(jobs, envs.id.split(", "), [memory], settings)
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        self.workers.ask_each("reset", [(seeds[share.start : share.stop],) for share in self._shares])
+        self.workers.wait()
+
+    def step(self) -> None:
+        self.workers.call("step")
+
+    def state_dict(self) -> list[Any]:
+        return [state for states in self.workers.call("state_dict") for state in states]
+
+    def load_state_dict(self, states: list[Any], seeds: Sequence[int]) -> dict[int, str]:
+        rows = [slice(share.start, share.stop) for share in self._shares]
+        self.workers.ask_each("load_state_dict", [(states[own], seeds[own]) for own in rows])
+        return {row: reason for fresh in self.workers.wait(patient=True) for row, reason in fresh.items()}
+
+    def check(self) -> None:
+        self.workers.check()
+
+    def close(self) -> None:
+        self.workers.close()
+
+
+@dataclass
+class _Stepping:
+    envs: EnvFactory
+    indices: range
+    memory: SharedTensors
+    seed: int  # of the global generators, which an env may draw from
+
+    def open(self, report_progress: Callable[[], None]) -> None:
+        seed_globals(self.seed)
+        with self.memory:
+            frames = TensorDict(self.memory.map(), batch_size=[self.envs.num_envs])
+        self._batch = self.envs.open(self.indices, frames[self.indices.start : self.indices.stop])
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        self._batch.reset(seeds)
+
+    def step(self) -> None:
+        self._batch.step()
+
+    def state_dict(self) -> list[Any]:
+        """The worker's first env carries the state of its global generators."""
+        return [
+            {"env": state, "generators": None if row else global_random_state()}
+            for row, state in enumerate(self._batch.state_dict())
+        ]
+
+    def load_state_dict(self, states: list[Any], seeds: Sequence[int]) -> dict[int, str]:
+        fresh = self._batch.load_state_dict([state["env"] for state in states], seeds)
+        if generators := states[0]["generators"]:  # none, if the envs were shared out differently then
+            set_global_random_state(generators)
+        return {self.indices[row]: reason for row, reason in fresh.items()}
+
+    def close(self) -> None:
+        if hasattr(self, "_batch"):
+            self._batch.close()

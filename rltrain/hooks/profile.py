@@ -5,8 +5,8 @@ from collections import Counter
 from time import perf_counter
 
 from rltrain.collectors.sync import SyncCollector
-from rltrain.core.timers import Timers
 from rltrain.trainer.hook import Hook
+from rltrain.trainer.metrics import Timers
 from rltrain.trainer.trainer import Trainer
 
 log = logging.getLogger("rltrain")

@@ -1,9 +1,14 @@
-"""The contract of a logger."""
+"""The contract of a logger, and the one that every run has: ``metrics.jsonl``."""
 
+import json
+import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from rltrain.core.files import append_whole
 
 
 class Logger(ABC):
@@ -21,3 +26,27 @@ class Logger(ABC):
 
     def close(self, failed: bool) -> None:  # noqa: B027 - most hold nothing open
         pass
+
+
+class JsonLinesLogger(Logger):
+    def open(self, folder: Path, config: Mapping[str, Any], frames: int) -> None:
+        self._path = folder / "metrics.jsonl"
+        self._path.touch()
+        os.truncate(self._path, _size_up_to(self._path, frames))
+
+    def log(self, frames: int, values: Mapping[str, float]) -> None:
+        finite = {tag: value if math.isfinite(value) else None for tag, value in values.items()}  # JSON has no NaN
+        append_whole(self._path, json.dumps({"frames": frames, **finite}).encode() + b"\n")
+
+
+def _size_up_to(path: Path, frames: int) -> int:
+    """Where the last whole line with at most ``frames`` ends."""
+    size = 0
+    with path.open("rb") as file:
+        for line in file:
+            try:
+                if line.endswith(b"\n") and json.loads(line)["frames"] <= frames:
+                    size = file.tell()
+            except (ValueError, KeyError, TypeError):
+                continue
+    return size

@@ -9,9 +9,8 @@ from rltrain.models.actors import (
     SquashedActor,
     StochasticActor,
 )
-from rltrain.models.convnet import ConvNet, ImageEncoder
 from rltrain.models.critics import QCritics, ValueCritic
-from rltrain.models.encoder import Encoder, Trunk, has_images, linear_head, make_encoder
+from rltrain.models.encoder import ConvNet, Encoder, ImageEncoder, Trunk, has_images, linear_head, make_encoder
 from rltrain.models.greedy import GreedyActor, GreedyNoise
 from rltrain.models.mlp import MLP, Network
 from rltrain.models.policy import Policy

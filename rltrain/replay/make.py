@@ -11,12 +11,11 @@ from rltrain.envs import EnvFactory
 from rltrain.losses import Loss
 from rltrain.replay.buffer import ReplayBuffer
 from rltrain.replay.epochs import EpochSampler
-from rltrain.replay.prioritized import PrioritizedBuffer, PrioritySampler
+from rltrain.replay.prioritized import PrioritizedBuffer, PrioritySampler, SumTree
 from rltrain.replay.replay_sampler import ReplaySampler
 from rltrain.replay.ring import Ring
 from rltrain.replay.sampler import Sampler
 from rltrain.replay.storage import Memory, ScratchFiles
-from rltrain.replay.sum_tree import SumTree
 
 _AT_MOST_1000 = Rule(lambda value: value <= 1000, "at most 1000")
 _Folder = Annotated[Path, Rule(lambda value: isinstance(value, Path), "a path")]

@@ -18,9 +18,9 @@ from matplotlib.font_manager import findfont, get_font
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from rltrain.reports.curves import Line, smooth
 from rltrain.reports.report import Group, Report, Section
 from rltrain.reports.runs import FRAMES, SECONDS
+from rltrain.reports.statistics import Line, smooth
 from rltrain.reports.text import compact, count, shorten, time_unit
 
 # Each shows on white and on black.

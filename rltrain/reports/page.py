@@ -9,7 +9,7 @@ import jinja2
 
 from rltrain.reports import text
 from rltrain.reports.figures import GREY, choose_colours, inline_charts
-from rltrain.reports.labels import show
+from rltrain.reports.grouping import show
 from rltrain.reports.report import Report, Section
 from rltrain.reports.statistics import SEEDS_FOR_VERDICT
 

@@ -5,11 +5,28 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
 
-from rltrain.reports.curves import Curve, combine
-from rltrain.reports.grouping import Settings, by_env, by_setting, leave_out_repeats, makes_a_variant
-from rltrain.reports.labels import differing, label_envs, label_groups
+from rltrain.reports.grouping import (
+    Settings,
+    by_env,
+    by_setting,
+    differing,
+    label_envs,
+    label_groups,
+    leave_out_repeats,
+    makes_a_variant,
+)
 from rltrain.reports.runs import EVALUATION, FRAMES, SECONDS, TRAINING, RunRecord
-from rltrain.reports.statistics import FAILURES, FEW_SEEDS, OVERLAP, SEEDS_FOR_VERDICT, Comparison, Sample, compare
+from rltrain.reports.statistics import (
+    FAILURES,
+    FEW_SEEDS,
+    OVERLAP,
+    SEEDS_FOR_VERDICT,
+    Comparison,
+    Curve,
+    Sample,
+    combine,
+    compare,
+)
 from rltrain.reports.text import compact, count, decimals
 
 

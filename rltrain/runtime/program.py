@@ -11,10 +11,9 @@ import torch
 from torch import Tensor
 
 from rltrain.runtime import _native, cpu
+from rltrain.runtime.cpu import Pacer
 from rltrain.runtime.instructions import Instruction
-from rltrain.runtime.lowering import lower
-from rltrain.runtime.passes import Operation, fuse_activations, place_temporaries, remove_dead
-from rltrain.runtime.threads import Pacer
+from rltrain.runtime.lowering import Operation, fuse_activations, lower, place_temporaries, remove_dead
 from rltrain.runtime.trace import Call, Stream, Trace, flatten, map_arguments
 from rltrain.runtime.views import Buffer, View
 

@@ -1,7 +1,9 @@
-"""Figures that are averaged until the next line of the log."""
+"""What a run measures: figures that are averaged until the next line of the log, and where the time goes."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache
+from time import perf_counter
 from typing import Any, SupportsFloat
 
 import torch
@@ -70,3 +72,33 @@ def _slot(tag: str) -> int:
         raise InputError(f"The loss logs more than {_MOST_TAGS} tags. Log fewer.")
     _tags.append(tag)
     return len(_tags) - 1
+
+
+class Timers:
+    """Seconds spent so far, by activity: ``with timers("collect"): ...``."""
+
+    def __init__(self) -> None:
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+        self._running: list[tuple[str, float]] = []
+
+    # By hand, because contextlib's generators show in the time of a frame.
+    def __call__(self, activity: str) -> "Timers":
+        self._running.append((activity, perf_counter()))
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        activity, start = self._running.pop()
+        self.seconds[activity] += perf_counter() - start
+
+    def measure(self, activity: str, owner: object, method: str) -> None:
+        """Time every later call of one object's method, so that code that is not measured pays nothing."""
+        call = getattr(owner, method)
+
+        def timed(*arguments: object) -> None:
+            with self(activity):
+                call(*arguments)
+
+        setattr(owner, method, timed)

@@ -17,12 +17,12 @@ from rltrain.core.changes import Changes
 from rltrain.core.errors import InputError, Interrupted, PauseError, RunError
 from rltrain.core.seeding import global_random_state, set_global_random_state
 from rltrain.core.signals import StopSignals
-from rltrain.core.timers import Timers
 from rltrain.envs import EnvFactory
 from rltrain.models import Policy
 from rltrain.replay import Sampler
 from rltrain.trainer.hook import Hook
 from rltrain.trainer.learner import Learner
+from rltrain.trainer.metrics import Timers
 
 log = logging.getLogger("rltrain")
 

@@ -45,7 +45,7 @@ def on_device(free=10**9):
     with (
         Accelerator(),
         mock.patch("rltrain.runs.ranks.resolve_device", return_value=DEVICE),
-        mock.patch("rltrain.replay.resident.free_memory", return_value=free),
+        mock.patch("rltrain.replay.replay_sampler.free_memory", return_value=free),
         mock.patch.object(Learner, "update", update_without_traffic),
     ):
         yield

@@ -13,7 +13,7 @@ import pytest
 from rltrain.cli.main import run_command
 from rltrain.core.errors import InputError
 from rltrain.core.imports import code_from, locate
-from rltrain.distributed.user_files import UserFiles
+from rltrain.distributed.shipping import UserFiles
 from tests.collectors.worlds import eventually
 from tests.distributed.nodes import TwoNodes
 from tests.support import COMMAND, ROOT, read_metrics, read_summary, series, tiny

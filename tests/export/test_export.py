@@ -15,7 +15,7 @@ from PIL import Image
 import rltrain
 from rltrain.cli.main import run_command
 from rltrain.envs import make_env
-from rltrain.export.outside import outside_the_file
+from rltrain.export.exporting import outside_the_file
 from rltrain.transforms import LifeLoss, StepLimit
 from tests.envs import samples
 from tests.export.export_samples import HERE, Masked, Zoo

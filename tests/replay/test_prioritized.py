@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rltrain.core.errors import RunError
-from rltrain.replay.sum_tree import SumTree
+from rltrain.replay.prioritized import SumTree
 from tests.replay.parts import blank_envs, filled, rollout_of
 
 SIZES = [1, 7, 500, 4097, 70_001]  # trees of one, two and three levels

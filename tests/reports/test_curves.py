@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rltrain.reports.curves import combine
+from rltrain.reports.statistics import combine
 from tests.reports.folders import evaluations, report_of, write_run
 
 

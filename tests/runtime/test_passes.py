@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from rltrain.runtime.instructions import Instruction
-from rltrain.runtime.passes import place_temporaries
+from rltrain.runtime.lowering import place_temporaries
 from rltrain.runtime.program import Program
 from tests.runtime.replaying import assert_replays, record
 

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from rltrain.core.errors import InputError
-from rltrain.runtime import Runtime, _native, get_threads, instruction_set, set_threads, threads
+from rltrain.runtime import Runtime, _native, get_threads, instruction_set, set_threads
 from rltrain.runtime.program import Program
 from tests.runtime.replaying import record
 

@@ -11,18 +11,18 @@ from hydra.core.utils import JobRuntime
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rltrain.config.changes import apply_overrides
 from rltrain.config.compose import own_hydra_state
 from rltrain.config.internals import Callbacks
 from rltrain.config.interpolation import refuse_if_too_large
+from rltrain.config.overrides import apply_overrides
 from rltrain.core.errors import InputError
 from rltrain.core.yaml_file import read_saved
 from rltrain.runs.folder import as_typed, locked, read_config, write_config
 from rltrain.runs.resuming import require_allowed_changes
 from rltrain.studies.launchers import change_launcher, is_about_launcher, require_at_rest
-from rltrain.studies.sweep.check import check_jobs
 from rltrain.studies.sweep.folder import Job, read_jobs
 from rltrain.studies.sweep.launch import JobLauncher
+from rltrain.studies.sweep.start import check_jobs
 
 log = logging.getLogger("rltrain")
 

@@ -2,8 +2,9 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -21,13 +22,14 @@ from rltrain.config.overrides import read_overrides
 from rltrain.core.errors import InputError
 from rltrain.core.files import replace_text
 from rltrain.core.limits import MAX_JOBS, TooLargeError
-from rltrain.runs.folder import as_typed, locked, missing_folders
+from rltrain.runs.folder import as_typed, in_launch_dir, locked, missing_folders
 from rltrain.studies.launchers import take_back
-from rltrain.studies.sweep.check import check_jobs
+from rltrain.studies.local import ProcessDiedError, call_in_own_process
 from rltrain.studies.sweep.folder import Job, is_sweep, write_jobs
 from rltrain.studies.sweep.launch import JobLauncher
 
 log = logging.getLogger("rltrain")
+Config = dict[str, Any]
 
 
 def run_sweep(loader: Loader, config_name: str, overrides: Sequence[Override]) -> None:
@@ -172,3 +174,42 @@ class _NewSweep:
             yield
         finally:
             del overridden["instantiate_launcher"]
+
+
+def check_jobs(configs: Sequence[Config]) -> Sequence[Config | InputError]:
+    """Each config checked, or what is wrong with it.
+
+    Checking imports the user's code, which must not get into the process that every job is forked from.
+    """
+    try:
+        return list(call_in_own_process(partial(_check_all, configs)))
+    except ProcessDiedError:  # the job whose code did that will do it again
+        return configs
+
+
+def _check_all(configs: Sequence[Config]) -> list[Config | InputError]:
+    log.addFilter(_each_message_once())
+    return [_check(config) for config in configs]
+
+
+def _check(config: Config) -> Config | InputError:
+    from rltrain.runs.check import check_config
+
+    try:
+        with in_launch_dir(config):
+            return check_config(config)
+    except InputError as error:
+        return InputError(str(error))
+    except (Exception, SystemExit):  # in the user's own code, which the job meets again and shows with its traceback
+        return config
+
+
+def _each_message_once() -> Callable[[logging.LogRecord], bool]:
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in said
+        said.add(record.getMessage())
+        return new
+
+    return is_new
