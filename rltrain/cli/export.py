@@ -1,18 +1,16 @@
 """``rltrain export``: write a saved policy as one file that runs without rltrain."""
 
 import argparse
-import logging
 import os
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError, import_extra
 from rltrain.core.files import require_writable, write_output
 from rltrain.core.startup import import_libraries
 from rltrain.runs.folder import in_launch_dir, read_config
-
-log = logging.getLogger("rltrain")
 
 _FORMATS = ("onnx", "pt2")
 

@@ -1,7 +1,6 @@
 """Does what a command line without a subcommand asks for: a run, a sweep, or one of Hydra's printouts."""
 
 import importlib.metadata
-import logging
 from argparse import Namespace
 from functools import partial
 from pathlib import Path
@@ -18,14 +17,12 @@ from rltrain.config.interpolation import to_plain
 from rltrain.config.loader import Loader
 from rltrain.config.overrides import read_overrides
 from rltrain.config.source import CONFIG_FOLDER, options_in, without_suffix
-from rltrain.core.console import exit_is_a_fault
+from rltrain.core.console import exit_is_a_fault, log
 from rltrain.core.errors import InputError, suggest
 from rltrain.core.startup import import_libraries
 from rltrain.distributed.torchrun import require_one_rank
 from rltrain.runs.folder import cannot_write_to
 from rltrain.studies.sweep.start import run_sweep
-
-log = logging.getLogger("rltrain")
 
 
 def main(arguments: list[str], subcommands: list[str]) -> None:

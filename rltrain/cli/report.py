@@ -1,15 +1,13 @@
 """``rltrain report``: compare runs."""
 
 import argparse
-import logging
 import sys
 from pathlib import Path
 
+from rltrain.core.console import log
 from rltrain.core.errors import import_extra
 from rltrain.reports.outputs import DEFAULT_PAGE, check_outputs, default_page, write_report
 from rltrain.reports.text import printable
-
-log = logging.getLogger("rltrain")
 
 
 def main(arguments: list[str]) -> None:

@@ -1,6 +1,5 @@
 """Base class of the asynchronous collectors, whose workers act with copies of the policy."""
 
-import logging
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable
@@ -13,13 +12,12 @@ from tensordict import TensorDict
 from rltrain.collectors.collector import Collector, Setup
 from rltrain.collectors.player import RolloutPlayer
 from rltrain.core.changes import Changes, Values
+from rltrain.core.console import log
 from rltrain.core.errors import RunError
 from rltrain.core.frames import arrays
 from rltrain.core.seeding import derive_seed, seed_globals
 from rltrain.core.tree import map_leaves
 from rltrain.distributed.workers import share_out
-
-log = logging.getLogger("rltrain")
 
 ActorState = dict[str, Any] | None  # a worker's, or None before its first rollout
 

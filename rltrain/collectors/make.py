@@ -1,6 +1,5 @@
 """Chooses and checks a collector."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Literal
@@ -11,6 +10,7 @@ from rltrain.collectors.asynchronous import AsyncCollector
 from rltrain.collectors.collector import Collector, Setup
 from rltrain.collectors.on_ray import RayCollector, RaySettings
 from rltrain.collectors.sync import ParallelBatch, SyncCollector
+from rltrain.core.console import log
 from rltrain.core.devices import allowed_cpus, device_of, require_memory
 from rltrain.core.errors import InputError
 from rltrain.core.settings import Count, NonNegative, Positive, Whole, checked
@@ -19,8 +19,6 @@ from rltrain.distributed.workers import WorkerSettings
 from rltrain.envs import EnvBatch, EnvFactory
 from rltrain.models import Actor, Policy
 from rltrain.runtime import Runtime
-
-log = logging.getLogger("rltrain")
 
 
 @checked

@@ -1,6 +1,5 @@
 """Collects in Ray actors, on this machine or a cluster, and replaces those that are lost."""
 
-import logging
 import re
 import shutil
 import time
@@ -19,6 +18,7 @@ from threadpoolctl import threadpool_limits
 from rltrain.collectors.ahead import ActorState, AheadCollector, Collecting
 from rltrain.collectors.collector import Setup
 from rltrain.core.changes import Values
+from rltrain.core.console import log
 from rltrain.core.errors import InputError, RunError, import_extra
 from rltrain.core.frames import Schema, arrays, zero_frames
 from rltrain.core.seeding import derive_seed
@@ -28,8 +28,6 @@ from rltrain.distributed.cluster import connected
 from rltrain.distributed.remote import LostError, Remote
 from rltrain.distributed.shipping import Packed, UserFiles, pack, unpack
 from rltrain.distributed.workers import CLOSING_SECONDS, PATIENT_SECONDS, LogRelay, name_worker
-
-log = logging.getLogger("rltrain")
 
 _LEAST_PLACING_SECONDS = 60.0
 _SECONDS_TO_FIND_A_CPU = 10.0  # for a replacement, which then shares one

@@ -1,6 +1,5 @@
 """What Hydra's own ``main`` does with a config, through its private parts: print it, or run it as a job."""
 
-import logging
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -14,10 +13,9 @@ from omegaconf import DictConfig, OmegaConf
 
 from rltrain.config.interpolation import as_if_launched, to_plain
 from rltrain.config.loader import Loader
+from rltrain.core.console import log
 from rltrain.core.errors import InputError, suggest
 from rltrain.runs.folder import missing_folders, remove_if_empty
-
-log = logging.getLogger("rltrain")
 
 __all__ = ["Callbacks", "Hydra", "get_args_parser", "is_sweep", "print_if_asked", "run_as_job"]
 

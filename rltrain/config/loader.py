@@ -1,6 +1,5 @@
 """Hydra's composition, with rltrain's rules: which file wins, which keys may be new, and how large it may grow."""
 
-import logging
 import re
 import warnings
 from collections.abc import Mapping, Sequence
@@ -47,11 +46,10 @@ from rltrain.config.source import (
     option_at,
     without_suffix,
 )
+from rltrain.core.console import log
 from rltrain.core.errors import InputError, missing_extra
 from rltrain.core.limits import Limit
 from rltrain.core.yaml_file import read_saved
-
-log = logging.getLogger("rltrain")
 
 _OWN = "command-line"  # Hydra's name for the provider of --config-dir
 

@@ -14,10 +14,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError, import_extra
 from rltrain.core.signals import blocked
-
-log = logging.getLogger("rltrain")
 
 _LOOPBACK = "127.0.0.1"
 _TOKEN = secrets.token_hex(32)  # keeps the machine's other users out of a private Ray. Ray reads it once in a process

@@ -1,6 +1,5 @@
 """A group of worker processes, as the learner sees it."""
 
-import logging
 import pickle
 import select
 import time
@@ -14,13 +13,12 @@ from typing import Any, NoReturn
 
 from threadpoolctl import threadpool_limits
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError, RunError
 from rltrain.distributed.process import THREAD_VARIABLES, Process, StartMethod, should_fork
 from rltrain.distributed.shared import SharedTensors
 from rltrain.distributed.shipping import pack
 from rltrain.distributed.worker import WorkerJob, run_worker
-
-log = logging.getLogger("rltrain")
 
 PATIENT_SECONDS = 600.0  # the least time-out for importing libraries and for restoring episodes
 CLOSING_SECONDS = 5.0  # for the envs to close, before their workers are killed

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import importlib.util
 import io
-import logging
 import re
 import sys
 import warnings
@@ -12,10 +11,9 @@ from typing import Any, Literal
 
 import gymnasium as gym
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError, import_extra, missing_extra
 from rltrain.envs.rendering import choose_gl
-
-log = logging.getLogger("rltrain")
 
 Backend = Literal["auto", "gymnasium", "dm_control", "gym", "envpool"]
 

@@ -1,6 +1,5 @@
 """The description of a batch of envs, from which collectors and evaluations each open their own."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -11,6 +10,7 @@ import torch
 from gymnasium.vector import VectorEnv
 from tensordict import TensorDict
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.core.frames import FrameField, frame_schema, with_fields, zero_frames
 from rltrain.core.seeding import derive_seed, make_generator, separate_randomness
@@ -29,8 +29,6 @@ from rltrain.envs.tasks import Task, read_tasks, require_same_spaces
 from rltrain.envs.vector import OneRow, Simulator, VectorBatch, can_stay_dense
 from rltrain.envs.wrappers import warn_of_normalisers
 from rltrain.transforms import Transform, Transforms
-
-log = logging.getLogger("rltrain")
 
 
 class EnvFactory:

@@ -1,6 +1,5 @@
 """Reduces chosen values of an env's ``info`` to one number for each episode."""
 
-import logging
 import math
 import operator
 import reprlib
@@ -11,11 +10,10 @@ from typing import Any, Literal, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from rltrain.core.console import log
 from rltrain.core.errors import suggest
 from rltrain.core.settings import check_value
 from rltrain.core.tree import leaves
-
-log = logging.getLogger("rltrain")
 
 Reduction = Literal["sum", "mean", "last", "min", "max", "rate"]
 

@@ -1,7 +1,6 @@
 """Steps a Gymnasium VectorEnv densely: every frame is a real transition, whatever the env's autoreset mode."""
 
 import copy
-import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -14,14 +13,13 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import concatenate, create_empty_array
 from tensordict import TensorDict
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError, RunError
 from rltrain.core.frames import TERMINATED_WITHOUT_RESET
 from rltrain.envs.batch import EnvBatch, EnvLoop
 from rltrain.envs.relay import Relay
 from rltrain.envs.spaces import Spaces
 from rltrain.transforms.arrays import MASK_KEY
-
-log = logging.getLogger("rltrain")
 
 Start = tuple[Any, dict[str, Any]]  # one env's observation and info
 

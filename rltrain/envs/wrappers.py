@@ -1,6 +1,5 @@
 """Gymnasium wrappers that a config lists."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,11 +7,10 @@ import gymnasium as gym
 from gymnasium.vector import SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers import vector
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError, suggest
 from rltrain.core.imports import locate
 from rltrain.core.settings import check_settings, parameters_of
-
-log = logging.getLogger("rltrain")
 
 # Their statistics would differ from env to env, start afresh in evaluation and be missing from a saved policy.
 _NORMALISERS = (

@@ -1,7 +1,6 @@
 """Plays whole episodes with a policy's deterministic actions."""
 
 import copy
-import logging
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -9,14 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rltrain.collectors.player import Player
+from rltrain.core.console import log
 from rltrain.core.devices import device_of
 from rltrain.core.frames import arrays
 from rltrain.core.seeding import derive_seed, separate_randomness
 from rltrain.envs import EnvBatch, EnvFactory
 from rltrain.models import Policy
 from rltrain.runtime import Runtime
-
-log = logging.getLogger("rltrain")
 
 
 class Episode(NamedTuple):

@@ -1,17 +1,15 @@
 """The hook that logs what ``env.log_info`` asks for."""
 
-import logging
 from collections import Counter
 from typing import Any
 
 import numpy as np
 from tensordict import TensorDict
 
+from rltrain.core.console import log
 from rltrain.envs import EnvFactory
 from rltrain.trainer.hook import Hook
 from rltrain.trainer.trainer import Trainer
-
-log = logging.getLogger("rltrain")
 
 
 class InfoLog(Hook):

@@ -1,16 +1,14 @@
 """The hook that sends the metrics to the loggers."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
 
+from rltrain.core.console import log
 from rltrain.loggers import Logger
 from rltrain.trainer.hook import Hook
 from rltrain.trainer.trainer import Trainer
-
-log = logging.getLogger("rltrain")
 
 _ACTIVITIES = ("collect", "update", "evaluate", "checkpoint")
 

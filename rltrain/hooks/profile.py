@@ -1,15 +1,13 @@
 """``trainer.profile=true``: where a run's time goes."""
 
-import logging
 from collections import Counter
 from time import perf_counter
 
 from rltrain.collectors.sync import SyncCollector
+from rltrain.core.console import log
 from rltrain.trainer.hook import Hook
 from rltrain.trainer.metrics import Timers
 from rltrain.trainer.trainer import Trainer
-
-log = logging.getLogger("rltrain")
 
 
 class Profile(Hook):

@@ -1,16 +1,14 @@
 """Progress on the console: a bar on a terminal, plain lines elsewhere."""
 
-import logging
 import sys
 from datetime import timedelta
 from time import perf_counter
 
+from rltrain.core.console import log
 from rltrain.hooks.logbook import Logbook
 from rltrain.hooks.stopping import Stopping
 from rltrain.trainer.hook import Hook
 from rltrain.trainer.trainer import Trainer
-
-log = logging.getLogger("rltrain")
 
 
 class Progress(Hook):

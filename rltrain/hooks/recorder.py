@@ -1,13 +1,13 @@
 """Evaluation during a run."""
 
 import copy
-import logging
 import re
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.core.settings import Count, Whole, checked
 from rltrain.envs import EnvFactory
@@ -16,8 +16,6 @@ from rltrain.hooks.filming import film, require_filmable
 from rltrain.models import Policy
 from rltrain.trainer.hook import Hook
 from rltrain.trainer.trainer import Trainer
-
-log = logging.getLogger("rltrain")
 
 
 class Recorder(Hook):

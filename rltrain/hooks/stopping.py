@@ -1,6 +1,5 @@
 """Ends a run before ``total_frames``: at a target return, on a plateau or after a wall time."""
 
-import logging
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -9,13 +8,12 @@ from datetime import timedelta
 from time import perf_counter
 from typing import Annotated, Any, NamedTuple
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.core.settings import Positive, Rule
 from rltrain.hooks.recorder import Recorder
 from rltrain.trainer.hook import Hook
 from rltrain.trainer.trainer import Trainer
-
-log = logging.getLogger("rltrain")
 
 _SECONDS_IN = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 _AMOUNT = r"(\d+(?:\.\d+)?)([dhms])"

@@ -1,16 +1,14 @@
 """Runs the large products of a model in bfloat16. Its weights, and all that its layers return, stay float32."""
 
-import logging
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
+from rltrain.core.console import log
 from rltrain.core.devices import device_of, has_bfloat16
 from rltrain.models.ensemble import StackedLinear
-
-log = logging.getLogger("rltrain")
 
 Precision = Literal["float32", "bfloat16"]
 

@@ -1,6 +1,5 @@
 """The sampler of off-policy losses, which draws from a replay buffer or from its copy on a GPU."""
 
-import logging
 import math
 from collections.abc import Collection
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import torch
 from tensordict import TensorDict
 
+from rltrain.core.console import log
 from rltrain.core.devices import free_memory, require_memory
 from rltrain.core.frames import tensors
 from rltrain.core.transfers import Mirror, upload_into
@@ -16,8 +16,6 @@ from rltrain.losses import Batch
 from rltrain.replay.buffer import ReplayBuffer
 from rltrain.replay.ring import INDEX, columns_of
 from rltrain.replay.sampler import Sampler, SamplerContext
-
-log = logging.getLogger("rltrain")
 
 _SHARE_OF_FREE_MEMORY = 0.5  # the rest is for the updates
 _ROWS_AT_ONCE = 16_384  # of a restored buffer, so that no block of pinned memory is huge

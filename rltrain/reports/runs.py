@@ -1,7 +1,6 @@
 """Finds run folders and reads them, in whatever state they are."""
 
 import json
-import logging
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -12,11 +11,10 @@ from typing import Any
 import numpy as np
 import yaml
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.core.yaml_file import read_saved
 from rltrain.reports.text import printable
-
-log = logging.getLogger("rltrain")
 
 EVALUATION, TRAINING = "evaluation", "training"
 FRAMES, SECONDS = "frames", "seconds"

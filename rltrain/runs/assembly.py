@@ -1,11 +1,11 @@
 """Puts a trainer together from its parts."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from rltrain.collectors import Collector
+from rltrain.core.console import log
 from rltrain.core.devices import device_of
 from rltrain.core.errors import InputError
 from rltrain.core.settings import Count, NonNegative, Positive, Whole, checked
@@ -28,8 +28,6 @@ from rltrain.runtime import Runtime
 from rltrain.trainer.hook import Hook
 from rltrain.trainer.learner import Learner
 from rltrain.trainer.trainer import Trainer
-
-log = logging.getLogger("rltrain")
 
 
 @checked

@@ -1,7 +1,6 @@
 """From a checked config to objects."""
 
 import copy
-import logging
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -11,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 
 from rltrain.collectors import make_collector
+from rltrain.core.console import log
 from rltrain.core.devices import allowed_cpus
 from rltrain.core.errors import InputError
 from rltrain.core.imports import locate
@@ -29,8 +29,6 @@ from rltrain.runs.ranks import choose_device
 from rltrain.runtime import Runtime, set_threads
 from rltrain.trainer import Hook, Trainer
 from rltrain.transforms import Transform
-
-log = logging.getLogger("rltrain")
 
 T = TypeVar("T")
 Config = Mapping[str, Any]

@@ -1,12 +1,12 @@
 """Checks a whole config against the signatures of what it will build, before any of it is built."""
 
 import inspect
-import logging
 from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any, Literal
 
 from rltrain.collectors import make_collector
+from rltrain.core.console import log
 from rltrain.core.devices import require_memory
 from rltrain.core.errors import InputError, suggest
 from rltrain.core.imports import locate
@@ -21,8 +21,6 @@ from rltrain.models.precision import Precision
 from rltrain.replay import make_replay_buffer
 from rltrain.runs.assembly import make_trainer
 from rltrain.runs.ranks import RANK_TIMEOUT
-
-log = logging.getLogger("rltrain")
 
 Section = dict[str, Any]
 

@@ -1,6 +1,5 @@
 """Which checkpoints a run keeps, and the hook that writes them."""
 
-import logging
 import re
 import shutil
 from collections.abc import Mapping
@@ -9,6 +8,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any, Literal, get_args
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError, RunError
 from rltrain.core.files import sync
 from rltrain.distributed.ranks import ALONE, Ranks
@@ -16,8 +16,6 @@ from rltrain.hooks.recorder import Recorder
 from rltrain.runs.storage import DamagedCheckpointError, read_checkpoint, require_savable, verify, write_checkpoint
 from rltrain.trainer.hook import Hook
 from rltrain.trainer.trainer import Trainer
-
-log = logging.getLogger("rltrain")
 
 Kind = Literal["last", "best"]
 

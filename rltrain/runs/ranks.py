@@ -8,15 +8,13 @@ from typing import Any
 
 import torch
 
-from rltrain.core.console import labelled_output
+from rltrain.core.console import labelled_output, log
 from rltrain.core.devices import allowed_cpus, limit_cpus, resolve_device, share_memory
 from rltrain.core.errors import InputError
 from rltrain.core.settings import Positive, check_value
 from rltrain.distributed.ranks import Ranks, joined_ranks
 from rltrain.distributed.torchrun import label_of_rank
 from rltrain.runs.folder import locked
-
-log = logging.getLogger("rltrain")
 
 RANK_TIMEOUT = 1800.0
 

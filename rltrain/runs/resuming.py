@@ -1,9 +1,9 @@
 """What may change when a run is resumed, and what the user is told of it."""
 
-import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.core.settings import Count, check_value
 from rltrain.core.tree import by_dotted_key
@@ -11,7 +11,6 @@ from rltrain.core.tree import by_dotted_key
 if TYPE_CHECKING:  # it needs torch, which a mistyped override should not wait for
     from rltrain.trainer import Trainer
 
-log = logging.getLogger("rltrain")
 
 # None of these bears on what is learned from which frames.
 _MAY_CHANGE = (

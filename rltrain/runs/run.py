@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from rltrain.core.console import exit_is_a_fault, explain, logging_to
+from rltrain.core.console import exit_is_a_fault, explain, log, logging_to
 from rltrain.core.errors import InputError, Interrupted, RunError
 from rltrain.core.imports import code_from
 from rltrain.distributed.ranks import Ranks
@@ -32,8 +32,6 @@ from rltrain.runs.resuming import require_allowed_changes, say_what_is_restored
 from rltrain.runtime import get_threads, set_threads
 from rltrain.trainer import Trainer
 from rltrain.trainer.trainer import require_no_checkpoints
-
-log = logging.getLogger("rltrain")
 
 Build = Callable[[Config, Path, Ranks], Trainer]
 

@@ -1,6 +1,5 @@
 """Starts a new run from the networks and statistics of another."""
 
-import logging
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -10,6 +9,7 @@ from typing import Any
 import yaml
 from torch import Tensor, nn
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.core.specs import Specs
 from rltrain.core.tree import by_dotted_key, leaves
@@ -22,8 +22,6 @@ from rltrain.runs.checkpoints import Kind, find_checkpoint, frames_of, list_chec
 from rltrain.runs.storage import read_checkpoint
 from rltrain.transforms import Transforms
 from rltrain.transforms.transform import name_of
-
-log = logging.getLogger("rltrain")
 
 State = dict[str, Any]
 

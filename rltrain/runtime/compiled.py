@@ -3,7 +3,6 @@
 Dynamo, the front end, is left out: it runs what it cannot follow eagerly, as it does all after a few recompilations.
 """
 
-import logging
 import math
 from collections.abc import Callable
 from functools import partial
@@ -16,10 +15,9 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from rltrain.core.console import log
 from rltrain.runtime.delegated import DelegatedStep
 from rltrain.runtime.outward import rehearsing
-
-log = logging.getLogger("rltrain")
 
 _OPTIONS = {
     "fallback_random": True,  # torch's own draws, from the generators that a checkpoint saves

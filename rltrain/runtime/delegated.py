@@ -1,6 +1,5 @@
 """A step under the native runtime's guards, whose replay is left to torch's compiler or to a CUDA graph."""
 
-import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -9,13 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.runtime.native import NativeStep
 from rltrain.runtime.recording import Recording
 from rltrain.runtime.trace import Trace
 from rltrain.runtime.views import View
-
-log = logging.getLogger("rltrain")
 
 
 @dataclass

@@ -1,19 +1,17 @@
 """A step that is recorded once and then replayed, with the guards that keep the replay true to the code."""
 
-import logging
 import operator
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import torch
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.runtime.program import Program
 from rltrain.runtime.recording import Recording, source_of
 from rltrain.runtime.trace import Trace
 from rltrain.runtime.watch import Snapshot, Surroundings
-
-log = logging.getLogger("rltrain")
 
 _RESTLESS_CALLS = 10  # recording again on this many calls in a row earns a warning
 _CHECKING_SHARE = 0.01  # of a step's time, in the long run

@@ -1,6 +1,5 @@
 """How the runs of a sweep or a study share the CPUs."""
 
-import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,9 +7,8 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+from rltrain.core.console import log
 from rltrain.distributed.process import THREAD_VARIABLES
-
-log = logging.getLogger("rltrain")
 
 Config = Mapping[str, Any]
 

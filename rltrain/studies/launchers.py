@@ -1,6 +1,5 @@
 """From ``hydra/launcher`` and its settings to an executor, for a sweep and a study alike."""
 
-import logging
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -16,6 +15,7 @@ from rltrain.config.hints import hydra_errors
 from rltrain.config.loader import Loader
 from rltrain.config.overrides import parse_override
 from rltrain.config.source import LAUNCHERS, PRIMARY
+from rltrain.core.console import log
 from rltrain.core.errors import InputError, suggest
 from rltrain.core.tree import keys_of
 from rltrain.runs.folder import locked, remove_if_empty
@@ -24,8 +24,6 @@ from rltrain.studies.executor import Executor, StopRequest
 from rltrain.studies.local import LocalExecutor
 from rltrain.studies.on_ray import RayExecutor
 from rltrain.studies.on_submitit import SUBMITIT, LocalSubmititExecutor, SlurmExecutor, require_none_in_slurm
-
-log = logging.getLogger("rltrain")
 
 MakeExecutor = Callable[[Sequence[Config], StopRequest], Executor]
 

@@ -1,19 +1,17 @@
 """Runs on a Ray that rltrain has started or joined. Only the settings come from Hydra's Ray launcher."""
 
-import logging
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError, import_extra
 from rltrain.distributed.cluster import connected
 from rltrain.studies.cpus import Config, local_cpus
 from rltrain.studies.executor import Ends, Order, StopRequest
 from rltrain.studies.scheduled import JobLostError, ScheduledCall, ScheduledExecutor, without_nulls
-
-log = logging.getLogger("rltrain")
 
 _INIT, _REMOTE = "hydra.launcher.ray.init", "hydra.launcher.ray.remote"
 _SMALLEST_STORE = 80 << 20  # bytes. Only configs pass through it, and Ray would claim a third of the memory

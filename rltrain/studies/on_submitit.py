@@ -1,7 +1,6 @@
 """Runs through submitit, on Slurm or on this machine. Only the settings come from Hydra's submitit launchers."""
 
 import ctypes
-import logging
 import os
 import shlex
 import shutil
@@ -14,14 +13,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError, import_extra
 from rltrain.core.signals import blocked
 from rltrain.runs.folder import as_typed
 from rltrain.studies.cpus import Config, local_cpus
 from rltrain.studies.executor import Ends, Order, StopRequest
 from rltrain.studies.scheduled import JobLostError, ScheduledCall, ScheduledExecutor
-
-log = logging.getLogger("rltrain")
 
 SUBMITIT = ".submitit"
 

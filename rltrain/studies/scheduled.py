@@ -1,6 +1,5 @@
 """What Slurm and Ray have in common: a scheduler may take a run's machine away at any time and start it again later."""
 
-import logging
 import os
 import pickle
 import signal
@@ -15,7 +14,7 @@ from typing import Any
 
 import cloudpickle
 
-from rltrain.core.console import console_logging
+from rltrain.core.console import console_logging, log
 from rltrain.core.errors import InputError, Interrupted, RunError
 from rltrain.core.signals import STOP_SIGNALS, blocked
 from rltrain.runs.folder import OUTPUT, as_typed, summary_so_far
@@ -23,8 +22,6 @@ from rltrain.studies.cpus import Config, cpus_needed
 from rltrain.studies.executor import POLL_SECONDS, Allotment, Executor, Order, StopRequest
 from rltrain.studies.local import ProcessDiedError, RunningCall
 from rltrain.studies.unattended import record_failure
-
-log = logging.getLogger("rltrain")
 
 _KILL_WAIT = 60.0  # seconds after a SIGTERM in which a job expects to be killed. Slurm's default is 30
 

@@ -1,6 +1,5 @@
 """The one loop that serves every algorithm."""
 
-import logging
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -14,6 +13,7 @@ from tensordict import TensorDict
 
 from rltrain.collectors import Collector
 from rltrain.core.changes import Changes
+from rltrain.core.console import log
 from rltrain.core.errors import InputError, Interrupted, PauseError, RunError
 from rltrain.core.seeding import global_random_state, set_global_random_state
 from rltrain.core.signals import StopSignals
@@ -23,8 +23,6 @@ from rltrain.replay import Sampler
 from rltrain.trainer.hook import Hook
 from rltrain.trainer.learner import Learner
 from rltrain.trainer.metrics import Timers
-
-log = logging.getLogger("rltrain")
 
 
 class Trainer:

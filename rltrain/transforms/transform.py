@@ -1,6 +1,5 @@
 """The contract of a transform, and an ordered set of them."""
 
-import logging
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
@@ -12,13 +11,12 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.core.specs import Field, Obs, Specs
 from rltrain.core.transfers import upload
 from rltrain.core.tree import KeyPath, leaves, map_leaves, map_with_paths
 from rltrain.distributed.ranks import ALONE, Ranks
-
-log = logging.getLogger("rltrain")
 
 
 class Transform(nn.Module):

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from rltrain.core.errors import InputError
-from rltrain.runtime import Runtime, _native, get_threads, instruction_set, set_threads
+from rltrain.runtime import Runtime, _native, cpu, get_threads, instruction_set, set_threads
 from rltrain.runtime.program import Program
 from tests.runtime.replaying import record
 
@@ -175,9 +175,9 @@ class Machine:
     """A clock for a step that takes 5 ms alone, on a machine with two cores."""
 
     def __init__(self, monkeypatch):
-        monkeypatch.setattr(threads, "allowed_cpus", lambda: 2)
+        monkeypatch.setattr(cpu, "allowed_cpus", lambda: 2)
         set_threads("auto")
-        self.now, self.pacer = 0.0, threads.Pacer(clock=lambda: self.now)
+        self.now, self.pacer = 0.0, cpu.Pacer(clock=lambda: self.now)
 
     def mean_ms(self, calls, shared_ms):
         def run_on(count):

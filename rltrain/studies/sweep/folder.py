@@ -1,17 +1,14 @@
 """A sweep's folder and its table. Each job's folder holds its config from the start, so none is composed again."""
 
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from rltrain.core.console import table
+from rltrain.core.console import log, table
 from rltrain.core.errors import InputError
 from rltrain.runs.folder import OUTPUT, as_typed, read_json, summary_so_far, write_config, write_json
-
-log = logging.getLogger("rltrain")
 
 
 @dataclass

@@ -21,7 +21,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from rltrain.config.compose import own_hydra_state
 from rltrain.config.internals import Callbacks
-from rltrain.core.console import console_logging, explain, label_output, report_failure
+from rltrain.core.console import console_logging, explain, label_output, log, report_failure
 from rltrain.core.errors import InputError, Interrupted, RLTrainError, RunError
 from rltrain.runs.folder import as_typed, read_config
 from rltrain.studies.cpus import limit_library_threads
@@ -31,8 +31,6 @@ from rltrain.studies.local import LocalExecutor, ProcessDiedError
 from rltrain.studies.scheduled import ScheduledExecutor
 from rltrain.studies.sweep.folder import Job, show_table
 from rltrain.studies.unattended import finish_run, record_failure
-
-log = logging.getLogger("rltrain")
 
 
 class JobScore(float):

@@ -1,6 +1,5 @@
 """``rltrain resume SWEEP``: run the jobs that have not finished, through the launcher that the sweep had."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from rltrain.config.compose import own_hydra_state
 from rltrain.config.internals import Callbacks
 from rltrain.config.interpolation import refuse_if_too_large
 from rltrain.config.overrides import apply_overrides
+from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.core.yaml_file import read_saved
 from rltrain.runs.folder import as_typed, locked, read_config, write_config
@@ -23,8 +23,6 @@ from rltrain.studies.launchers import change_launcher, is_about_launcher, requir
 from rltrain.studies.sweep.folder import Job, read_jobs
 from rltrain.studies.sweep.launch import JobLauncher
 from rltrain.studies.sweep.start import check_jobs
-
-log = logging.getLogger("rltrain")
 
 
 def resume_sweep(folder: Path, overrides: Sequence[str]) -> None:

@@ -19,6 +19,7 @@ from rltrain.config.internals import Callbacks, Hydra
 from rltrain.config.interpolation import as_if_launched, to_plain
 from rltrain.config.loader import Loader
 from rltrain.config.overrides import read_overrides
+from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.core.files import replace_text
 from rltrain.core.limits import MAX_JOBS, TooLargeError
@@ -28,7 +29,6 @@ from rltrain.studies.local import ProcessDiedError, call_in_own_process
 from rltrain.studies.sweep.folder import Job, is_sweep, write_jobs
 from rltrain.studies.sweep.launch import JobLauncher
 
-log = logging.getLogger("rltrain")
 Config = dict[str, Any]
 
 

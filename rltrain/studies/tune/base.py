@@ -1,7 +1,6 @@
 """The setting that a study starts from, frozen so that later changes to config files cannot reach its trials."""
 
 import copy
-import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,12 +17,11 @@ from rltrain.config.interpolation import as_if_launched, to_plain
 from rltrain.config.loader import Loader
 from rltrain.config.overrides import apply_override, parse_override, read_overrides
 from rltrain.config.source import GROUPS, PRIMARY
+from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.core.imports import code_from
 from rltrain.core.startup import import_libraries
 from rltrain.core.tree import by_dotted_key
-
-log = logging.getLogger("rltrain")
 
 Point = Mapping[str, Any]  # values by dotted key
 

@@ -1,6 +1,5 @@
 """The end of a study: its table, the check of its winner, and the winner's experiment file."""
 
-import logging
 import math
 import re
 from collections import Counter
@@ -13,7 +12,7 @@ from omegaconf import OmegaConf
 from optuna.trial import FrozenTrial, TrialState
 
 from rltrain.config.source import CONFIG_FOLDER, GLOBAL, options_in
-from rltrain.core.console import table
+from rltrain.core.console import log, table
 from rltrain.core.errors import RunError
 from rltrain.core.files import replace_text
 from rltrain.core.tree import ABSENT, by_dotted_key, value_at
@@ -23,8 +22,6 @@ from rltrain.studies.tune.base import Base, Point, compose_base
 from rltrain.studies.tune.runs import StudyRuns
 from rltrain.studies.tune.space import spell
 from rltrain.studies.tune.study import BASELINE, Study
-
-log = logging.getLogger("rltrain")
 
 Scores = Sequence[float | None]  # by seed; None for a run that failed
 

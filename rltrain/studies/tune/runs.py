@@ -1,6 +1,5 @@
 """The runs of a study, as the study sees them: it orders each, and reads how it went from its folder."""
 
-import logging
 import math
 import signal
 from collections.abc import Generator, Iterable
@@ -8,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rltrain.core.console import log
 from rltrain.core.errors import RunError
 from rltrain.runs.folder import OUTPUT, as_typed, locked, summary_so_far, write_config
 from rltrain.studies.executor import Executor, Order, StopRequest, Work, drive
@@ -15,8 +15,6 @@ from rltrain.studies.local import ProcessDiedError
 from rltrain.studies.scheduled import JobLostError
 from rltrain.studies.tune.training import WARNINGS, TrialPruning, read_notes, train
 from rltrain.studies.unattended import record_failure
-
-log = logging.getLogger("rltrain")
 
 
 class RunScore(NamedTuple):

@@ -1,6 +1,5 @@
 """Runs a study's trials: each plays the same seeds in turn, until it has played all or falls behind."""
 
-import logging
 import math
 from collections.abc import Iterator
 from statistics import fmean
@@ -9,13 +8,12 @@ import numpy as np
 import optuna
 from optuna.trial import TrialState
 
+from rltrain.core.console import log
 from rltrain.studies.executor import Work
 from rltrain.studies.tune.runs import StudyRuns
 from rltrain.studies.tune.space import spell
 from rltrain.studies.tune.study import BASELINE, Study
 from rltrain.studies.tune.training import LOOKED_AT, LOOKS, TrialPruning, read_notes
-
-log = logging.getLogger("rltrain")
 
 _FEWEST_PEERS = 4
 

@@ -1,6 +1,5 @@
 """One sitting of a study, from its first checks or its last stop to its end."""
 
-import logging
 import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -12,6 +11,7 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from rltrain.config.compose import own_hydra_state
+from rltrain.core.console import log
 from rltrain.core.errors import InputError, Interrupted
 from rltrain.core.tree import ABSENT, value_at
 from rltrain.runs.folder import as_typed, missing_folders, summary_so_far
@@ -33,8 +33,6 @@ from rltrain.studies.tune.runs import StudyRuns
 from rltrain.studies.tune.search import search
 from rltrain.studies.tune.study import Study, open_study
 from rltrain.studies.tune.training import rehearse
-
-log = logging.getLogger("rltrain")
 
 Counts = dict[str, Any]  # of trials and seeds, by the names of a plan's fields
 

@@ -1,7 +1,6 @@
 """A search space: which keys a study varies, and over what."""
 
 import json
-import logging
 import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -9,13 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from rltrain.config.source import CONFIG_FOLDER, GROUPS, SEARCH, options_in
+from rltrain.core.console import log
 from rltrain.core.errors import InputError, suggest
 from rltrain.core.settings import check_value
 from rltrain.core.tree import ABSENT, value_at
 from rltrain.core.yaml_file import read_settings
 from rltrain.studies.tune.base import Base, overlap
-
-log = logging.getLogger("rltrain")
 
 _FORMS = "a list of choices, such as [64, 128], or a range, such as {low: 1e-5, high: 1e-2, log: true}"
 _SAME_FOR_ALL = ("seed", "name", "hydra", "logger", "recorder", "trainer.total_frames")

@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from rltrain.core.console import divert_log, exit_is_a_fault, explain
+from rltrain.core.console import divert_log, exit_is_a_fault, explain, log
 from rltrain.core.errors import InputError, RunError
 from rltrain.runs.build import build_trainer
 from rltrain.runs.check import check_config
@@ -19,8 +19,6 @@ from rltrain.runs.folder import OUTPUT, cause_of, in_launch_dir, read_json, writ
 from rltrain.studies.executor import Allotment
 from rltrain.studies.unattended import finish_run
 from rltrain.trainer import Hook, Trainer
-
-log = logging.getLogger("rltrain")
 
 LOOKS = 4  # a run is looked at in quarters, from its second on: some good settings start slowly
 # Files of notes, which the study removes when it has read them.
