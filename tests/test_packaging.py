@@ -1,6 +1,8 @@
+import re
 import subprocess
 import sys
 import tomllib
+from collections import Counter
 
 import rltrain
 from tests.support import ROOT
@@ -20,3 +22,9 @@ def test_importing_rltrain_does_not_import_torch():
     assert (
         subprocess.run([sys.executable, "-c", "import sys, rltrain; sys.exit('torch' in sys.modules)"]).returncode == 0
     )
+
+
+def test_no_two_classes_share_a_name():
+    source = "".join(file.read_text() for file in (ROOT / "rltrain").rglob("*.py"))
+    names = Counter(re.findall(r"^class (\w+)", source, re.MULTILINE))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -26,6 +26,7 @@ RELEASED = json.loads(FILE.read_text()) if FILE.exists() else {"names": {}, "def
 OPEN_MODULES = [
     *(f"rltrain.losses.{name}" for name in ("loss", "functional", "networks", "ddpg")),
     *(f"rltrain.core.{name}" for name in ("settings", "specs")),
+    "rltrain.models.noise",
 ]
 OTHER_PATHS = ["rltrain.cli.main.main", "rltrain.cli.api.train", "rltrain.cli.api.load_policy"]
 # Between rltrain's own parts, and named nowhere in the manual.
@@ -65,7 +66,10 @@ def describe(value):
         return None
     positional = [each.name for each in own if each.kind is each.POSITIONAL_OR_KEYWORD]
     keywords = {each.name: each for each in own if each.name in positional} | parameters_of(value)[0]
-    defaults = {name: re.sub(r" at 0x\w+", "", repr(each.default)) for name, each in keywords.items()}
+    # A default is the same at any address, and in whichever file its class stands.
+    defaults = {
+        name: re.sub(r" at 0x\w+|(?<=class ')[\w.]+\.", "", repr(each.default)) for name, each in keywords.items()
+    }
     return [positional, {name: None if "_empty" in text else text for name, text in defaults.items()}]
 
 

@@ -7,6 +7,6 @@ num_workers: null # null: one for each env, and on a private Ray no more than th
 resources: # what each worker reserves (YAML only)
   CPU: 1
 files: [] # data that the envs read, as paths or patterns; your code is sent anyway
-max_lag: 1 # how many iterations old the workers' policy is; an on-policy loss makes it 0 (YAML only)
-max_restarts: 3 # how often each worker is replaced when it is lost (YAML only)
+max_lag: 1 # how many iterations old the workers' policy is; an on-policy loss makes it 0
+max_restarts: 3 # how often each worker is replaced when it is lost
 timeout: 60 # seconds on one step before a worker counts as lost

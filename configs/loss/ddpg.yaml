@@ -27,4 +27,4 @@ collector:
   init_random_frames: 1000 # (YAML only)
 trainer:
   batch_size: 100 # (YAML only)
-  updates_per_frame: 1 # (YAML only)
+  updates_per_frame: 1

@@ -31,4 +31,4 @@ collector:
   frames_per_batch: ${whole_steps:2048,${env.num_envs}}
 trainer:
   batch_size: 64 # (YAML only)
-  epochs: 10 # (YAML only)
+  epochs: 10

@@ -23,4 +23,4 @@ loss:
 collector:
   init_random_frames: 1000 # (YAML only)
 trainer:
-  updates_per_frame: 1 # (YAML only)
+  updates_per_frame: 1

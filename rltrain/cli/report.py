@@ -33,8 +33,7 @@ def main(arguments: list[str]) -> None:
     for package in ("scipy", "matplotlib", "jinja2") if outputs else ("scipy",):
         import_extra(package, "report")
     from rltrain.reports.report import Report
-    from rltrain.reports.tables import as_json
-    from rltrain.reports.terminal import as_text
+    from rltrain.reports.tables import as_json, as_text
 
     report = Report.of(runs)
     log.info(as_json(report) if options.json else f"{as_text(report)}\n")

@@ -25,7 +25,7 @@ def main(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     require_no_study(folder := options.run.resolve())
     if is_sweep(folder):
-        from rltrain.studies.sweep.resume import resume_sweep
+        from rltrain.studies.sweep.start import resume_sweep
 
         require_one_rank("A sweep")
         resume_sweep(folder, options.overrides)

@@ -21,6 +21,8 @@ from rltrain.distributed.workers import share_out
 
 ActorState = dict[str, Any] | None  # a worker's, or None before its first rollout
 
+MAX_LAG = 1
+
 
 class AheadCollector(Collector):
     """Each rollout is ordered ``max_lag`` iterations ahead, with the policy of that moment, and each worker fills the

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
-from rltrain.collectors.ahead import ActorState, AheadCollector, Collecting
+from rltrain.collectors.ahead import MAX_LAG, ActorState, AheadCollector, Collecting
 from rltrain.collectors.collector import Setup
 from rltrain.core.changes import Values
+from rltrain.core.devices import require_memory
 from rltrain.core.frames import arrays, zero_frames
 from rltrain.core.tree import map_leaves
 from rltrain.distributed.shared import SharedTensors
@@ -24,9 +25,13 @@ class AsyncCollector(AheadCollector):
 
     kind = "async"
 
-    def __init__(self, setup: Setup, settings: WorkerSettings, max_lag: int, seed: int) -> None:
+    def __init__(self, setup: Setup, settings: WorkerSettings, seed: int, max_lag: int = MAX_LAG) -> None:
         super().__init__(setup, settings.count, max_lag, seed)
         slot = {"frames": zero_frames(self.schema, 1).expand(*self.shape), "weights": self._weights}
+        rollout_bytes = self.frames_per_batch * self.envs.zero_frames(1).bytes()
+        slot_bytes = rollout_bytes + sum(parameter.nbytes for parameter in self.policy.parameters())
+        fix = "Lower it, or collector.frames_per_batch."
+        require_memory(rollout_bytes + (max_lag + 1) * slot_bytes, f"collector.max_lag={max_lag:,}", fix)
         self._slots_to_order, self._slots_to_read = cycle(range(max_lag + 1)), cycle(range(max_lag + 1))
         with SharedTensors(slot, max_lag + 1) as memory:
             self._slots = _slots_in(memory)

@@ -14,6 +14,7 @@ from rltrain.core.console import log
 from rltrain.core.devices import allowed_cpus, device_of, require_memory
 from rltrain.core.errors import InputError
 from rltrain.core.settings import Count, NonNegative, Positive, Whole, checked
+from rltrain.core.tree import without_nulls
 from rltrain.distributed.process import StartMethod
 from rltrain.distributed.workers import WorkerSettings
 from rltrain.envs import EnvBatch, EnvFactory
@@ -52,9 +53,9 @@ def make_collector(
         raise InputError("collector=sync has no workers. Use collector=parallel, async or ray.")
     if max_lag is not None and kind not in ("async", "ray"):
         raise InputError(f"collector={kind} never lags. Use collector=async or ray with collector.max_lag.")
-    only_for_ray = {"address": address, "resources": resources, "files": files, "max_restarts": max_restarts}
-    for key in (key for key, value in only_for_ray.items() if value is not None and kind != "ray"):
-        raise InputError(f"collector.{key} has no effect with collector={kind}. Use collector=ray.")
+    for_ray = without_nulls({"address": address, "resources": resources, "files": files, "max_restarts": max_restarts})
+    if for_ray and kind != "ray":
+        raise InputError(f"collector.{next(iter(for_ray))} has no effect with collector={kind}. Use collector=ray.")
     if start_method != "auto" and kind == "ray":
         raise InputError("Ray starts the workers of collector=ray. Remove collector.start_method.")
     frames_per_batch = _fit_to_envs(frames_per_batch or envs.num_envs, envs)
@@ -62,18 +63,13 @@ def make_collector(
     require_memory(2 * rollout_bytes, f"collector.frames_per_batch={frames_per_batch:,}", "Lower it.")
     policy = Policy(envs.transforms.to(device_of(actor)), actor)
     setup = Setup(envs, policy, runtime or Runtime("auto", device_of(actor)), frames_per_batch, init_random_frames)
-    max_lag, spare_cpus = 1 if max_lag is None else max_lag, allowed_cpus() - torch.get_num_threads()
+    lag, spare_cpus = without_nulls({"max_lag": max_lag}), allowed_cpus() - torch.get_num_threads()
     if kind == "ray":
         count = _count_workers(num_workers, envs.num_envs, free_cpus=envs.num_envs if address else spare_cpus)
-        restarts, resources = 3 if max_restarts is None else max_restarts, {"CPU": 1, **(resources or {})}
-        settings = RaySettings(count, timeout, address, restarts, resources, files or ())
-        return RayCollector(setup, settings, max_lag, seed)
+        return RayCollector(setup, RaySettings(count, timeout, **for_ray), seed, **lag)
     if kind == "async":
-        slot_bytes = rollout_bytes + sum(parameter.nbytes for parameter in policy.parameters())
-        fix = "Lower it, or collector.frames_per_batch."
-        require_memory(rollout_bytes + (max_lag + 1) * slot_bytes, f"collector.max_lag={max_lag:,}", fix)
         count = _count_workers(num_workers, envs.num_envs, free_cpus=spare_cpus)
-        return AsyncCollector(setup, WorkerSettings(count, timeout, start_method), max_lag, seed)
+        return AsyncCollector(setup, WorkerSettings(count, timeout, start_method), seed, **lag)
     batch: EnvBatch
     if kind == "parallel":
         count = _count_workers(num_workers, envs.num_envs, free_cpus=allowed_cpus())  # the learner waits for them

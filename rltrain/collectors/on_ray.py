@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from rltrain.collectors.ahead import ActorState, AheadCollector, Collecting
+from rltrain.collectors.ahead import MAX_LAG, ActorState, AheadCollector, Collecting
 from rltrain.collectors.collector import Setup
 from rltrain.core.changes import Values
 from rltrain.core.console import log
@@ -27,7 +27,7 @@ from rltrain.core.tree import map_leaves
 from rltrain.distributed.cluster import connected
 from rltrain.distributed.remote import LostError, Remote
 from rltrain.distributed.shipping import Packed, UserFiles, pack, unpack
-from rltrain.distributed.workers import CLOSING_SECONDS, PATIENT_SECONDS, LogRelay, name_worker
+from rltrain.distributed.workers import CLOSING_SECONDS, PATIENT_SECONDS, log_relay, name_worker
 
 _LEAST_PLACING_SECONDS = 60.0
 _SECONDS_TO_FIND_A_CPU = 10.0  # for a replacement, which then shares one
@@ -37,10 +37,10 @@ _SECONDS_TO_FIND_A_CPU = 10.0  # for a replacement, which then shares one
 class RaySettings:
     count: int
     timeout: float
-    address: str | None
-    max_restarts: int
-    resources: Mapping[str, float]
-    files: Sequence[str]
+    address: str | None = None
+    max_restarts: int = 3
+    resources: Mapping[str, float] = field(default_factory=dict)  # besides a CPU, unless they name another number
+    files: Sequence[str] = ()
 
 
 class RayCollector(AheadCollector):
@@ -48,18 +48,18 @@ class RayCollector(AheadCollector):
 
     kind = "ray"
 
-    def __init__(self, setup: Setup, settings: RaySettings, max_lag: int, seed: int) -> None:
+    def __init__(self, setup: Setup, settings: RaySettings, seed: int, max_lag: int = MAX_LAG) -> None:
         super().__init__(setup, settings.count, max_lag, seed)
         self.settings, self._ray = settings, import_extra("ray", "ray")
         self.workers: list[Remote] = []
         self._names = [name_worker(number, share) for number, share in enumerate(self.shares)]
-        self._restarts, self._orders, self._relay_log = [0] * settings.count, deque[Any](), LogRelay()
-        self._policy_warms_up = False
+        self._restarts, self._orders, self._relay_log = [0] * settings.count, deque[Any](), log_relay()
+        self._policy_warms_up, self._resources = False, {"CPU": 1, **settings.resources}
         files = UserFiles.gather(settings.files)
         jobs = [_Sending(self._workers_setup, share, seed, self.schema, self.shape[0]) for share in self.shares]
         self._jobs = [pack(job, self.envs.id.split(", ")) for job in jobs]
         with ExitStack() as cleanup:
-            cpus = int(np.ceil(settings.count * settings.resources.get("CPU", 0)))
+            cpus = int(np.ceil(settings.count * self._resources["CPU"]))
             cleanup.enter_context(connected(settings.address, cpus, "collector.address"))
             cleanup.callback(self._end_workers)
             self._files = self._ray.put(files)
@@ -101,7 +101,7 @@ class RayCollector(AheadCollector):
         return frames, [map_leaves(np.array, own) for own in actor_states]  # copies, which hold nothing in the store
 
     def _start_workers(self) -> None:
-        self.workers += [self._new_worker(self.settings.resources) for _ in self.shares]
+        self.workers += [self._new_worker(self._resources) for _ in self.shares]
         for number, worker in enumerate(self.workers):
             with self._failing_as(number):
                 if not worker.is_placed(within=max(self.settings.timeout, _LEAST_PLACING_SECONDS)):
@@ -142,7 +142,7 @@ class RayCollector(AheadCollector):
         return self.workers[number].answer(within, self._relay_log)
 
     def _replace(self, number: int, cause: LostError) -> None:
-        limit, resources = self.settings.max_restarts, self.settings.resources
+        limit, resources = self.settings.max_restarts, self._resources
         self.workers[number].kill()
         if self._restarts[number] == limit:
             raise RunError(
@@ -177,7 +177,7 @@ class RayCollector(AheadCollector):
 
     def _no_room(self) -> str:
         free = self._ray.available_resources()
-        needs = (f"{amount:g} {name} ({free.get(name, 0):g} free)" for name, amount in self.settings.resources.items())
+        needs = (f"{amount:g} {name} ({free.get(name, 0):g} free)" for name, amount in self._resources.items())
         return f"Ray finds no node for it with {' and '.join(needs)}."
 
     @contextmanager

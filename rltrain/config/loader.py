@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -67,7 +68,7 @@ class Loader(ConfigLoaderImpl):
         # Of the latest composition: its experiment, and which of the user's files set each key.
         self._experiment = Experiment.among({}, {})
         self._origins: dict[str, Path] = {}
-        self._warnings: set[str] = set()
+        self._warn = cache(log.warning)  # once, however often the config is composed
         # By their choices, which most jobs of a sweep share.
         self._compositions: dict[tuple[object, ...], tuple[DictConfig, Experiment, dict[str, Path]]] = {}
 
@@ -196,12 +197,6 @@ class Loader(ConfigLoaderImpl):
                 self._warn(f"{file} is used in place of the built-in {path.rpartition('/')[0]}={file.stem}.")
         if len(self.folders) > 1 and (primary := option_at(self.folders[0], PRIMARY)):
             self._warn(f"{primary} is not read: its name is rltrain's own. To use it, move it into experiment/.")
-
-    def _warn(self, message: str) -> None:
-        """Once, however often the config is composed."""
-        if message not in self._warnings:
-            self._warnings.add(message)
-            log.warning(message)
 
 
 class _Repository(CachingConfigRepository):

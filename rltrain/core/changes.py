@@ -4,16 +4,28 @@ Checkpoints save these changes, ranks compare them, and workers apply them to th
 """
 
 import copy
+from collections import deque
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
 from torch import Tensor, nn
 
-from rltrain.core.attributes import is_plain
-
+_SCALARS = (type(None), bool, int, float, str, np.number, np.bool_)
 Values: TypeAlias = dict[tuple[str, str], Any]  # by the path of their owner and their name
 
 _BOOKKEEPING = vars(nn.Module()).keys() - {"training"}
+
+
+def is_plain(value: Any, arrays: bool = True) -> bool:
+    """Whether a checkpoint can hold it: scalars, arrays of numbers, and built-in containers of those."""
+    if type(value) in (list, tuple, deque):
+        return all(is_plain(item, arrays) for item in value)
+    if type(value) is dict:
+        return all(isinstance(key, str | int) and is_plain(item, arrays) for key, item in value.items())
+    if isinstance(value, np.ndarray):
+        return arrays and value.dtype.kind in "biuf"
+    return isinstance(value, _SCALARS)
 
 
 class Changes:

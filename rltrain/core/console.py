@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import starmap
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -16,13 +17,15 @@ log = logging.getLogger("rltrain")
 
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.ERROR:  # report_failure shows it, once the run has closed
-            return
-        # The streams are looked up each time, because a progress bar replaces them while it shows.
-        if record.levelno >= logging.WARNING:
-            _show(f"Warning: {record.getMessage()}", sys.stderr)
-        else:
-            _show(record.getMessage(), sys.stdout)
+        show_message(record.levelno, record.getMessage())
+
+
+def show_message(level: int, message: str) -> None:
+    """The streams are looked up each time, because a progress bar replaces them while it shows."""
+    if level < logging.WARNING:
+        _show(message, sys.stdout)
+    elif level < logging.ERROR:  # report_failure shows an error, once the run has closed
+        _show(f"Warning: {message}", sys.stderr)
 
 
 def _show(text: str, stream: TextIO) -> None:
@@ -60,11 +63,15 @@ class _Labelled:
 
 def table(rows: Sequence[Sequence[str]], to_the_right: Collection[int] = ()) -> str:
     """``to_the_right`` are the places of the columns that hold numbers."""
-    pads = [
-        f"{'>' if place in to_the_right else '<'}{max(map(len, column))}"
-        for place, column in enumerate(zip(*rows, strict=True))
-    ]
-    return "\n".join("  ".join(map(format, row, pads)).rstrip() for row in rows)
+    from rich.cells import cell_len  # some letters are two cells wide
+
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def pad(place: int, cell: str) -> str:
+        space = " " * (widths[place] - cell_len(cell))
+        return space + cell if place in to_the_right else cell + space
+
+    return "\n".join("  ".join(starmap(pad, enumerate(row))).rstrip() for row in rows)
 
 
 def label_output(label: str) -> None:

@@ -53,3 +53,23 @@ def separate_randomness(seed: int) -> Iterator[None]:
         yield
     finally:
         set_global_random_state(state)
+
+
+def generator_state(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state(legacy=False)
+
+
+def set_generator_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    elif isinstance(generator, random.Random):
+        generator.setstate(state)
+    else:
+        generator.set_state(state)
+
+
+def is_generator(value: Any) -> bool:
+    kinds = np.random.Generator, np.random.RandomState, random.Random
+    return isinstance(value, kinds) and not isinstance(value, random.SystemRandom)

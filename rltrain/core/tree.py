@@ -53,3 +53,8 @@ def map_with_paths(function: Callable[[KeyPath, Any], Any], tree: Any, path: Key
 def keys_of(settings: Any) -> set[str]:
     """The dotted keys of all values and sections."""
     return {".".join(map(str, path[: depth + 1])) for path, _ in leaves(settings) for depth in range(len(path))}
+
+
+def without_nulls(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """As keyword arguments, these leave each default to the function that takes them."""
+    return {key: value for key, value in settings.items() if value is not None}

@@ -4,10 +4,10 @@ import pickle
 import select
 import time
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any, NoReturn
 
@@ -44,16 +44,9 @@ def name_worker(number: int, indices: range) -> str:
     return f"Worker {number} ({envs})"
 
 
-class LogRelay:
+def log_relay() -> Callable[[int, str], None]:
     """Logs what workers say, but once: they all tend to say the same."""
-
-    def __init__(self) -> None:
-        self._said: deque[str] = deque(maxlen=100)
-
-    def __call__(self, level: int, message: str) -> None:
-        if message not in self._said:
-            self._said.append(message)
-            log.log(level, message)
+    return lru_cache(maxsize=100)(log.log)
 
 
 class Workers:
@@ -68,7 +61,7 @@ class Workers:
         self._answers: list[deque[Any]] = [deque() for _ in jobs]
         self._numbers: dict[int, int] = {}  # of the workers, by the descriptor of their connection
         self._poller = select.poll()
-        self._relay_log = LogRelay()
+        self._relay_log = log_relay()
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             self._start(jobs, env_ids, [memory.descriptor for memory in shared], should_fork(settings.start_method))

@@ -7,7 +7,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rltrain.core.attributes import generator_state, is_generator, is_plain, set_generator_state
+from rltrain.core.changes import is_plain
+from rltrain.core.seeding import generator_state, is_generator, set_generator_state
 
 LONGEST_LOG = 100_000  # steps; an episode that outlasts this cannot be replayed
 

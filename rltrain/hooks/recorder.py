@@ -11,8 +11,7 @@ from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.core.settings import Count, Whole, checked
 from rltrain.envs import EnvFactory
-from rltrain.hooks.evaluation import evaluate
-from rltrain.hooks.filming import film, require_filmable
+from rltrain.hooks.evaluation import evaluate, film, require_filmable
 from rltrain.models import Policy
 from rltrain.trainer.hook import Hook
 from rltrain.trainer.trainer import Trainer

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rltrain.core.console import log
 from rltrain.core.devices import device_of, has_bfloat16
-from rltrain.models.ensemble import StackedLinear
+from rltrain.models.critics import StackedLinear
 
 Precision = Literal["float32", "bfloat16"]
 

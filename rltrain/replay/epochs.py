@@ -19,7 +19,7 @@ from rltrain.replay.sampler import Sampler
 class EpochSampler(Sampler):
     """Each epoch uses every frame of the latest rollout once, a smaller last minibatch included."""
 
-    def __init__(self, batch_size: int, epochs: int, seed: int) -> None:
+    def __init__(self, batch_size: int, seed: int, epochs: int = 10) -> None:
         super().__init__()
         self.batch_size, self.epochs, self._generator = batch_size, epochs, make_generator(seed, "minibatches")
         self._data: dict[str, Any] = {}  # what the loss has prepared, with a row for each frame

@@ -7,6 +7,7 @@ from rltrain.core.devices import require_memory
 from rltrain.core.errors import InputError
 from rltrain.core.seeding import make_generator
 from rltrain.core.settings import Count, Fraction, Positive, Rule, Whole, checked
+from rltrain.core.tree import without_nulls
 from rltrain.envs import EnvFactory
 from rltrain.losses import Loss
 from rltrain.replay.buffer import ReplayBuffer
@@ -38,8 +39,7 @@ def make_replay_buffer(
     seed: Whole = 0,
 ) -> ReplayBuffer:
     """Only a prioritized buffer takes ``alpha`` (0.6), ``beta`` (0.4), ``final_beta`` (1) and ``eps`` (1e-6)."""
-    given = {"alpha": alpha, "beta": beta, "final_beta": final_beta, "eps": eps}
-    priorities = {name: value for name, value in given.items() if value is not None}
+    priorities = without_nulls({"alpha": alpha, "beta": beta, "final_beta": final_beta, "eps": eps})
     if kind == "uniform" and priorities:
         raise InputError(f"replay_buffer.{next(iter(priorities))} needs replay_buffer=prioritized.")
     setting = f"replay_buffer.size={size:,}"
@@ -61,16 +61,16 @@ def make_sampler(
     seed: int,
 ) -> Sampler | None:
     """None for an off-policy loss without a buffer."""
-    name = type(loss).__name__
+    name, given = type(loss).__name__, without_nulls({"epochs": epochs, "updates_per_frame": updates_per_frame})
     if loss.on_policy:
         if buffer is not None:
             raise InputError(f"{name} learns from fresh rollouts only. Use replay_buffer=none.")
         if updates_per_frame is not None:
             raise InputError(f"{name} is on-policy: set trainer.epochs, not trainer.updates_per_frame.")
-        return EpochSampler(batch_size, epochs or 10, seed)
+        return EpochSampler(batch_size, seed, **given)
     if buffer is None:
         return None
     if epochs is not None:
         raise InputError(f"{name} is off-policy: set trainer.updates_per_frame, not trainer.epochs.")
-    sampler = ReplaySampler(buffer, batch_size, updates_per_frame or 1)
+    sampler = ReplaySampler(buffer, batch_size, **given)
     return PrioritySampler(sampler) if isinstance(buffer, PrioritizedBuffer) else sampler

@@ -24,7 +24,7 @@ _ROWS_AT_ONCE = 16_384  # of a restored buffer, so that no block of pinned memor
 class ReplaySampler(Sampler):
     """Stores each rollout, and draws ``updates_per_frame`` batches for each frame. ``sample`` is the latest, raw."""
 
-    def __init__(self, buffer: ReplayBuffer, batch_size: int, updates_per_frame: float) -> None:
+    def __init__(self, buffer: ReplayBuffer, batch_size: int, updates_per_frame: float = 1) -> None:
         super().__init__()
         self.buffer, self.batch_size, self.updates_per_frame = buffer, batch_size, updates_per_frame
         self._owed = 0.0

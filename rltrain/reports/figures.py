@@ -1,14 +1,17 @@
-"""Charts, for the page and for papers."""
+"""Charts, for papers and for the report's HTML page, which needs no network and runs no script."""
 
 import io
 import math
 import re
 import textwrap
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib import resources
+from pathlib import Path
 from typing import Any
 
+import jinja2
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,10 +21,11 @@ from matplotlib.font_manager import findfont, get_font
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from rltrain.reports.grouping import show
 from rltrain.reports.report import Group, Report, Section
 from rltrain.reports.runs import FRAMES, SECONDS
-from rltrain.reports.statistics import Line, smooth
-from rltrain.reports.text import compact, count, shorten, time_unit
+from rltrain.reports.statistics import SEEDS_FOR_VERDICT, Line, smooth
+from rltrain.reports.text import compact, count, duration, printable, shorten, time_unit
 
 # Each shows on white and on black.
 _PALETTE = ("#2f7ed8", "#e8701a", "#1aa179", "#d6457f", "#8b63d9", "#c9a20a", "#22b0cc", "#a0673f")
@@ -229,3 +233,32 @@ def _text(text: str, kind: str, width: int) -> str:
         text = "".join(letter if ord(letter) in known else ascii(letter)[1:-1] for letter in text)
     first, *others = textwrap.wrap(text, width, break_on_hyphens=False) or [""]
     return f"{first}\n{shorten(' '.join(others), width)}".rstrip()
+
+
+def as_html(report: Report, sources: Sequence[Path]) -> bytes:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, finalize=_printable, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"setting": show, "counted": count, "compact": compact, "duration": duration}
+    environment.filters["percent"] = "{:.0%}".format
+    template = environment.from_string((resources.files(__package__) / "page.html").read_text(encoding="utf-8"))
+    colours = choose_colours(report)
+    return template.render(
+        report=report,
+        sources=[str(source) for source in sources],
+        colour=lambda group: colours.get(group, GREY),
+        charts=lambda section: inline_charts(section, colours),
+        scale=_scale,
+        seeds_for_verdict=SEEDS_FOR_VERDICT,
+    ).encode()
+
+
+def _printable(value: Any) -> Any:
+    return value if hasattr(value, "__html__") else printable(value)
+
+
+def _scale(section: Section) -> Callable[[float], float]:
+    """From a score to its place between the env's extremes, in percent."""
+    scores = [run.score for group in section.groups for run in group.runs if run.score is not None]
+    low, high = min(scores, default=0), max(scores, default=0)
+    return lambda score: round(100 * (score - low) / (high - low), 2) if high > low else 50

@@ -42,8 +42,7 @@ def check_outputs(outputs: Sequence[Path]) -> None:
 
 def write_report(report: "Report", output: Path, sources: Sequence[Path]) -> list[Path]:
     """In the form that the suffix of ``output`` asks for. Returns the files."""
-    from rltrain.reports.figures import as_image
-    from rltrain.reports.page import as_html
+    from rltrain.reports.figures import as_html, as_image
     from rltrain.reports.tables import as_csv
 
     kind, files = output.suffix.lower(), _files(output)

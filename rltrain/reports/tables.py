@@ -1,16 +1,18 @@
-"""A report for other programs: flat tables, as one JSON object or as CSV files."""
+"""A report as tables: JSON and CSV for other programs, and text with no markup, which can be piped and pasted."""
 
 import csv
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rltrain.reports.report import Report
+from rltrain.core.console import table
+from rltrain.reports.report import Group, Report, Section
 from rltrain.reports.runs import FRAMES, SECONDS
-from rltrain.reports.text import printable
+from rltrain.reports.text import compact, count, printable
 
 Row = tuple[Any, ...]
+_HEADINGS = ("Group", "n", "IQM", "95% interval", "Frames", "P(top beats it)", "Verdict")
 
 
 def as_json(report: Report) -> str:
@@ -22,8 +24,8 @@ def as_json(report: Report) -> str:
     return json.dumps(tables, allow_nan=False)
 
 
-def as_csv(report: Report, table: str) -> bytes:
-    rows, columns = _TABLES[table]
+def as_csv(report: Report, name: str) -> bytes:
+    rows, columns = _TABLES[name]
     text = io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(
         map(_cell, row) for row in [columns.split(), *rows(report)]
@@ -88,3 +90,30 @@ _TABLES = {
     "runs": (_runs, "env group folder seed status cause score frames seconds"),
     "curves": (_curves, "env group measure axis x n iqm low high"),
 }
+
+
+def as_text(report: Report) -> str:
+    blocks = [_section(section) for section in report.sections]
+    if runs := report.left_out:
+        lines = [f"  {run.status}: {run.folder}: {' '.join(str(run.cause).split())}" for run in runs]
+        blocks.append([f"{count(len(runs), 'run')} left out", *lines])
+    return "\n\n".join("\n".join(map(printable, block)) for block in blocks)
+
+
+def _section(section: Section) -> list[str]:
+    columns = len(_HEADINGS) if section.comparisons else len(_HEADINGS) - 2
+    rows = [row[:columns] for row in [_HEADINGS, *(_row(section, group) for group in section.groups)]]
+    lines = table(rows, to_the_right=range(1, len(_HEADINGS) - 1)).split("\n")
+    return [section.label, *(f"  {line}" for line in lines), section.conclusion, *section.notes]
+
+
+def _row(section: Section, group: Group) -> Sequence[str]:
+    n = f"{len(group.scored)}" + f" of {len(group.runs)}" * (len(group.scored) < len(group.runs))
+    if not (sample := group.sample):
+        return group.label, n, "-", "-", "-", "", ""
+    chance, verdict = "", "best" if section.winner else "top"
+    if result := section.against_top(group):
+        chance = f"{result.probability:.0%} ({100 * result.interval[0]:.0f}-{result.interval[1]:.0%})"
+        verdict = "inconclusive" if result.doubt else "worse"
+    scores = section.show(sample.iqm), section.show_interval(sample) or "-"
+    return group.label, n, *scores, compact(group.length(FRAMES) or 0), chance, verdict

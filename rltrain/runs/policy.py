@@ -13,8 +13,7 @@ from rltrain.core.settings import checked
 from rltrain.envs import EnvFactory, make_env
 from rltrain.envs.observations import BadOutputError
 from rltrain.envs.preprocessing import PreprocessedSpaces, Preprocessor
-from rltrain.hooks.evaluation import evaluate
-from rltrain.hooks.filming import film
+from rltrain.hooks.evaluation import evaluate, film
 from rltrain.models import Policy
 from rltrain.runs.build import build_loss, build_transforms
 from rltrain.runs.check import check_config

@@ -16,8 +16,7 @@ import torch
 
 from rltrain.runtime import rules_elementwise, rules_layers, rules_memory, rules_reductions
 from rltrain.runtime.instructions import WIDEST_VECTOR, Builder, Instruction, NoKernelError, need
-from rltrain.runtime.schema import out_arguments
-from rltrain.runtime.trace import Call
+from rltrain.runtime.trace import Call, out_arguments
 from rltrain.runtime.views import Buffer, View
 
 RULES = rules_elementwise.RULES | rules_layers.RULES | rules_memory.RULES | rules_reductions.RULES

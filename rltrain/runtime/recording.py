@@ -17,8 +17,18 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rltrain.runtime.outward import rehearsing
-from rltrain.runtime.schema import argument_names, changed_arguments, is_composite, is_random
-from rltrain.runtime.trace import Call, Stream, Trace, flatten, instances_in, map_arguments
+from rltrain.runtime.trace import (
+    Call,
+    Stream,
+    Trace,
+    argument_names,
+    changed_arguments,
+    flatten,
+    instances_in,
+    is_composite,
+    is_random,
+    map_arguments,
+)
 from rltrain.runtime.views import Buffer, View
 
 aten = torch.ops.aten

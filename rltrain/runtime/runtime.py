@@ -1,13 +1,13 @@
 """The one wrapper that runs a hot step by any runtime."""
 
 import importlib
-import logging
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import torch
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError, suggest
 
 if TYPE_CHECKING:
@@ -100,4 +100,4 @@ def _has_extension() -> bool:
 @cache
 def _say_that_extension_is_missing() -> None:
     message = "rltrain's C extension is not built, so it runs eagerly, several times slower. %s"
-    logging.getLogger("rltrain").warning(message, _HOW_TO_BUILD)
+    log.warning(message, _HOW_TO_BUILD)

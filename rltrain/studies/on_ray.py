@@ -8,10 +8,11 @@ from typing import Any
 
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, import_extra
+from rltrain.core.tree import without_nulls
 from rltrain.distributed.cluster import connected
 from rltrain.studies.cpus import Config, local_cpus
 from rltrain.studies.executor import Ends, Order, StopRequest
-from rltrain.studies.scheduled import JobLostError, ScheduledCall, ScheduledExecutor, without_nulls
+from rltrain.studies.scheduled import JobLostError, ScheduledCall, ScheduledExecutor
 
 _INIT, _REMOTE = "hydra.launcher.ray.init", "hydra.launcher.ray.remote"
 _SMALLEST_STORE = 80 << 20  # bytes. Only configs pass through it, and Ray would claim a third of the memory

@@ -17,6 +17,7 @@ import cloudpickle
 from rltrain.core.console import console_logging, log
 from rltrain.core.errors import InputError, Interrupted, RunError
 from rltrain.core.signals import STOP_SIGNALS, blocked
+from rltrain.core.tree import without_nulls
 from rltrain.runs.folder import OUTPUT, as_typed, summary_so_far
 from rltrain.studies.cpus import Config, cpus_needed
 from rltrain.studies.executor import POLL_SECONDS, Allotment, Executor, Order, StopRequest
@@ -139,10 +140,6 @@ class ScheduledCall:
         deadline = time.monotonic() + _KILL_WAIT
         while heard == {signal.SIGTERM} and not self._stop.signal_number() and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
-
-
-def without_nulls(settings: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if value is not None}
 
 
 def _call_into_log(folder: Path, pickled: bytes) -> Any:

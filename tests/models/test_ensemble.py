@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from rltrain.models import MLP
-from rltrain.models.ensemble import make_ensemble
+from rltrain.models.critics import make_ensemble
 
 
 class Doubled(MLP):

@@ -6,6 +6,8 @@ and from the same commands left alone.
 
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import optuna
@@ -39,6 +41,13 @@ def test_a_policy_of_format_1_takes_the_actions_that_it_took(run, checkpoint):
     policy = rltrain.load_policy(run, checkpoint)
     observations = np.array(ACTIONS[run]["obs"], np.uint8 if run == "images" else np.float32)
     np.testing.assert_allclose([policy(obs) for obs in observations], ACTIONS[run][checkpoint], atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_policy_loads_and_acts_without_hydra():
+    program = "import sys; sys.modules['hydra'] = None; import rltrain; print(rltrain.load_policy('dqn')({}))"
+    done = subprocess.run([sys.executable, "-c", program.format(ACTIONS["dqn"]["obs"][0])], capture_output=True)
+    assert json.loads(done.stdout) == ACTIONS["dqn"]["last"][0], done.stderr
 
 
 @pytest.mark.parametrize("run", RUNS)

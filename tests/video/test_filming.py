@@ -12,7 +12,7 @@ from rltrain.cli.main import run_command
 from rltrain.collectors import Collector
 from rltrain.core.errors import InputError, Interrupted, RunError
 from rltrain.envs import make_env
-from rltrain.hooks.filming import film
+from rltrain.hooks.evaluation import film
 from rltrain.models import Policy
 from tests.loggers.test_loggers import wandb_records
 from tests.support import assert_same_run, command, series, shipped_loss, tiny, train

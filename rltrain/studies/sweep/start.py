@@ -1,32 +1,37 @@
-"""``rltrain -m``: a sweeper proposes jobs, which are all checked and written down before the first is launched."""
+"""Starts a sweep, new or resumed. All its jobs are checked and written down before the first is launched."""
 
-import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import yaml
+from hydra.conf import HydraConf
 from hydra.core.override_parser.types import ChoiceSweep, Glob, Override, RangeSweep
 from hydra.core.plugins import Plugins
-from hydra.core.utils import JobReturn, env_override
+from hydra.core.utils import JobReturn, JobRuntime, env_override
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
+from rltrain.config.compose import own_hydra_state
 from rltrain.config.internals import Callbacks, Hydra
-from rltrain.config.interpolation import as_if_launched, to_plain
+from rltrain.config.interpolation import as_if_launched, refuse_if_too_large, to_plain
 from rltrain.config.loader import Loader
-from rltrain.config.overrides import read_overrides
-from rltrain.core.console import log
+from rltrain.config.overrides import apply_overrides, read_overrides
+from rltrain.core.console import divert_log, log, show_message
 from rltrain.core.errors import InputError
 from rltrain.core.files import replace_text
 from rltrain.core.limits import MAX_JOBS, TooLargeError
-from rltrain.runs.folder import as_typed, in_launch_dir, locked, missing_folders
-from rltrain.studies.launchers import take_back
+from rltrain.core.yaml_file import read_saved
+from rltrain.runs.folder import as_typed, in_launch_dir, locked, missing_folders, read_config, write_config
+from rltrain.runs.resuming import require_allowed_changes
+from rltrain.studies.launchers import change_launcher, is_about_launcher, require_at_rest, take_back
 from rltrain.studies.local import ProcessDiedError, call_in_own_process
-from rltrain.studies.sweep.folder import Job, is_sweep, write_jobs
+from rltrain.studies.sweep.folder import Job, is_sweep, read_jobs, write_jobs
 from rltrain.studies.sweep.launch import JobLauncher
 
 Config = dict[str, Any]
@@ -188,7 +193,7 @@ def check_jobs(configs: Sequence[Config]) -> Sequence[Config | InputError]:
 
 
 def _check_all(configs: Sequence[Config]) -> list[Config | InputError]:
-    log.addFilter(_each_message_once())
+    divert_log(cache(show_message))  # each message once, since the jobs are much alike
     return [_check(config) for config in configs]
 
 
@@ -204,12 +209,62 @@ def _check(config: Config) -> Config | InputError:
         return config
 
 
-def _each_message_once() -> Callable[[logging.LogRecord], bool]:
-    said: set[str] = set()
+def resume_sweep(folder: Path, overrides: Sequence[str]) -> None:
+    """Run the jobs that have not finished, through the launcher that the sweep had."""
+    with own_hydra_state(), locked(folder):
+        jobs = read_jobs(folder)
+        JobRuntime().set("name", "rltrain")
+        cut_off = {f"Job {job}": job.folder for job in jobs if job.summary()["status"] == "cut off"}
+        require_at_rest(folder, cut_off, "sweep")
+        of_launcher = [each for each in overrides if is_about_launcher(each)]
+        config = _hydra_config(folder, of_launcher)
+        launcher = JobLauncher(folder, config, Callbacks())
+        _change(jobs, [each for each in overrides if each not in of_launcher])
+        if due := [job for job in jobs if job.summary()["status"] != "finished"]:
+            log.info(f"Resuming {len(due)} of the {len(jobs)} jobs in {as_typed(folder)}")
+        else:
+            ends = {job.summary().get("stopped_by") for job in jobs} - {None, "hook"} or {"total_frames"}
+            log.info(f"Every job has finished. To go on, raise {' and '.join(sorted(f'trainer.{e}' for e in ends))}.")
+        with launcher.closing_with_table(jobs):
+            launcher.launch(due)
 
-    def is_new(record: logging.LogRecord) -> bool:
-        new = record.getMessage() not in said
-        said.add(record.getMessage())
-        return new
 
-    return is_new
+def _hydra_config(folder: Path, overrides: Sequence[str]) -> DictConfig:
+    file = folder / "multirun.yaml"
+    try:
+        typed = OmegaConf.structured(HydraConf)  # Hydra insists on that, though it adds keys of its own
+        OmegaConf.set_struct(typed, False)
+        config = OmegaConf.merge({"hydra": typed}, read_saved(file) or {})
+        _ = config.hydra.launcher._target_  # a file that was cut short has none
+    except (OSError, TypeError, ValueError, yaml.YAMLError, OmegaConfBaseException) as error:
+        raise InputError(f"Cannot read {file}: {' '.join(str(error).split())}. Restore it from a copy.") from None
+    assert isinstance(config, DictConfig)
+    refuse_if_too_large(config)
+    config.hydra.sweep.dir = str(folder)  # it may have moved
+    change_launcher(config, overrides, "sweep")
+    return config
+
+
+def _change(jobs: Sequence[Job], overrides: Sequence[str]) -> None:
+    """All jobs or none, and before any runs, so that the changes hold if this resume is cut off too."""
+    if not overrides:
+        return
+    before = [read_config(job.folder) for job in jobs]
+    after, changes = check_jobs([apply_overrides(old, overrides) for old in before]), []
+    for job, old, new in zip(jobs, before, after, strict=True):
+        if isinstance(new, InputError):
+            raise new
+        require_allowed_changes(old, new, f" That is in job #{job.number}.")
+        changes.append((job, new, _goes_on(job.summary(), old["trainer"], new["trainer"])))
+    for job, new, goes_on in changes:
+        with locked(job.folder):
+            if goes_on:
+                (job.folder / "summary.json").unlink()
+            write_config(job.folder, new)  # of a job that stays finished too, or it would differ from its fellows
+
+
+def _goes_on(summary: Mapping[str, Any], old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
+    """Whether a job has finished, and what ended it changes between these settings of its trainer."""
+    end = summary["stopped_by"] if summary.get("stopped_by") in old else "total_frames"
+    keys = [end, "min_improvement"] if end == "patience" else [end]
+    return summary["status"] == "finished" and any(new.get(key) != old.get(key) for key in keys)

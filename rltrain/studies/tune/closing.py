@@ -19,7 +19,7 @@ from rltrain.core.tree import ABSENT, by_dotted_key, value_at
 from rltrain.runs.folder import as_typed
 from rltrain.studies.executor import Work
 from rltrain.studies.tune.base import Base, Point, compose_base
-from rltrain.studies.tune.runs import StudyRuns
+from rltrain.studies.tune.search import StudyRuns
 from rltrain.studies.tune.space import spell
 from rltrain.studies.tune.study import BASELINE, Study
 

@@ -29,8 +29,7 @@ from rltrain.studies.local import LocalExecutor, call_in_own_process
 from rltrain.studies.scheduled import ScheduledExecutor
 from rltrain.studies.tune.closing import conclude
 from rltrain.studies.tune.plan import DATABASE, Plan
-from rltrain.studies.tune.runs import StudyRuns
-from rltrain.studies.tune.search import search
+from rltrain.studies.tune.search import StudyRuns, search
 from rltrain.studies.tune.study import Study, open_study
 from rltrain.studies.tune.training import rehearse
 
