@@ -37,3 +37,10 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_architecture_names_files_that_exist():
+    named = set(re.findall(r"`([a-z_/]+(?:\.py|/))`", (ROOT / "docs" / "architecture.md").read_text()))
+    missing = {name for name in named if not (ROOT / "rltrain" / name).exists() and not (ROOT / name).exists()}
+    assert len(named) > 40
+    assert missing == {"checkpoints/"}  # in a run's folder

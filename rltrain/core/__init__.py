@@ -1,1 +1,1 @@
-"""What every other part stands on: specs, settings, seeding, devices, timers and errors."""
+"""What every other part stands on: specs, settings, seeding, devices and errors."""
