@@ -10,11 +10,11 @@ import json
 import random
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 
 import safetensors.numpy
 
@@ -30,17 +30,17 @@ RUNS = [
 ]
 
 
-def start(*arguments: object) -> subprocess.Popen:
-    return subprocess.Popen([*COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+def start(*arguments: object) -> Popen:
+    return Popen([*COMMAND, *map(str, arguments)], stdout=DEVNULL, stderr=PIPE)
 
 
-def finish(process: subprocess.Popen) -> None:
+def finish(process: Popen) -> None:
     errors = process.communicate(timeout=600)[1].decode()
     if process.returncode:
         sys.exit(f"{' '.join(map(str, process.args))} exited with {process.returncode}:\n{errors}")
 
 
-def wait_for(process: subprocess.Popen, folder: Path, pattern: str) -> None:
+def wait_for(process: Popen, folder: Path, pattern: str) -> None:
     while process.poll() is None and not any(folder.glob(pattern)):
         time.sleep(0.0002)
 

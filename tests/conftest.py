@@ -1,5 +1,6 @@
 """Makes every test start alike, however pytest was started, and end in time with no process left behind."""
 
+import gc
 import os
 import signal
 import sys
@@ -43,6 +44,10 @@ def pytest_collection_modifyitems(config, items):
         for item in items:
             slow[item.path] += item.get_closest_marker("slow") is not None
         items.sort(key=lambda item: -slow[item.path])
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full garbage collection would scan all that the tests have imported
 
 
 @pytest.hookimpl(wrapper=True)

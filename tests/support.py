@@ -10,6 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+import pytest
 import safetensors.numpy
 from omegaconf import OmegaConf
 
@@ -23,6 +24,11 @@ QUICK_START = "fork" if sys.platform == "linux" else "spawn"
 LOSSES = sorted(path.stem for path in (ROOT / "configs" / "loss").glob("*.yaml"))
 OFF_POLICY_LOSSES = [loss for loss in LOSSES if loss != "ppo"]
 CONTINUOUS_LOSSES = [loss for loss in LOSSES if loss != "dqn"]
+
+
+def slow_but(quick, values):
+    """Parameters of a test, all of them marked slow but those in ``quick``."""
+    return [pytest.param(value, marks=[pytest.mark.slow] * (value not in quick)) for value in values]
 
 
 def env_for(loss):

@@ -8,29 +8,24 @@ import torch
 
 import rltrain
 from rltrain.core.errors import InputError
+from tests.collectors.worlds import KINDS, collecting
 from tests.support import (
     CONTINUOUS_LOSSES,
     LOSSES,
     assert_same_run,
+    collected_by,
     command,
     curve,
     env_for,
     final_weights,
     series,
+    slow_but,
     tiny,
     train,
+    undisturbed,
 )
 
-COLLECTORS = ["sync", pytest.param("parallel", marks=pytest.mark.slow), pytest.param("async", marks=pytest.mark.slow)]
-
-
-def with_collectors(losses):
-    """A collector sees only the actor, so one loss with each kind of actor runs in workers too."""
-    actors = [loss for loss in losses if loss in ("ppo", "ddpg", "sac", "dqn")]
-    slow = [(collector, loss) for collector in ("parallel", "async") for loss in actors]
-    slow += [("sync", loss) for loss in losses if loss not in actors]
-    cases = [*(("sync", loss) for loss in actors), *(pytest.param(*case, marks=pytest.mark.slow) for case in slow)]
-    return pytest.mark.parametrize(("collector", "loss"), cases)
+ONE_OF_EACH_ACTOR = ["ppo", "ddpg", "sac", "dqn"]
 
 
 def truncated_quantile_mean(count, dropped):
@@ -52,46 +47,71 @@ def plain_values(loss):
     return [*common, "loss.tau=0.2", "trainer.updates_per_frame=0.5", "trainer.batch_size=128", *no_entropy, *fewer]
 
 
-@with_collectors(LOSSES)
+@pytest.mark.parametrize("loss", slow_but(["ppo", "sac"], LOSSES))
 @pytest.mark.parametrize(
     ("end", "value"),
     # Truncated: 1 / (1 - 0.9). Terminated: four of five steps bootstrap, so 1 / (1 - 0.9 * 4 / 5).
     [("truncated", 10.0), ("terminated", 3.57)],
 )
-def test_values_bootstrap_through_truncation_only(collector, loss, end, value):
-    assert_value(collector, loss, end, value, *["loss.dropped_quantiles=0"] * (loss == "tqc"))
+def test_values_bootstrap_through_truncation_only(loss, end, value):
+    assert_value(loss, end, value, *["loss.dropped_quantiles=0"] * (loss == "tqc"))
 
 
 @pytest.mark.slow
 def test_dropping_quantiles_lowers_the_value_of_a_random_return_by_as_much_as_it_should():
-    assert_value("sync", "tqc", "terminated", truncated_quantile_mean(25, dropped=2))
+    assert_value("tqc", "terminated", truncated_quantile_mean(25, dropped=2))
 
 
 @pytest.mark.slow
-@with_collectors(["ppo", "sac"])
-def test_both_flags_at_once_are_a_termination(collector, loss):
-    assert_value(collector, loss, "both", 3.57)
+@pytest.mark.parametrize("loss", ["ppo", "sac"])
+def test_both_flags_at_once_are_a_termination(loss):
+    assert_value(loss, "both", 3.57)
 
 
-def assert_value(collector, loss, end, value, *overrides):
+def assert_value(loss, end, value, *overrides):
     name = "tests.losses.tasks:ConstantWithOneOption" if loss == "dqn" else "tests.toy_envs:Constant"
-    env = [f"env.id={name}", f"+env.kwargs.end={end}", "env.num_envs=2", f"collector={collector}"]
+    env = [f"env.id={name}", f"+env.kwargs.end={end}", "env.num_envs=2"]
     run = train(*env, *plain_values(loss), "trainer.log_interval=250", *overrides).folder
     assert series(run, "value/mean")[-1] == pytest.approx(value, rel=0.03)
     assert set(series(run, "train/return")) == {5}
 
 
-@with_collectors(CONTINUOUS_LOSSES)
-def test_actions_are_learned_in_bounds_that_are_off_centre(collector, loss):
-    env = ["env.id=tests.toy_envs:OffCentre", "env.num_envs=2", f"collector={collector}"]
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("end", ["truncated", "terminated", "both"])
+def test_every_collector_hands_on_how_an_episode_has_ended(kind, end):
+    envs = rltrain.make_env("tests.toy_envs:Constant", num_envs=2, kwargs={"end": end})
+    with collecting(kind, envs, steps=10) as collector:
+        frames = collector.collect()
+    last_steps = [[4, 0], [4, 1], [9, 0], [9, 1]]
+    assert frames["terminated"].nonzero().tolist() == last_steps * (end != "truncated")
+    assert (frames["terminated"] | frames["truncated"]).nonzero().tolist() == last_steps
+    assert frames["truncated"].any() or end != "truncated"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", ONE_OF_EACH_ACTOR)
+def test_parallel_workers_train_exactly_as_sync_does(loss):
+    overrides = [f"env.id={env_for(loss)}", "env.max_episode_steps=20", "env.num_envs=4", *tiny(loss)]
+    in_workers = train(*overrides, *collected_by("parallel"), "collector.num_workers=2").folder
+    assert_same_run(in_workers, undisturbed(*overrides))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "loss"),
+    # Only async acts with copies of the actor, so each kind of actor runs there too.
+    [*(("sync", loss) for loss in CONTINUOUS_LOSSES), ("async", "ppo"), ("async", "ddpg"), ("async", "sac")],
+)
+def test_actions_are_learned_in_bounds_that_are_off_centre(kind, loss):
+    env = ["env.id=tests.toy_envs:OffCentre", "env.num_envs=2", *collected_by(kind)]
     # Time, or a low temperature, for the noise to shrink: wide noise that is clipped or squashed moves the best mean.
     narrowing = {"ppo": ["trainer.epochs=10"], "ddpg": [], "td3": []}.get(loss, ["loss.alpha=0.02"])
     run = train(*env, *tiny(loss, 2000), "loss.lr=0.01", "loss.lr_schedule=linear", *narrowing).folder
     assert rltrain.load_policy(run)(np.ones(1)) == pytest.approx([10.5], abs=0.1)
 
 
-@pytest.mark.parametrize("collector", COLLECTORS)
-def test_normalisation_is_the_same_in_training_and_in_a_loaded_policy(collector):
+@pytest.mark.parametrize("kind", slow_but(["sync"], KINDS))
+def test_normalisation_is_the_same_in_training_and_in_a_loaded_policy(kind):
     class Spy(rltrain.Hook):
         def on_end(self, trainer):
             seen.append(trainer.policy.transforms.observation(torch.tensor([1010.0])).item())
@@ -99,10 +119,10 @@ def test_normalisation_is_the_same_in_training_and_in_a_loaded_policy(collector)
 
     seen, envs = [], rltrain.make_env("tests.toy_envs:FarFromZero", num_envs=2, transforms=[rltrain.VecNorm()])
     loss = rltrain.make_ppo_loss(envs.specs)
-    collecting = rltrain.make_collector(envs, loss.actor, kind=collector, frames_per_batch=1000)
     recorder = rltrain.Recorder(interval=1000, episodes=3)
-    trainer = rltrain.make_trainer(collecting, loss, total_frames=3000, epochs=1, hooks=[Spy()], recorder=recorder)
-    assert trainer.train()["eval_return_mean"] == 500  # five raw rewards of 100
+    with collecting(kind, envs, loss.actor, steps=500) as collector:
+        trainer = rltrain.make_trainer(collector, loss, total_frames=3000, epochs=1, hooks=[Spy()], recorder=recorder)
+        assert trainer.train()["eval_return_mean"] == 500  # five raw rewards of 100
     assert seen[0] == pytest.approx(1, abs=0.1)
     assert envs.transforms.members[0].obs_statistics[0].moments.count == 3000  # evaluation added nothing
 
@@ -175,10 +195,10 @@ def test_ppo_uses_every_frame_once_an_epoch_with_a_last_minibatch_of_one():
     assert all(parameter.isfinite().all() for parameter in loss.parameters())
 
 
-@pytest.mark.parametrize("loss", ["ppo", "ddpg", "droq", "dqn"])
+@pytest.mark.parametrize("loss", slow_but(["ppo"], ["ppo", "ddpg", "droq", "dqn"]))
 def test_a_seed_repeats_exactly_however_often_the_run_is_evaluated(loss):
     overrides = [f"env.id={env_for(loss)}", "env.max_episode_steps=20", "env.num_envs=4", *tiny(loss)]
-    first, again, other = (train(*overrides, f"seed={seed}").folder for seed in (0, 0, 1))
+    first, again, other = undisturbed(*overrides), train(*overrides).folder, train(*overrides, "seed=1").folder
     assert_same_run(first, again)
     assert curve(first) != curve(other)
     evaluated = train(*overrides, "recorder.interval=64", "recorder.episodes=1").folder

@@ -7,10 +7,10 @@ import torch
 import rltrain
 from rltrain.core.errors import InputError, RunError
 from rltrain.models import MLP, Actor
-from tests.collectors.worlds import QUICK_START, Constant, collecting, eventually, world
-from tests.support import series, tiny, train
+from tests.collectors.worlds import Constant, collecting, eventually, world
+from tests.support import collected_by, series, tiny, train
 
-ASYNC = ["collector=async", "collector.num_workers=2", f"collector.start_method={QUICK_START}", "env.num_envs=4"]
+ASYNC = [*collected_by("async"), "collector.num_workers=2", "env.num_envs=4"]
 
 
 @pytest.mark.parametrize(

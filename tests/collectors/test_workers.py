@@ -16,12 +16,12 @@ import torch
 import rltrain
 from rltrain.core.errors import InputError, RunError
 from rltrain.distributed.process import should_fork
+from tests import warm
 from tests.collectors.worlds import WITH_WORKERS, collecting, eventually, is_running, linux_only, workers_of, world
-from tests.support import ROOT, command, tiny
+from tests.support import command, tiny
 
 pytestmark = linux_only
 both_kinds = pytest.mark.parametrize("kind", WITH_WORKERS)
-both_starts = pytest.mark.parametrize("start_method", ["fork", "spawn"])
 
 
 @both_kinds
@@ -169,9 +169,7 @@ def test_what_cannot_be_sent_to_a_new_interpreter_is_refused():
 @contextmanager
 def running(script, *arguments):
     Path("script.py").write_text(script)
-    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-    command = [sys.executable, "script.py", *arguments]
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
+    with warm.Popen([sys.executable, "script.py", *arguments], stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process
         finally:
@@ -229,19 +227,19 @@ from tests.support import series, tiny, train
 resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
 print("result", should_fork("auto") or __import__("torch").cuda.is_available())
 for kind, env in [("parallel", "Reader-v0"), ("async", "my-envs.py:Reader"), ("parallel", "envs:Reader-v0")]:
-    settings = [f"collector={kind}", "collector.num_workers=2", f"collector.start_method={sys.argv[1]}"]
+    settings = [f"collector={kind}", f"collector.num_workers={sys.argv[2]}", f"collector.start_method={sys.argv[1]}"]
     _, folder = train(*tiny("ppo", 64), *settings, f"env.id={env}", "env.num_envs=4")
     print("result", *series(folder, "train/return"))
 """
 
 
 @pytest.mark.slow
-@both_starts
-def test_local_envs_work_from_a_script_without_a_main_guard(start_method):
+@pytest.mark.parametrize(("start_method", "workers"), [("fork", 2), ("spawn", 1)])
+def test_local_envs_work_from_a_script_without_a_main_guard(start_method, workers):
     Path("data.txt").write_text("42")
     Path("envs.py").write_text(READER)
     Path("my-envs.py").write_text(READER)
-    with running(READER + UNGUARDED, start_method) as script:
+    with running(READER + UNGUARDED, start_method, workers) as script:
         results = [line.split()[1] for line in script.stdout if line.startswith("result")]
         assert script.wait() == 0
     assert results == ["True", "42.0", "42.0", "42.0"]

@@ -1,6 +1,7 @@
 """The collector's tests that share one private Ray. test_ray.py runs them inside a network namespace."""
 
 import os
+import re
 import socket
 from contextlib import closing
 from pathlib import Path
@@ -11,11 +12,12 @@ import ray
 import torch
 
 import rltrain
+from rltrain.cli.main import run_command
 from rltrain.core.errors import Interrupted, RunError
 from rltrain.distributed.cluster import connected
 from tests.collectors.worlds import Constant, world
 from tests.distributed import programs
-from tests.support import series, tiny, train
+from tests.support import collected_by, final_weights, read_summary, series, tiny, train
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -81,23 +83,31 @@ def test_a_lost_worker_is_replaced_and_its_half_episode_ends_there():
     assert Keep.seen["vecnorm"].return_statistics.moments.mean == pytest.approx(returns.mean())
 
 
-def test_a_stuck_worker_is_replaced():
-    run = train(*tagged("hang", "collector.timeout=8"))
-    assert run.summary["status"] == "finished"
-    assert "Replacement 1 of 3" in (run.folder / "train.log").read_text()
+def test_a_stuck_worker_is_replaced_until_replacements_run_out():
+    Path("always").touch()
+    with pytest.raises(RunError, match=r"Worker 0 \(env 0\) failed: its process ended, and collector.max_restarts=1"):
+        train(*tagged("hang", "collector.timeout=8", "collector.max_restarts=1", "hydra.run.dir=run"))
+    assert re.search(r"stuck.*Replacement 1 of 1", Path("run/train.log").read_text())
+    assert read_summary("run")["frames"] == 16  # a rollout from each of the two
 
 
-def test_a_signal_does_not_wait_for_a_worker():
+def test_a_signal_does_not_wait_for_a_worker_and_in_the_resumed_run_an_env_s_own_error_keeps_its_traceback(capsys):
     with pytest.raises(Interrupted, match="Stopped by SIGTERM at frame 8"):
         train(*tagged(f"terminate-{os.getpid()}", "collector.max_lag=0", "hydra.run.dir=run"))
     assert Path("run/checkpoints/last-8").exists()
 
+    Path(f"terminate-{os.getpid()}").rename("raise")
+    assert run_command(["resume", "run"]) == 1
+    said = capsys.readouterr().err
+    assert "collector=ray steps its envs ahead of the checkpoint" in said
+    assert re.search(r"(?s)Worker 0 \(env 0\) failed: .*the gearbox broke.*programs.py", said)
+    assert read_summary("run")["frames"] == 16
 
-def test_replacements_run_out():
-    with pytest.raises(RunError, match=r"Worker 0 \(env 0\) failed: its process ended, and collector.max_restarts=1"):
-        train(*tagged("always", "collector.max_restarts=1"))
 
-
-def test_an_env_s_own_error_ends_the_run_with_its_traceback():
-    with pytest.raises(RunError, match=r"(?s)Worker 0 \(env 0\) failed: .*the gearbox broke.*programs.py"):
-        train(*tagged("raise"))
+def test_it_trains_exactly_as_local_workers_do():
+    settings = *tiny("sac"), "env.id=Pendulum-v1", "env.num_envs=2", "env.max_episode_steps=20", "transforms=vecnorm"
+    on_ray, local = (
+        train(*settings, *kind, "collector.num_workers=1").folder for kind in (["collector=ray"], collected_by("async"))
+    )
+    np.testing.assert_equal(final_weights(on_ray), final_weights(local))
+    assert series(on_ray, "collector/policy_lag") == series(local, "collector/policy_lag") != [0]

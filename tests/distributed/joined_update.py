@@ -1,4 +1,4 @@
-"""Run by torchrun: each rank learns from its own envs of a rollout, and again alone from all of them."""
+"""Run by two ranks: each rank learns from its own envs of a rollout, and again alone from all of them."""
 
 import copy
 import json

@@ -11,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 _FAIR = {"RAY_worker_niceness": "0"}  # or other tests would starve the workers
+# A lost node refuses each check at once, so it is given up in seconds. A busy one still has 10 s to answer each.
+_WATCHFUL = {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "500"}
 _NEW_MOUNTS = 0x20000  # CLONE_NEWNS
 
 
@@ -22,7 +24,10 @@ class TwoNodes:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         private = {"HOME": home, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
         token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-        self.environment, self._namespace = os.environ | private | token | {"TMPDIR": home} | _FAIR, namespace
+        self.environment, self._namespace = (
+            os.environ | private | token | {"TMPDIR": home} | _FAIR | _WATCHFUL,
+            namespace,
+        )
         self._keeper, said = namespace.start(sys.executable, __file__, hidden, env=self.environment, cwd=home), ""
         while not (line := self._keeper.stdout.readline()).startswith("address "):
             assert line, said

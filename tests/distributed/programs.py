@@ -34,12 +34,12 @@ class Tagged(gym.Env):
         self.count += 1
         time.sleep(self.seconds)
         if self.count == 13:
+            if self.takes("hang"):
+                time.sleep(1000)
             if self.takes("crash") or (self.faults / "always").exists():
                 os.kill(os.getpid(), signal.SIGKILL)
             for learner in self.faults.glob("terminate-*"):
                 os.kill(int(learner.name.partition("-")[2]), signal.SIGTERM)
-                time.sleep(1000)
-            if self.takes("hang"):
                 time.sleep(1000)
             if self.takes("raise"):
                 raise ValueError("the gearbox broke")

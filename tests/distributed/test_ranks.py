@@ -19,7 +19,7 @@ from rltrain.runs.checkpoints import find_checkpoint
 from rltrain.runs.ranks import choose_device
 from rltrain.runs.storage import read_checkpoint
 from tests.distributed import joined_update, programs
-from tests.support import COMMAND, ROOT, assert_same_run, read_summary, series, tiny, train
+from tests.support import COMMAND, assert_same_run, read_summary, series, tiny, train
 
 slow = pytest.mark.slow
 QUIET = ["env.id=Pendulum-v1", "logger=none", "recorder.interval=0", "recorder.episodes=1", "trainer.log_interval=128"]
@@ -35,14 +35,19 @@ def torchrun(namespace, *arguments, code=0):
     return namespace.run(*TORCHRUN, "--no-python", Path(sys.executable).with_name("rltrain"), *arguments, code=code)
 
 
-def bare_ranks(namespace, *arguments):
-    """As on two machines, where no torchrun ends one rank because the other has."""
+def bare_ranks(namespace, *arguments, program=COMMAND):
+    """As on two machines, where no torchrun ends one rank because the other has. They start far quicker, too."""
     job = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}
-    return [namespace.start(*COMMAND, *arguments, env=os.environ | job | {"RANK": str(rank)}) for rank in (0, 1)]
+    return [namespace.start(*program, *arguments, env=os.environ | job | {"RANK": str(rank)}) for rank in (0, 1)]
+
+
+def assert_all_end_with(wanted, processes):
+    for code, said in map(ends, processes):
+        assert code == wanted, said
 
 
 def ends(process):
-    said = process.communicate(timeout=300)[0]
+    said = process.communicate()[0]
     return process.returncode, said
 
 
@@ -57,7 +62,7 @@ def assert_ranks_agree():
 def test_an_update_of_two_ranks_is_one_process_s_on_the_joined_batch(namespace):
     runtimes = {"ppo-native": "native", "ppo-eager": "eager", "ddpg-native": "native", "ddpg-compile": "compile"}
     runtimes["peeking-auto"] = "eager"
-    namespace.run(*TORCHRUN, joined_update.__file__, *runtimes, env=os.environ | {"PYTHONPATH": str(ROOT)})
+    assert_all_end_with(0, bare_ranks(namespace, *runtimes, program=[sys.executable, joined_update.__file__]))
     first, second = (json.loads(Path(f"rank-{rank}.json").read_text()) for rank in (0, 1))
     for case, runtime in runtimes.items():
         assert first[case]["together"] == second[case]["together"]
@@ -68,9 +73,11 @@ def test_an_update_of_two_ranks_is_one_process_s_on_the_joined_batch(namespace):
 
 
 @slow
-def test_ppo_learns_with_two_ranks_that_write_one_run(namespace):
-    settings = "+experiment=ppo_pendulum", "trainer.total_frames=1e5", "transforms.vecnorm.observations=true"
-    said = torchrun(namespace, *settings, witness(act="force_a_recording", at=8192))
+def test_two_ranks_of_torchrun_write_one_run(namespace):
+    settings = "+experiment=ppo_pendulum", "trainer.total_frames=20_000", "trainer.epochs=2"
+    said = torchrun(
+        namespace, *settings, "transforms.vecnorm.observations=true", witness(act="force_a_recording", at=8192)
+    )
     (folder,) = Path("outputs/ppo_pendulum").iterdir()
     assert_ranks_agree()
     assert Path("acted").exists()
@@ -78,7 +85,6 @@ def test_ppo_learns_with_two_ranks_that_write_one_run(namespace):
     summary, config = read_summary(folder), yaml.safe_load((folder / "config.yaml").read_text())
     assert (summary["runtime"], config["ranks"]) == ("native", 2)
     assert programs.seen(0)[0]["frames"] == 2 * config["collector"]["frames_per_batch"]
-    assert summary["eval_return_mean"] > -400  # a random policy scores -1200
     assert set(series(folder, "rank")) == {0.5}
     assert len(list(folder.glob("tensorboard/*"))) == 1
     saved = read_checkpoint(find_checkpoint(folder, "last"), "policy")["state"]
@@ -92,18 +98,17 @@ def test_ppo_learns_with_two_ranks_that_write_one_run(namespace):
 def test_a_signal_to_one_rank_saves_all_and_the_run_resumes_exactly(namespace, capsys):
     settings = [*tiny("sac", 512), *QUIET, "replay_buffer=prioritized", "transforms=vecnorm", "recorder.interval=256"]
     settings.append(witness(act="terminate", at=288))
-    for code, said in map(ends, bare_ranks(namespace, *settings, "hydra.run.dir=stopped")):
-        assert code == 143, said
+    assert_all_end_with(143, bare_ranks(namespace, *settings, "hydra.run.dir=stopped"))
     assert (read_summary("stopped")["status"], read_summary("stopped")["frames"]) == ("interrupted", 288)
 
     assert run_command(["resume", "stopped"]) == 2
     assert "has 2 ranks, not 1. Continue it with 'torchrun" in capsys.readouterr().err
-    torchrun(namespace, "resume", "stopped")
+    assert_all_end_with(0, bare_ranks(namespace, "resume", "stopped"))
     assert_ranks_agree()
     # 64 random frames in all, then half an update for each of a rank's own frames.
     assert read_summary("stopped")["updates"] == (512 - 64) / 2 / 2
 
-    torchrun(namespace, *settings, "hydra.run.dir=whole")
+    assert_all_end_with(0, bare_ranks(namespace, *settings, "hydra.run.dir=whole"))
     assert_same_run("stopped", "whole")
     part = "checkpoints/last-512/training-1.safetensors"
     saved = [safetensors.numpy.load_file(Path(run, part)) for run in ("stopped", "whole")]
@@ -127,8 +132,7 @@ def test_two_machines_continue_by_themselves_after_a_rank_dies(namespace):
     Path("die-1").touch()
     agent = [*TORCHRUN[:3], "--nnodes=2", "--max-restarts=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:29400"]
     resume = "--local-addr=127.0.0.1", "-m", "rltrain", "resume", "run", "trainer.total_frames=2048", "rank_timeout=120"
-    for code, said in map(ends, [namespace.start(*agent, *resume) for _ in range(2)]):
-        assert code == 0, said
+    assert_all_end_with(0, [namespace.start(*agent, *resume) for _ in range(2)])
     assert not Path("die-1").exists()
     assert (read_summary("run")["status"], read_summary("run")["frames"]) == ("finished", 2048)
 
@@ -145,7 +149,7 @@ def test_two_machines_continue_by_themselves_after_a_rank_dies(namespace):
 )
 def test_a_fault_on_one_rank_ends_the_other(namespace, act, cause):
     settings = *tiny("ppo", 1024), *QUIET, witness(act=act, at=256), "trainer.checkpoint_interval=128"
-    first, _ = bare_ranks(namespace, *settings, f"rank_timeout={15 if act == 'hang' else 300}", "hydra.run.dir=run")
+    first, _ = bare_ranks(namespace, *settings, f"rank_timeout={8 if act == 'hang' else 300}", "hydra.run.dir=run")
     code, said = ends(first)
     assert code == 1, said
     assert cause in said
@@ -159,8 +163,7 @@ def test_a_fault_on_one_rank_ends_the_other(namespace, act, cause):
 def test_a_signal_in_rank_0_s_evaluation_saves_all(namespace):
     env = f"env.id={programs.__file__}:Signalling", "env.max_episode_steps=20", "+env.log_info.rank=last"
     settings = *tiny("ppo", 1024), *QUIET, *env, "recorder.interval=256", "collector=async", "hydra.run.dir=run"
-    for code, said in map(ends, bare_ranks(namespace, *settings)):
-        assert code == 143, said
+    assert_all_end_with(143, bare_ranks(namespace, *settings))
     assert Path("run/checkpoints/last-256/training-1.json").exists()
     assert series("run", "train/info/rank_last") == [0.5]
 

@@ -20,7 +20,7 @@ from tests.support import COMMAND, ROOT, read_metrics, read_summary, series, tin
 
 pytest.importorskip("ray")
 slow = pytest.mark.slow
-TWO_WORKERS = ["collector=ray", "collector.num_workers=2", "logger=none", "hydra.run.dir=run"]
+ON_RAY = ["collector=ray", "logger=none", "hydra.run.dir=run"]
 
 ENV_FILE = """
 import os, time
@@ -47,37 +47,26 @@ def frames_so_far():
 def test_the_collector_in_one_private_ray(namespace):
     inside = Path(__file__).with_name("inside_ray.py")
     said = namespace.run(sys.executable, "-m", "pytest", inside, "-q", "-p", "no:cacheprovider", cwd=ROOT)
-    assert "6 passed" in said
+    assert "5 passed" in said
 
 
 @slow
-def test_sac_learns_through_two_workers(namespace):
+def test_a_private_ray_listens_on_loopback_alone_and_the_run_saves_though_a_scheduler_signals_every_process(namespace):
     Path("statistics.py").write_text("raise SystemExit('a file of the launch folder has replaced a library')")
-    settings = "+experiment=sac_pendulum", "env.num_envs=2", "collector.frames_per_batch=16"
-    namespace.run(sys.executable, "-P", "-m", "rltrain", *settings, *TWO_WORKERS)
-    assert read_summary("run")["eval_return_mean"] > -200
-    assert series("run", "collector/policy_lag")[-1] == 1
-    eventually(lambda: not namespace.pids())
-
-
-@slow
-def test_ppo_learns_through_two_workers_though_a_scheduler_signals_every_process(namespace):
-    process = namespace.start(*COMMAND, "+experiment=ppo_pendulum", "trainer.total_frames=150_000", *TWO_WORKERS)
+    settings = *tiny("ppo", 10**8), "env.id=Pendulum-v1", "trainer.log_interval=64", "recorder.episodes=0"
+    process = namespace.start(sys.executable, "-P", "-m", "rltrain", *settings, *ON_RAY)
     eventually(lambda: frames_so_far() or process.poll() is not None, seconds=300)
     listeners = Path(f"/proc/{process.pid}/net/tcp").read_text() + Path(f"/proc/{process.pid}/net/tcp6").read_text()
     for pid in namespace.pids():
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGTERM)
-    said = process.communicate(timeout=300)[0]
+    said = process.communicate()[0]
     assert process.returncode == 143, said
     assert Path(f"run/checkpoints/last-{read_summary('run')['frames']}").exists()
     addresses = {row[1].partition(":")[0] for row in map(str.split, listeners.splitlines()) if row[3] == "0A"}
     assert {address[-8:] for address in addresses} == {"0100007F"}  # 127.0.0.1, as the kernel writes it
-
-    said = namespace.rltrain("resume", "run")
-    assert "collector=ray steps its envs ahead of the checkpoint" in said
-    assert read_summary("run")["eval_return_mean"] > -200
     assert set(series("run", "collector/policy_lag")) == {0}
+    eventually(lambda: not namespace.pids())
 
 
 @slow
@@ -89,11 +78,12 @@ def test_a_run_survives_the_loss_of_a_node_that_never_had_its_files(namespace):
     with TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home, closing(namespace):
         nodes = TwoNodes(namespace, home, hidden=Path.cwd())
         env = f"env.id={Path.cwd()}/mine.py:Mine", "env.num_envs=2", "env.max_episode_steps=8", "collector.files=[data]"
-        settings = "recorder.episodes=0", "trainer.log_interval=64", f"collector.address={nodes.address}"
-        process = namespace.start(*COMMAND, *tiny("ppo", 6400), *env, *settings, *TWO_WORKERS, env=nodes.environment)
+        settings = "recorder.episodes=0", "trainer.log_interval=64", "collector.num_workers=2"
+        settings += (f"collector.address={nodes.address}",)
+        process = namespace.start(*COMMAND, *tiny("ppo", 6400), *env, *settings, *ON_RAY, env=nodes.environment)
         eventually(lambda: frames_so_far() or process.poll() is not None, seconds=300)
         nodes.lose_the_second()
-        said = process.communicate(timeout=400)[0]
+        said = process.communicate()[0]
     assert process.returncode == 0, said
     assert "Replacement 1 of 3" in said
     assert "so it shares one" in said

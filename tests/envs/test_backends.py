@@ -1,7 +1,6 @@
 """Each simulator on its real package, against the same env driven by hand."""
 
 import os
-import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -14,6 +13,7 @@ from rltrain import make_env
 from rltrain.core.errors import InputError
 from rltrain.core.imports import legacy_gym
 from rltrain.transforms import FrameStack, NoopStart
+from tests import warm
 from tests.envs.samples import play
 from tests.support import ROOT, command, tiny
 
@@ -113,7 +113,7 @@ for settings in [
 
 @pytest.mark.slow
 def test_a_missing_back_end_gets_one_line_with_its_extra():
-    result = subprocess.run([sys.executable, "-c", MISSING], capture_output=True, text=True)
+    result = warm.run([sys.executable, "-c", MISSING])
     extras = ["mujoco", "box2d", "atari", "dm-control", "gym", "envpool", "render"]
     commands = [line.partition("run: ")[2] for line in result.stdout.splitlines()]
     assert commands == [f"pip install '.[{extra}]'" for extra in extras], result.stderr
@@ -148,7 +148,9 @@ def without_display():
 def test_mujoco_trains_from_pixels_with_no_display_no_noise_and_no_litter():
     settings = ["env.id=HalfCheetah-v5", "env.from_pixels=true", "transforms=pixels", "threads=1", "logger=none"]
     small = ["transforms.resize.height=16", "transforms.resize.width=16"]
-    result = command(*tiny("ppo", 64), *settings, *small, "recorder.episodes=0", env=without_display())
+    result = command(
+        *tiny("ppo", 8), "collector.frames_per_batch=8", *settings, *small, "recorder.episodes=0", env=without_display()
+    )
     assert result.returncode == 0, result.stderr
     assert "16x16 image with 3 channels" in result.stdout + result.stderr
     assert "warn" not in (result.stdout + result.stderr).lower()

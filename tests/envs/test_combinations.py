@@ -8,13 +8,13 @@ from gymnasium import spaces
 
 import rltrain
 from rltrain.transforms import FrameStack, LifeLoss
-from tests.collectors.worlds import KINDS, QUICK_START, WITH_WORKERS, collecting
+from tests.collectors.worlds import KINDS, WITH_WORKERS, collecting
 from tests.envs.samples import HERE, Counter
-from tests.support import series, tiny, train
+from tests.support import collected_by, series, tiny, train
 
 
 def two_workers(kind):
-    return [f"collector={kind}", "collector.num_workers=2", f"collector.start_method={QUICK_START}"]
+    return [*collected_by(kind), "collector.num_workers=2"]
 
 
 class Arcade(Counter):

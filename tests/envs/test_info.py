@@ -12,7 +12,7 @@ from rltrain.cli.main import run_command
 from rltrain.core.errors import InputError, Interrupted
 from rltrain.transforms import FrameSkip, LifeLoss, NoopStart
 from tests.envs.samples import OwnCounters, play
-from tests.support import assert_same_run, read_metrics, series, tiny, train
+from tests.support import assert_same_run, collected_by, read_metrics, series, tiny, train
 from tests.toy_envs import Reporting, Toy
 
 ENV, HERE = "tests.toy_envs:Reporting", "tests.envs.test_info"
@@ -140,7 +140,7 @@ def test_a_wrong_reduction_is_refused_by_name():
 def test_a_success_that_is_given_only_when_true_makes_the_right_rate(collector):
     """The first win comes in the fourth batch, and the episodes before it count."""
     wanted = ["env.log_info.won=rate", "env.log_info.cost.fuel=sum", "env.log_info.step=[last,mean]"]
-    run = train(*QUICK, *wanted, "env.num_envs=2", f"collector={collector}").folder
+    run = train(*QUICK, *wanted, "env.num_envs=2", *collected_by(collector)).folder
     assert series(run, "train/info/won_rate") == [0.25, 0.25]
     assert series(run, "train/info/cost.fuel_sum") == [2.5, 2.5]
     assert (series(run, "train/info/step_last"), series(run, "train/info/step_mean")) == ([5, 5], [3, 3])
@@ -183,7 +183,7 @@ def test_evaluations_report_them(capsys):
     "env",
     [
         ["env.frame_skip=2", "+env.kwargs.wins_every=1"],  # whose episode is replayed
-        [f"env.id={ENV}WithState", "+env.kwargs.wins_every=3", "env.num_envs=2", "collector=parallel"],
+        [f"env.id={ENV}WithState", "+env.kwargs.wins_every=3", "env.num_envs=2", *collected_by("parallel")],
     ],
 )
 def test_a_partial_sum_survives_a_resume(env):

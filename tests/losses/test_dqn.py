@@ -11,9 +11,8 @@ from rltrain.cli.main import run_command
 from rltrain.core.errors import InputError, Interrupted
 from rltrain.core.specs import ActionSpec, Field, Specs
 from rltrain.losses import Batch, make_dqn_loss, make_td3_loss
-from tests.collectors.worlds import QUICK_START
 from tests.losses.linear import LINEAR, ONE_BY_ONE, set_lines, tensor
-from tests.support import assert_same_run, series, tiny, train
+from tests.support import QUICK_START, assert_same_run, collected_by, series, tiny, train
 
 TASKS = Path(__file__).with_name("tasks.py")
 ROWS = 20_000
@@ -149,7 +148,7 @@ def test_epsilon_follows_the_frames_of_all_envs_and_a_hook_in_every_collector(co
         "loss.epsilon_anneal_frames=2000",
         f"+trainer.hooks.a._target_={__file__}:Greedy",
     ]
-    settings += [f"collector={collector}", *[f"collector.start_method={QUICK_START}"] * (collector != "sync")]
+    settings += collected_by(collector)
     run = train(*tiny("dqn", 7000), "env.id=CartPole-v1", *still, "collector.frames_per_batch=1000", *settings)
     shares = series(run.folder, "greedy")
 

@@ -1,5 +1,6 @@
 """Runs that go wrong, most of them with real processes and signals."""
 
+import importlib
 import os
 import shutil
 import signal
@@ -16,14 +17,10 @@ import torch
 import rltrain
 from rltrain.cli.main import run_command
 from rltrain.core.errors import InputError
-from tests.support import COMMAND, ROOT, assert_same_run, command, read_summary, tiny, train
+from tests import warm
+from tests.support import COMMAND, QUICK_START, ROOT, assert_same_run, command, read_summary, tiny, train, undisturbed
 
 QUIET = ["logger=none", "recorder.episodes=0", "recorder.interval=0"]
-
-
-@pytest.fixture(autouse=True)
-def _toy_envs_in_other_processes(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
 
 
 def faulty(fault):
@@ -145,7 +142,7 @@ WAITING = ["env.id=Pendulum-v1", "env.num_envs=2", *tiny("sac"), *QUIET, f"+trai
 def held_run(*overrides):
     Path("wait").touch()
     arguments = [*COMMAND, *WAITING, *overrides, "hydra.run.dir=run"]
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+    with warm.Popen(arguments, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
         try:
             while not Path("waiting").exists():
                 assert process.poll() is None, process.stderr.read()
@@ -179,7 +176,7 @@ def test_a_signalled_run_leaves_nothing_behind_and_resumes_exactly_in_a_new_proc
         )
         send(process.pid, number)
         Path("wait").unlink()
-        assert process.wait(120) == code
+        assert process.wait() == code
         assert_group_ends(process)
         if number != signal.SIGKILL:
             assert "Continue with: rltrain resume run" in process.stderr.read()
@@ -189,7 +186,7 @@ def test_a_signalled_run_leaves_nothing_behind_and_resumes_exactly_in_a_new_proc
     resumed = command("resume", "run")
     assert resumed.returncode == 0, resumed.stderr
     assert f"Resuming at frame {128 if number == signal.SIGKILL else 160}" in resumed.stdout
-    assert_same_run("run", train(*WAITING, *overrides).folder)
+    assert_same_run("run", undisturbed(*WAITING, *overrides, f"collector.start_method={QUICK_START}"))
 
 
 @pytest.mark.slow
@@ -201,7 +198,7 @@ def test_a_second_process_is_refused_and_a_second_signal_stops_at_once(capsys):
         assert any("Repeat it to stop at once" in line for line in process.stderr)
         time.sleep(0.1)
         process.send_signal(signal.SIGINT)
-        assert process.wait(60) == 130
+        assert process.wait() == 130
     assert "second signal" in read_summary("run")["cause"]
     assert not list(Path("run").glob("checkpoints/*"))
 
@@ -225,7 +222,7 @@ main()
 @pytest.mark.slow
 def test_a_run_killed_in_its_second_save_resumes_from_the_first(capsys):
     overrides = ["env.id=Pendulum-v1", *tiny("ddpg"), *QUIET, "trainer.checkpoint_interval=64"]
-    assert subprocess.run([sys.executable, "-c", KILLED_WHILE_SAVING, *overrides, "hydra.run.dir=run"]).returncode == -9
+    assert warm.run([sys.executable, "-c", KILLED_WHILE_SAVING, *overrides, "hydra.run.dir=run"]).returncode == -9
     assert run_command(["resume", "run"]) == 0
     assert "Resuming at frame 64" in capsys.readouterr().out
     assert not list(Path("run/checkpoints").glob(".*"))
@@ -252,9 +249,14 @@ def test_a_full_disk_is_a_clear_error_and_the_previous_checkpoint_stays_whole():
 
 
 @pytest.mark.slow
-def test_a_short_soak():
-    result = subprocess.run([sys.executable, ROOT / "scripts/soak.py", "--kills", "4"], capture_output=True, text=True)
-    assert "4 of 4 identical" in result.stdout, result.stdout + result.stderr
+def test_a_short_soak(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    soak = importlib.import_module("soak")
+    monkeypatch.setattr(soak, "Popen", warm.Popen)
+    monkeypatch.setattr(sys, "argv", ["soak", "--kills", "4"])
+    with pytest.raises(SystemExit, match="False"):
+        soak.main()
+    assert "4 of 4 identical" in capsys.readouterr().out
 
 
 @pytest.mark.slow
@@ -267,7 +269,7 @@ def test_a_run_outlives_the_reader_of_its_output():
     arguments = [*COMMAND, "env.id=Pendulum-v1", *tiny("ppo"), *QUIET, *hook, "hydra.run.dir=run"]
     buffered = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
     with os.fdopen(writer, "wb") as pipe:
-        assert subprocess.run(arguments, stdout=pipe, stderr=pipe, env=buffered).returncode == 130
+        assert warm.run(arguments, stdout=pipe, stderr=pipe, env=buffered).returncode == 130
     assert Path("run/checkpoints/last-128").is_dir()
 
 
@@ -277,7 +279,7 @@ def test_a_terminal_gets_a_progress_bar():
 
     main, side = pty.openpty()
     arguments = [*COMMAND, "env.id=tests.toy_envs:Wander", *tiny("ppo"), *QUIET]
-    with subprocess.Popen(arguments, stdout=side, env=os.environ | {"TERM": "xterm", "COLUMNS": "120"}) as process:
+    with warm.Popen(arguments, stdout=side, env=os.environ | {"TERM": "xterm", "COLUMNS": "120"}) as process:
         os.close(side)
         shown = b""
         while b"Next:" not in shown:

@@ -2,6 +2,7 @@ import json
 import shutil
 import signal
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 import rltrain
 from rltrain.cli.main import run_command
 from rltrain.core.errors import Interrupted
-from tests.support import assert_same_run, curve, read_summary, series, tiny, train
+from tests.support import assert_same_run, collected_by, curve, read_summary, series, tiny, train, undisturbed
 
 HOOK = "+trainer.hooks.stop._target_=tests.toy_envs:SignalAt"
 FULL = ["env.num_envs=2", "loss.lr_schedule=linear", "trainer.log_interval=100", "recorder.interval=128"]
@@ -30,11 +31,11 @@ def resume(folder, *overrides):
 
 
 def assert_resumes_exactly(*overrides, **how):
-    undisturbed, run = train(*overrides).folder, stopped(*overrides, **how)
-    assert read_summary(run)["frames"] < read_summary(undisturbed)["frames"]
+    whole, run = undisturbed(*overrides), stopped(*overrides, **how)
+    assert read_summary(run)["frames"] < read_summary(whole)["frames"]
     assert resume(run) == 0
     assert read_summary(run)["status"] == "finished"
-    assert_same_run(run, undisturbed)
+    assert_same_run(run, whole)
 
 
 @pytest.mark.parametrize("loss", ["ppo", "sac"])
@@ -48,7 +49,7 @@ def assert_resumes_exactly(*overrides, **how):
     ],
 )
 def test_every_runtime_and_collector_resumes_exactly(loss, runtime, collector):
-    settings = [f"runtime={runtime}", f"collector={collector}", "transforms=vecnorm", "env.max_episode_steps=25"]
+    settings = [f"runtime={runtime}", *collected_by(collector), "transforms=vecnorm", "env.max_episode_steps=25"]
     assert_resumes_exactly("env.id=Pendulum-v1", *tiny(loss, 320), *FULL, *settings)
 
 
@@ -321,26 +322,34 @@ def test_a_moved_run_resumes_twice_from_another_folder(monkeypatch, tmp_path_fac
     replay = ["replay_buffer=prioritized", "replay_buffer.storage=memmap", "replay_buffer.size=100"]
     overrides = ["env.id=own.py:make", *tiny("sac", 400), *replay, "replay_buffer.n_step=3", "replay_buffer.prefetch=2"]
     overrides += ["trainer.checkpoint_interval=160"]
-    undisturbed, run = train(*overrides).folder, stopped(*overrides, at=304, how="crash")
+    whole, run = train(*overrides).folder, stopped(*overrides, at=304, how="crash")
     monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
     shutil.copytree(run, "copied")
     shutil.move(run, "moved")
     for folder in ("copied", "moved"):
         assert resume(folder) == 0
-        assert_same_run(folder, undisturbed)
+        assert_same_run(folder, whole)
+
+
+SAVED_OFTEN = ["env.id=Pendulum-v1", *tiny("ppo", 320), "trainer.checkpoint_interval=64"]
+
+
+@pytest.fixture(scope="module")
+def three_checkpoints(tmp_path_factory):
+    with chdir(tmp_path_factory.mktemp("three")):
+        return stopped(*SAVED_OFTEN, at=192)
 
 
 @pytest.mark.parametrize("name", ["training.safetensors", "training.json", "policy.safetensors", "checkpoint.json"])
-def test_a_damaged_checkpoint_is_named_and_an_older_one_is_used(name, capsys):
-    overrides = ["env.id=Pendulum-v1", *tiny("ppo", 320), "trainer.checkpoint_interval=64"]
-    run = stopped(*overrides, at=192)
+def test_a_damaged_checkpoint_is_named_and_an_older_one_is_used(name, three_checkpoints, capsys):
+    run = shutil.copytree(three_checkpoints, Path("run").resolve())
     file = run / "checkpoints" / "last-192" / name
     file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
     assert resume(run) == 0
     said = capsys.readouterr().err
     assert f"{file} is damaged" in said
     assert "older checkpoint last-128" in said
-    assert_same_run(run, train(*overrides).folder)
+    assert_same_run(run, undisturbed(*SAVED_OFTEN))
 
 
 def test_an_only_checkpoint_that_is_damaged_or_too_new_is_refused(capsys):

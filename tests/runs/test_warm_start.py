@@ -9,7 +9,7 @@ import torch
 import rltrain
 from rltrain.cli.main import run_command
 from rltrain.core.errors import InputError
-from tests.support import assert_same_run, final_weights, read_summary, tiny, train
+from tests.support import assert_same_run, collected_by, final_weights, read_summary, tiny, train
 
 ENV = ["env.id=tests.toy_envs:Wander", "transforms=vecnorm", "runtime=eager"]
 SAC = [*ENV, *tiny("sac", 96)]
@@ -144,7 +144,7 @@ def test_a_policy_that_does_not_fit_is_refused_by_name(source, change, message):
 @pytest.mark.slow
 @pytest.mark.parametrize("collector", ["sync", "async"])
 def test_the_policy_plays_the_warm_up(collector):
-    ddpg = [*ENV, *tiny("ddpg", 80), "loss.noise_std=0", f"collector={collector}"]
+    ddpg = [*ENV, *tiny("ddpg", 80), "loss.noise_std=0", *collected_by(collector)]
     source = train(*ddpg).folder
     train(*ddpg, *WARM_UP_ONLY, WATCH, f"trainer.init_from={source}")
     policy = rltrain.load_policy(source)
@@ -153,7 +153,7 @@ def test_the_policy_plays_the_warm_up(collector):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("more", [[], ["runtime=native", "collector=parallel", "replay_buffer=prioritized"]])
+@pytest.mark.parametrize("more", [[], ["runtime=native", *collected_by("parallel"), "replay_buffer=prioritized"]])
 def test_a_run_that_dies_at_once_resumes_exactly_without_its_source(source, more):
     shutil.copytree(source, "source")
     settings = [*SAC, "trainer.init_from=source", *more]
