@@ -87,7 +87,7 @@ def test_a_stuck_worker_is_replaced_until_replacements_run_out():
     Path("always").touch()
     with pytest.raises(RunError, match=r"Worker 0 \(env 0\) failed: its process ended, and collector.max_restarts=1"):
         train(*tagged("hang", "collector.timeout=8", "collector.max_restarts=1", "hydra.run.dir=run"))
-    assert re.search(r"stuck.*Replacement 1 of 1", Path("run/train.log").read_text())
+    assert re.search(r"lost at frame 8.*Replacement 1 of 1", Path("run/train.log").read_text())
     assert read_summary("run")["frames"] == 16  # a rollout from each of the two
 
 

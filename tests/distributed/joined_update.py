@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torch._inductor
 
 import rltrain
 from rltrain.distributed.ranks import ALONE, joined_ranks
@@ -54,6 +55,8 @@ def learn(loss, envs, frames, runtime, ranks):
 
 
 def main(cases):
+    # The traced graph runs as it is, since compiling it takes each rank half a minute. test_outward.py compiles one.
+    torch._inductor.compile = lambda graph, inputs, options: graph
     torch.manual_seed(0)
     envs = rltrain.make_env("Pendulum-v1", num_envs=4, transforms=[rltrain.VecNorm()])
     ppo, ddpg = (make(envs.specs, NETWORK, **SETTINGS) for make in (rltrain.make_ppo_loss, rltrain.make_ddpg_loss))

@@ -17,12 +17,15 @@ from tests.support import (
     assert_same_run,
     env_for,
     shipped_loss,
+    slow_but,
     tiny,
     train,
 )
 
 # Besides random draws: TQC's choice of quantiles, and the places of dropped units.
 WITHOUT_KERNELS = {"topk", "geometric_", "cumsum", "clamp"}
+# They act with DDPG's actor or SAC's, which need not be written as ONNX again.
+SAME_ACTOR = {"td3", "redq", "droq", "tqc"}
 
 
 class LeftToTorch(rltrain.Hook):
@@ -38,7 +41,7 @@ def settings_for(loss):
     return [f"env.id={env_for(loss)}", "env.num_envs=2", "env.max_episode_steps=25", *tiny(loss, frames), *changing]
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", slow_but(["ppo"], LOSSES))
 def test_the_native_runtime_learns_what_eager_does(loss):
     # Not prioritized: a rounding error in a priority could change which rows are drawn.
     replay = ["replay_buffer.n_step=3"] * (loss in OFF_POLICY_LOSSES)
@@ -60,7 +63,8 @@ def test_a_native_run_with_every_replay_option_resumes_exactly_and_exports(loss)
     assert run_command(["resume", "run"]) == 0
     assert_same_run("run", undisturbed)
 
-    assert run_command(["export", "run", "--output", "policy.onnx"]) == 0  # only if the file acts as the policy does
+    if loss not in SAME_ACTOR:
+        assert run_command(["export", "run", "--output", "policy.onnx"]) == 0  # only if it acts as the policy does
     assert run_command(["export", "run", "--output", "policy.pt2"]) == 0
     obs = torch.randn(20, *rltrain.make_env(env_for(loss)).specs.obs.shape)
     expected = list(map(rltrain.load_policy(undisturbed), obs.numpy()))

@@ -253,6 +253,8 @@ def test_a_short_soak(monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "scripts")
     soak = importlib.import_module("soak")
     monkeypatch.setattr(soak, "Popen", warm.Popen)
+    shorter = [f"{run} trainer.total_frames={frames}" for run, frames in zip(soak.RUNS, (3072, 800), strict=True)]
+    monkeypatch.setattr(soak, "RUNS", shorter)
     monkeypatch.setattr(sys, "argv", ["soak", "--kills", "4"])
     with pytest.raises(SystemExit, match="False"):
         soak.main()

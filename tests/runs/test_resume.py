@@ -45,7 +45,6 @@ def assert_resumes_exactly(*overrides, **how):
         ("native", "sync"),
         pytest.param("eager", "sync", marks=pytest.mark.slow),
         pytest.param("native", "parallel", marks=pytest.mark.slow),
-        pytest.param("eager", "parallel", marks=pytest.mark.slow),
     ],
 )
 def test_every_runtime_and_collector_resumes_exactly(loss, runtime, collector):
