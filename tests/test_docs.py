@@ -12,6 +12,7 @@ BLOCKS = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / "extending.md").read
 COMMANDS = [shlex.split(text.replace("\\\n", "")) for language, text in BLOCKS if language == "sh"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", COMMANDS, ids=lambda command: re.search(r"\w+\.py|actor_critic", str(command))[0])
 def test_the_examples_of_extending_run_natively(command):
     for language, text in BLOCKS:

@@ -47,7 +47,7 @@ def plain_values(loss):
     return [*common, "loss.tau=0.2", "trainer.updates_per_frame=0.5", "trainer.batch_size=128", *no_entropy, *fewer]
 
 
-@pytest.mark.parametrize("loss", slow_but(["ppo", "sac"], LOSSES))
+@pytest.mark.parametrize("loss", slow_but(["sac"], LOSSES))
 @pytest.mark.parametrize(
     ("end", "value"),
     # Truncated: 1 / (1 - 0.9). Terminated: four of five steps bootstrap, so 1 / (1 - 0.9 * 4 / 5).
@@ -153,6 +153,7 @@ def test_a_new_process_evaluates_with_the_saved_statistics():
     assert len(result["returns"]) == 3
 
 
+@pytest.mark.slow
 def test_a_loaded_policy_normalises_raw_observations():
     run = train("env.id=tests.toy_envs:FarFromZero", *tiny("ppo", 3000), "model.hidden_sizes=[]", "loss.lr=0.01").folder
     weights = final_weights(run)
@@ -164,6 +165,7 @@ def test_a_loaded_policy_normalises_raw_observations():
     assert (rltrain.load_policy(run)([1010.0])[0] - bias) / weight == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bounds", ["-inf,inf", "0,inf", "-3.4028234e38,3.4028234e38"])
 def test_unbounded_actions_are_refused_by_name_unless_limited(bounds, tmp_path):
     (tmp_path / "wide.py").write_text(

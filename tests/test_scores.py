@@ -43,6 +43,7 @@ def config_of(run, *overrides):
     return check_config(compose_run([*run.overrides, *overrides])[0])
 
 
+@pytest.mark.slow
 def test_the_page_shows_the_committed_results_of_todays_recipes():
     results = Results(PAGE.with_suffix(""))
     for table in make_tables({row: results.of(row) for row in ROWS}).values():
@@ -66,6 +67,7 @@ def test_every_recipe_on_the_page_is_shipped():
     assert shipped == {f"{algorithm}_{env}" for algorithm in ALGORITHMS for env in ENVS}
 
 
+@pytest.mark.slow
 def test_a_result_counts_only_while_its_settings_hold():
     run, results = Run(TINY, 1), Results(Path("scores"))
     assert results.changes(run, config_of(run, "logger=none", "trainer.log_interval=7")) == []
@@ -75,6 +77,7 @@ def test_a_result_counts_only_while_its_settings_hold():
     assert results.of(TINY) == [None, None]
 
 
+@pytest.mark.slow
 def test_a_new_setting_spoils_a_result_only_if_the_recipe_changes_it():
     run = Run(TINY, 0)
     config = config_of(run)

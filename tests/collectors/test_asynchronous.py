@@ -45,6 +45,7 @@ class Wide(Actor):
         return torch.stack(self.weights.aminmax()).view(2, 1)
 
 
+@pytest.mark.slow
 def test_weights_are_never_read_half_written():
     actor = Wide()
     with collecting("async", world("Counter", num_envs=4), actor, steps=1, runtime="eager", max_lag=2) as collector:
@@ -93,6 +94,7 @@ class Keep(rltrain.Hook):
         self.rollouts.append(batch)
 
 
+@pytest.mark.slow
 def test_statistics_from_workers_equal_those_of_one_process():
     def moments(kind):
         norm, keep = rltrain.VecNorm(gamma=0.5), Keep()
@@ -140,6 +142,7 @@ class Peeking(Constant):
         return obs * obs.max().item()
 
 
+@pytest.mark.slow
 def test_workers_run_on_the_runtime_that_was_asked_for(caplog):
     with collecting("async", world("Counter"), Peeking(), runtime="auto") as collector:
         collector.collect()
@@ -151,6 +154,7 @@ def test_workers_run_on_the_runtime_that_was_asked_for(caplog):
         collector.collect()
 
 
+@pytest.mark.slow
 def test_training_keeps_its_updates_per_frame_and_logs_the_lag():
     summary, folder = train(
         *tiny("sac"), "env.id=Pendulum-v1", *ASYNC, "collector.max_lag=2", "trainer.log_interval=64"
@@ -159,6 +163,7 @@ def test_training_keeps_its_updates_per_frame_and_logs_the_lag():
     assert series(folder, "collector/policy_lag") == [1.25, 2, 2, 2]
 
 
+@pytest.mark.slow
 def test_an_on_policy_loss_collects_in_step_and_says_so(capsys):
     _, folder = train(*tiny("ppo"), "env.id=Pendulum-v1", *ASYNC, "trainer.log_interval=64")
     assert series(folder, "collector/policy_lag") == [0] * 4

@@ -69,6 +69,7 @@ def test_annealing_counts_the_frames_of_all_envs(kind):
         assert gather(collector, 2)["action"][1:, :, 0].T.tolist() == [[3, 6, 9]] * 3
 
 
+@pytest.mark.slow
 @every_kind
 def test_seeds_repeat_and_give_each_env_streams_of_its_own(kind):
     def play(seed):
@@ -107,6 +108,7 @@ def pendulum(kind, **settings):
     return collecting(kind, envs, actor, steps=10, init_random_frames=15, **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("num_workers", [1, 2, 5])
 def test_parallel_gives_exactly_the_data_of_sync(num_workers):
     with pendulum("sync") as collector:
@@ -127,6 +129,7 @@ def assert_continues_exactly(make, make_again):
         assert (gather(collector, 2) == expected).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "then"), [("sync", {}), ("parallel", {}), ("parallel", {"num_workers": 3})], ids=["sync", "same", "more"]
 )
@@ -134,6 +137,7 @@ def test_a_restored_collector_continues_in_mid_episode(kind, then):
     assert_continues_exactly(lambda: pendulum(kind), lambda: pendulum(kind, **then))
 
 
+@pytest.mark.slow
 def test_workers_global_generators_differ_and_are_restored():
     def make():
         return collecting("parallel", world("GlobalNoise", lengths=[100]))
@@ -143,6 +147,7 @@ def test_workers_global_generators_differ_and_are_restored():
     assert_continues_exactly(make, make)
 
 
+@pytest.mark.slow
 def test_envs_that_cannot_continue_are_named_by_their_place_in_the_whole_batch():
     with collecting("parallel", world("Counter", num_envs=4, lengths=[100])) as collector:
         collector.collect()

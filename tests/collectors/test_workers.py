@@ -124,6 +124,7 @@ def test_each_worker_has_one_thread_and_the_learner_keeps_its_own(kind, start_me
     assert torch.get_num_threads() == 2
 
 
+@pytest.mark.slow
 @both_kinds
 def test_no_file_stays_open_and_none_is_named_in_shared_memory(kind):
     def open_files():

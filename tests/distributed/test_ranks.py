@@ -183,6 +183,7 @@ def test_sweeps_and_studies_refuse_to_run_in_every_rank(arguments, monkeypatch, 
     assert "cannot run under torchrun" in capsys.readouterr().err
 
 
+@slow
 def test_a_job_of_one_rank_is_an_ordinary_run(monkeypatch):
     alone = train(*tiny("ppo"), "env.id=Pendulum-v1")
     for name, value in {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1"}.items():

@@ -27,6 +27,7 @@ def test_mujoco_and_box2d_give_their_own_episode(env_id, action):
     np.testing.assert_array_equal(frames["next_obs"][:, 0], np.float32(expected))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings", [{"id": "dm_control/cartpole-swingup-v0"}, {"id": "cartpole-swingup", "backend": "dm_control"}]
 )

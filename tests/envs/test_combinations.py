@@ -66,6 +66,7 @@ def test_every_continuous_actor_trains_on_rendered_frames_and_its_saved_policy_r
     assert total == pytest.approx(summary["eval_return_mean"], abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", WITH_WORKERS)
 def test_workers_keep_to_the_masks_of_several_tasks(kind):
     tasks = "env.tasks={short:{kwargs:{length:2}},long:{kwargs:{length:4}}}"

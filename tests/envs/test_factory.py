@@ -26,6 +26,7 @@ class Starts(Counter):
         return result
 
 
+@pytest.mark.slow
 def test_two_seeds_give_eight_training_streams_and_others_for_evaluation_and_a_seed_repeats():
     def starts(seed):
         Starts.seen.clear()
@@ -62,6 +63,7 @@ def three_counters():
     return SyncVectorEnv([Counter] * 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "env", [[f"env.id={COUNTER}", "env.tasks={a:null,b:null,c:null}"], [f"env.id={__name__}:three_counters"]]
 )
@@ -70,6 +72,7 @@ def test_ppos_default_rollout_grows_to_whole_steps_of_a_batch_that_sets_its_own_
     assert summary["frames"] == 2049
 
 
+@pytest.mark.slow
 def test_returns_are_logged_by_task_and_evaluation_weighs_tasks_equally():
     tasks = "env.tasks={short:{kwargs:{length:1}},long:{kwargs:{length:4}}}"
     summary, folder = train(*tiny("ppo", 64), f"env.id={COUNTER}", tasks, "recorder.episodes=3")

@@ -154,6 +154,7 @@ def test_a_key_that_never_comes_is_named_and_not_logged(capsys):
     assert "'stpe', so it was never logged" in said
 
 
+@pytest.mark.slow
 def test_each_task_has_its_own_tags():
     tasks = "env.tasks={short:{kwargs:{length:2}},long:{}}"
     last = read_metrics(train(*QUICK, tasks, "env.log_info.step=sum", "recorder.episodes=2").folder)[-1]
@@ -168,6 +169,7 @@ def test_a_task_that_never_succeeds_has_a_rate_of_zero():
         assert [last[f"{phase}/info/won_rate{task}"] for task in ("", "/easy", "/hard")] == [0.5, 1, 0]
 
 
+@pytest.mark.slow
 def test_evaluations_report_them(capsys):
     run = train(*QUICK, "env.log_info={won:rate,step:sum}", "recorder.episodes=8").folder
     assert (series(run, "eval/info/won_rate"), series(run, "eval/info/step_sum")) == ([0.25], [15])

@@ -33,6 +33,7 @@ def assert_as_recorded(totals, summary):
     assert (np.mean(totals), np.std(totals)) == pytest.approx(recorded, rel=1e-4, abs=1e-7)
 
 
+@pytest.mark.slow
 def test_a_saved_policy_plays_the_recorders_episodes_from_raw_observations(monkeypatch):
     summary, folder = train(
         *SHORT,
@@ -62,6 +63,7 @@ def test_a_policy_trained_from_pixels_takes_rendered_frames():
     assert_as_recorded(totals, summary)
 
 
+@pytest.mark.slow
 def test_a_masked_policy_is_given_the_mask_and_keeps_to_it():
     taxi = next(name for name in gym.registry if name.startswith("Taxi-"))
     summary, folder = train(*SHORT, f"env.id={taxi}", "env.action_mask=true", "env.max_episode_steps=9")
@@ -75,6 +77,7 @@ def test_a_masked_policy_is_given_the_mask_and_keeps_to_it():
         policy(0, np.zeros(6))
 
 
+@pytest.mark.slow
 def test_evaluating_a_run_takes_no_random_frames_again(monkeypatch, capsys):
     _, folder = train(*SHORT, f"env.id={HERE}:Counter", "+env.kwargs.length=3", "transforms=fixed_norm")
     steps, step = [], Counter.step

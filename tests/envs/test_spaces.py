@@ -43,6 +43,7 @@ nested_spaces = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(nested_spaces)
 def test_a_network_sees_an_observation_as_gymnasium_flattens_it(space):
@@ -58,6 +59,7 @@ def test_a_network_sees_an_observation_as_gymnasium_flattens_it(space):
     np.testing.assert_allclose(features, [spaces.flatten(space, sample) for sample in samples], rtol=1e-6)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(nested_spaces)
 def test_actions_lie_in_their_space_and_reach_its_ends(space):
@@ -91,6 +93,7 @@ def test_each_part_of_a_mixed_action_reads_its_own_columns():
     np.testing.assert_equal(action, (-1, [10.5, 11], 4, [3]))
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(nested_spaces, nested_spaces, st.sampled_from(["ppo", "sac"]))
 def test_random_nested_spaces_train(observation, action, name):
@@ -149,6 +152,7 @@ class FromMinusOne(Toy):
         return float(action == -1)
 
 
+@pytest.mark.slow
 def test_a_discrete_space_that_starts_below_zero_is_learned():
     summary, run = train(f"env.id={__file__}:FromMinusOne", *tiny("ppo", 640), "loss.lr=0.01", "recorder.episodes=1")
     assert summary["eval_return_mean"] == 5

@@ -55,6 +55,7 @@ def test_rewards_and_flags_may_come_as_columns(mode):
     assert frames["episode_return"][frames["episode_length"] > 0].tolist() == [6, 15]
 
 
+@pytest.mark.slow
 def test_a_vector_env_trains_and_is_evaluated():
     summary, _ = train(*tiny("ppo", 64), f"env.id={HERE}:counters", "recorder.episodes=2")
     assert summary["eval_return_mean"] == (6 + 15) / 2

@@ -178,6 +178,7 @@ def test_steps_that_no_config_names_are_listed_too_and_one_for_training_only_is_
     ]
 
 
+@pytest.mark.slow
 def test_longdouble_spaces_train_and_are_exported_as_float64():
     run = trained(f"{HERE}:Precise", "transforms=[frame_stack,vecnorm]", "transforms.frame_stack.frames=1")
     seen = np.linspace([-3], [3], 20)

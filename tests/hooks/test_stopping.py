@@ -62,6 +62,7 @@ def test_it_stops_at_the_target_and_goes_on_only_when_that_is_raised_or_lifted(c
     assert_same_run("run", "undisturbed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scores", "margin", "frames"),
     [("1 2 2 1 9", 0, 40), ("1 0 2 0 3 0 0 9", 0, 70), ("1 1.4 1.8 9", 1, 30), ("1 1.6 2.2 2.2 2.2 9", 1, 50)],

@@ -74,6 +74,7 @@ def test_the_native_runtime_learns_what_eager_does(loss, task, options):
         assert np.abs(found[name].astype(float) - expected[name]).sum() <= 2e-5 * expected[name].size, name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loss", "options"),
     [("ppo", "loss.shared_trunk=true"), ("sac", "loss.noise=gsde")],
@@ -96,12 +97,14 @@ def noise_by_rollout(*overrides):
     return series(run.folder, "noise")
 
 
+@pytest.mark.slow
 def test_noise_anneals_over_the_frames_of_all_envs():
     sizes = noise_by_rollout("loss.final_noise_std=0.02", "loss.noise_anneal_frames=800")
 
     assert sizes == pytest.approx([0.08, 0.04, 0.02, 0.02], rel=0.15)
 
 
+@pytest.mark.slow
 def test_a_hook_changes_the_noise_in_mid_run():
     assert noise_by_rollout("+trainer.hooks.noise.silence_at=800") == pytest.approx(
         [0.1, 0.1, 0, 0], rel=0.15, abs=1e-6

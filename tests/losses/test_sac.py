@@ -119,6 +119,7 @@ def test_redq_draws_no_subset_of_all_its_critics_which_torch_cannot_compile():
     assert torch.equal(torch.get_rng_state(), before)
 
 
+@pytest.mark.slow
 def test_redq_steps_its_critics_twenty_times_a_frame_and_its_actor_and_temperature_once():
     short = ["collector.init_random_frames=8", "trainer.total_frames=11", "model.hidden_sizes=[4]"]
     saved = final_weights(train("loss=redq", "env.id=Pendulum-v1", "runtime=eager", *short).folder)

@@ -29,6 +29,7 @@ def faulty(fault):
     return [*env, *tiny("sac"), *QUIET, "trainer.checkpoint_interval=64", "hydra.run.dir=run"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -66,6 +67,7 @@ class Poison(rltrain.Hook):
                 next(trainer.loss.critic.parameters()).fill_(torch.nan)
 
 
+@pytest.mark.slow
 def test_weights_that_are_not_finite_are_never_saved(capsys):
     hook = f"+trainer.hooks.own._target_={__file__}:Poison"
     overrides = ["env.id=Pendulum-v1", *tiny("ppo"), *QUIET, hook, "trainer.checkpoint_interval=64"]
@@ -74,6 +76,7 @@ def test_weights_that_are_not_finite_are_never_saved(capsys):
     assert [path.name for path in Path("run/checkpoints").iterdir()] == ["last-64"]
 
 
+@pytest.mark.slow
 def test_runs_of_the_same_second_get_two_folders_and_a_used_folder_is_refused():
     overrides = ["env.id=Pendulum-v1", *tiny("ppo", 64)]
     first, second = (train(*overrides, "hydra.run.dir='outputs/same-second-${unique:}'").folder for _ in range(2))
@@ -82,6 +85,7 @@ def test_runs_of_the_same_second_get_two_folders_and_a_used_folder_is_refused():
         train(*overrides, f"hydra.run.dir={first}")
 
 
+@pytest.mark.slow
 def test_a_new_run_never_mixes_its_checkpoints_with_another_runs():
     overrides = ["env.id=Pendulum-v1", *tiny("ppo", 64), "hydra.run.dir=run"]
     Path("run/checkpoints/.git").mkdir(parents=True)
@@ -103,6 +107,7 @@ class Unsavable(rltrain.Hook):
         return {"seen": {1, 2}}
 
 
+@pytest.mark.slow
 def test_a_state_that_cannot_be_saved_is_found_in_the_first_iteration(capsys):
     hook = f"+trainer.hooks.own._target_={__file__}:Unsavable"
     assert run_command(["env.id=Pendulum-v1", *tiny("ppo"), *QUIET, hook, "hydra.run.dir=run"]) == 1
@@ -115,6 +120,7 @@ class Leave(rltrain.Hook):
         sys.exit(0)
 
 
+@pytest.mark.slow
 def test_a_call_of_sys_exit_does_not_pass_for_success():
     hook = f"+trainer.hooks.own._target_={__file__}:Leave"
     assert run_command(["env.id=Pendulum-v1", *tiny("ppo"), *QUIET, hook, "hydra.run.dir=run"]) == 1

@@ -14,6 +14,8 @@ from rltrain.cli.main import run_command
 from rltrain.core.errors import Interrupted
 from tests.support import assert_same_run, collected_by, curve, read_summary, series, tiny, train, undisturbed
 
+pytestmark = pytest.mark.slow
+
 HOOK = "+trainer.hooks.stop._target_=tests.toy_envs:SignalAt"
 FULL = ["env.num_envs=2", "loss.lr_schedule=linear", "trainer.log_interval=100", "recorder.interval=128"]
 FULL += ["recorder.episodes=1", "recorder.max_steps=20"]
@@ -43,8 +45,8 @@ def assert_resumes_exactly(*overrides, **how):
     ("runtime", "collector"),
     [
         ("native", "sync"),
-        pytest.param("eager", "sync", marks=pytest.mark.slow),
-        pytest.param("native", "parallel", marks=pytest.mark.slow),
+        ("eager", "sync"),
+        ("native", "parallel"),
     ],
 )
 def test_every_runtime_and_collector_resumes_exactly(loss, runtime, collector):
@@ -60,10 +62,10 @@ def test_every_runtime_and_collector_resumes_exactly(loss, runtime, collector):
         "tests.toy_envs:OwnGenerator",
         "tests.toy_envs:AgeingWithState",
         "tests.toy_envs:NewGeneratorEachEpisode",
-        pytest.param("Hopper-v5", marks=pytest.mark.slow),
-        pytest.param("HalfCheetah-v5", marks=pytest.mark.slow),
-        pytest.param("LunarLander-v3", marks=pytest.mark.slow),
-        pytest.param("BipedalWalker-v3", marks=pytest.mark.slow),
+        "Hopper-v5",
+        "HalfCheetah-v5",
+        "LunarLander-v3",
+        "BipedalWalker-v3",
     ],
 )
 def test_envs_continue_in_mid_episode(env, capsys):
@@ -93,8 +95,8 @@ def test_an_env_that_draws_from_a_global_generator_is_not_said_to_be_restored(ca
         ("sac", "loss.noise=gsde loss.gsde_interval=7"),
         ("ppo", "loss.noise=gsde loss.gsde_interval=7 transforms=fixed_norm transforms.fixed_norm.frames=50"),
         ("sac", "env.tasks={light:{kwargs:{g:5}},heavy:{kwargs:{g:15}}} transforms=frame_stack env.frame_skip=2"),
-        pytest.param("ppo", "env.from_pixels=true", marks=pytest.mark.slow),
-        pytest.param("ddpg", "env.from_pixels=true replay_buffer.size=100", marks=pytest.mark.slow),
+        ("ppo", "env.from_pixels=true"),
+        ("ddpg", "env.from_pixels=true replay_buffer.size=100"),
     ],
 )
 def test_noise_tasks_and_preprocessing_resume_exactly(loss, settings):

@@ -252,6 +252,7 @@ def test_layer_norm(source):
     )
 
 
+@pytest.mark.slow
 @cases(25)
 def test_indexing(source):
     shape = source.shape(least_rank=1, empty=False)

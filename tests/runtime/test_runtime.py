@@ -188,6 +188,7 @@ def test_without_the_extension_auto_says_so_once_and_native_refuses(monkeypatch,
         Runtime("native")
 
 
+@pytest.mark.slow
 def test_recording_imports_nothing_heavy():
     script = """
 import sys, torch
