@@ -15,7 +15,7 @@ from rltrain.core.imports import legacy_gym
 from rltrain.transforms import FrameStack, NoopStart
 from tests import warm
 from tests.envs.samples import play
-from tests.support import ROOT, command, tiny
+from tests.support import ROOT, command
 
 
 @pytest.mark.parametrize(("env_id", "action"), [("Hopper-v5", np.zeros(3)), ("LunarLander-v3", 0)])
@@ -148,10 +148,9 @@ def without_display():
 @pytest.mark.slow
 def test_mujoco_trains_from_pixels_with_no_display_no_noise_and_no_litter():
     settings = ["env.id=HalfCheetah-v5", "env.from_pixels=true", "transforms=pixels", "threads=1", "logger=none"]
-    small = ["transforms.resize.height=16", "transforms.resize.width=16"]
-    result = command(
-        *tiny("ppo", 8), "collector.frames_per_batch=8", *settings, *small, "recorder.episodes=0", env=without_display()
-    )
+    small = ["transforms.resize.height=16", "transforms.resize.width=16", "model.hidden_sizes=[16,16]"]
+    short = ["collector.frames_per_batch=8", "trainer.total_frames=8", "trainer.batch_size=8", "recorder.episodes=0"]
+    result = command("loss=ppo", *settings, *small, *short, env=without_display())
     assert result.returncode == 0, result.stderr
     assert "16x16 image with 3 channels" in result.stdout + result.stderr
     assert "warn" not in (result.stdout + result.stderr).lower()
