@@ -38,12 +38,12 @@ def pytest_collectstart():
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    """xdist hands out whole files, in this order. Those with the most slow tests go first, and quick ones fill up."""
+    """xdist hands out whole files, in this order: the long ones of Ray and ranks, then by their count of slow tests."""
     if hasattr(config, "workerinput"):
         slow = defaultdict(int)
         for item in items:
             slow[item.path] += item.get_closest_marker("slow") is not None
-        items.sort(key=lambda item: -slow[item.path])
+        items.sort(key=lambda item: (item.path.parent.name != "distributed", -slow[item.path]))
 
 
 def pytest_collection_finish():
