@@ -21,7 +21,7 @@ from rltrain.core.settings import parameters_of
 from rltrain.models import MLP
 from rltrain.replay.epochs import EpochSampler
 from rltrain.replay.prioritized import PrioritizedBuffer
-from rltrain.replay.replay_sampler import ReplaySampler
+from rltrain.replay.replay_sampler import UpdateRate
 from rltrain.runs.check import config_root
 
 CONFIGS = Path(__file__).resolve().parents[1] / "configs"
@@ -33,7 +33,7 @@ TAKERS: dict[str, Sequence[Callable[..., Any]]] = {
     "model": [MLP],
     "collector": [make_collector, AsyncCollector, RaySettings],
     "replay_buffer": [make_replay_buffer, PrioritizedBuffer],
-    "trainer": [make_trainer, EpochSampler, ReplaySampler],
+    "trainer": [make_trainer, EpochSampler, UpdateRate],
     "recorder": [Recorder],
 }
 

@@ -1,9 +1,6 @@
 import pytest
 
-import rltrain
-
-# The same rule for a fraction of the work: REDQ's own 20 updates a frame of ten critics take a minute.
-LIGHTER = {"redq_pendulum": ["loss.num_critics=3", "trainer.updates_per_frame=4", "trainer.total_frames=10_000"]}
+from tests.support import train
 
 
 @pytest.mark.slow
@@ -22,10 +19,6 @@ LIGHTER = {"redq_pendulum": ["loss.num_critics=3", "trainer.updates_per_frame=4"
     ],
 )
 def test_the_recipe_learns(recipe, score):
-    """The run ends with the first of its evaluations that reaches the score."""
-    until = ["recorder.episodes=100", f"trainer.target_return={score}"]
-    summary = rltrain.train(
-        [f"+experiment={recipe}", *LIGHTER.get(recipe, []), *until, "logger=none", "threads=1"]
-    ).summary
+    summary = train(f"+experiment={recipe}", "recorder.episodes=100").summary
     assert summary["eval_return_mean"] >= score
     assert summary["runtime"] == "native"

@@ -9,10 +9,9 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from rltrain.config.arguments import parse_arguments
 from rltrain.config.compose import own_hydra_state
 from rltrain.config.hints import hydra_errors
-from rltrain.config.internals import is_sweep, print_if_asked, run_as_job
+from rltrain.config.internals import is_sweep, parse_arguments, print_if_asked, run_as_job
 from rltrain.config.interpolation import to_plain
 from rltrain.config.loader import Loader
 from rltrain.config.overrides import read_overrides

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from rltrain.config.arguments import config_folder
+from rltrain.config.internals import config_folder
 from rltrain.config.source import CONFIG_FOLDER, GROUPS, LAUNCHERS, SEARCH, options_in
 from rltrain.core.errors import InputError, suggest
 from rltrain.core.yaml_file import read_header

@@ -5,7 +5,7 @@ import secrets
 from datetime import datetime
 from pathlib import Path
 
-from rltrain.config.arguments import config_folder
+from rltrain.config.internals import config_folder
 from rltrain.core.errors import InputError, import_extra
 from rltrain.core.settings import Count, check_value
 from rltrain.core.startup import import_libraries

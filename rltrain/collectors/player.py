@@ -71,7 +71,8 @@ class RolloutPlayer(Player):
         super().__init__(batch, policy, runtime, explore=True)
         self.frames, self._frames_per_step, self.random_frames = 0, envs.frames_per_step, init_random_frames
         self._fields, self._acts_in_warm_up = list(leaves(self._now)), policy.actor.is_stateful
-        self._annealing_clock = self.state.get("frames")  # an actor asks for the run's frame count by this name
+        clock = self.state.get("frames")  # an actor asks for the run's frame count by a scalar of this name
+        self._annealing_clock = clock if clock is not None and clock.ndim == 0 else None
         warm_up = Policy(Transforms(), RandomActor(envs.spaces.specs.action))
         self._act_randomly = self._acting_step(warm_up, runtime, True, "the random action")
 

@@ -11,8 +11,8 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import setup_globals
 from hydra.types import RunMode
 
-from rltrain.config.arguments import parse_arguments
 from rltrain.config.hints import hydra_errors
+from rltrain.config.internals import parse_arguments
 from rltrain.config.interpolation import as_if_launched, to_plain
 from rltrain.config.loader import Loader
 from rltrain.core.errors import InputError

@@ -1,8 +1,10 @@
-"""What Hydra's own ``main`` does with a config, through its private parts: print it, or run it as a job."""
+"""What Hydra's own ``main`` does, through its private parts: read the arguments, and print the config or run it."""
 
+import argparse
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.hydra import Hydra
@@ -13,11 +15,24 @@ from omegaconf import DictConfig, OmegaConf
 
 from rltrain.config.interpolation import as_if_launched, to_plain
 from rltrain.config.loader import Loader
+from rltrain.config.source import PRIMARY
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, suggest
 from rltrain.runs.folder import missing_folders, remove_if_empty
 
 __all__ = ["Callbacks", "Hydra", "get_args_parser", "is_sweep", "print_if_asked", "run_as_job"]
+_ACTIONS = ("run", "multirun", "cfg", "info", "shell_completion")
+_FLAGS = (
+    "--help",
+    "--hydra-help",
+    "--version",
+    "--cfg",
+    "--resolve",
+    "--package",
+    "--multirun",
+    "--info",
+    "--config-dir",
+)
 
 
 def print_if_asked(loader: Loader, options: Namespace) -> bool:
@@ -70,3 +85,43 @@ def run_as_job(loader: Loader, options: Namespace, task: Callable[[DictConfig], 
         callbacks.on_run_end(config=config, config_name=name, job_return=result)
     finally:
         remove_if_empty(made)
+
+
+def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = get_args_parser()
+    parser.error = _refuse  # type: ignore[method-assign]
+    options, unknown = parser.parse_known_intermixed_args(arguments)
+    if unknown:
+        flag = unknown[0].partition("=")[0]
+        hint = suggest(flag, _FLAGS) if flag.startswith("--") else ""
+        raise InputError(f"There is no flag {flag}. {hint if hint.startswith('Did') else _as_override(flag)}")
+    if len(actions := [f"--{action.replace('_', '-')}" for action in _ACTIONS if getattr(options, action)]) > 1:
+        raise InputError(f"{actions[0]} and {actions[1]} cannot be combined.")
+    if (options.resolve and not (options.cfg or options.help)) or (options.package and not options.cfg):
+        raise InputError("--resolve and --package only go with --cfg job.")
+    if options.config_path is not None:
+        raise InputError("--config-path would replace all of rltrain's configs. Add yours with --config-dir.")
+    if options.experimental_rerun is not None:
+        raise InputError("rltrain loads no pickle, so it has no --experimental-rerun. See rltrain resume.")
+    if sum(argument.partition("=")[0] in ("--config-dir", "-cd") for argument in arguments) > 1:
+        raise InputError("--config-dir is given twice, and only one folder is read.")
+    options.config_dir = config_folder(options.config_dir)
+    options.config_name = options.config_name or PRIMARY
+    return options
+
+
+def config_folder(given: str | None) -> Path | None:
+    """The value of ``--config-dir``."""
+    if given is None:
+        return None
+    if not (folder := Path(given).expanduser()).is_dir():
+        raise InputError(f"--config-dir {given} is not a folder. Give the folder that holds experiment/NAME.yaml.")
+    return folder.resolve()
+
+
+def _as_override(flag: str) -> str:
+    return f"Settings take no dashes: write {flag.lstrip('-').replace('-', '_')}=VALUE."
+
+
+def _refuse(message: str) -> NoReturn:
+    raise InputError(f"{message[0].upper()}{message[1:]}. See rltrain --help.")

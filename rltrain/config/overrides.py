@@ -28,6 +28,7 @@ _OPEN_SECTIONS = (
     "env.wrappers.",
     "loss.lr_scales.",
     "trainer.hooks.",
+    "trainer.sampler.",
     "transforms.",
 )
 

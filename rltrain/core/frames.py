@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import torch
+from gymnasium import Wrapper
+from gymnasium.vector import SyncVectorEnv, VectorWrapper
 from tensordict import TensorDict
 
 from rltrain.core.errors import InputError
@@ -57,6 +59,14 @@ def with_fields(schema: Schema, fields: Mapping[str, FrameField], owner: str) ->
         if not isinstance(field, FrameField) or field.step not in ("first", "last", "sum", None):
             raise InputError(f"{owner}'s frame field '{name}' must be a FrameField whose step is first, last or sum.")
     return {**schema, **fields}
+
+
+def declared_fields(env: object) -> dict[str, FrameField]:
+    """The ``frame_fields`` of an env and of the wrappers around it."""
+    own = dict(getattr(env, "frame_fields", {}))
+    if isinstance(env, Wrapper | VectorWrapper):
+        return declared_fields(env.env) | own
+    return declared_fields(env.envs[0]) | own if isinstance(env, SyncVectorEnv) else own
 
 
 def learned_from(schema: Schema) -> Schema:

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 
 from rltrain.core.errors import InputError
+from rltrain.core.frames import FrameField, declared_fields
 from rltrain.envs.actions import limit_actions
 from rltrain.envs.info import Tally, Tap
 from rltrain.envs.masks import MaskInObservation, require_flat_mask
@@ -48,10 +49,13 @@ class Assembly:
         env = self._wrap(env, training, tally)[0]
         return Tap(env, tally, outermost=True) if tally else env
 
-    def read_spaces(self, env: gym.Env, action_limit: float | None) -> PreprocessedSpaces:
-        """Wraps the env, and closes it."""
+    def read_spaces(
+        self, env: gym.Env, action_limit: float | None, fields: dict[str, FrameField]
+    ) -> PreprocessedSpaces:
+        """Wraps the env, adds the wrappers' frame fields to ``fields``, and closes it."""
         try:
             env, raw = self._wrap(env, training=True)
+            fields |= declared_fields(env)
             if not self.action_mask:
                 require_flat_mask(env.observation_space)
             steps = [name_of(transform) for transform in self.transforms if isinstance(transform, Preprocessing)]

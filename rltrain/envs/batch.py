@@ -193,10 +193,12 @@ class EnvLoop(EnvBatch):
     def _write_info(self, row: int, info: Mapping[str, Any]) -> None:
         for name, column in self._info_fields.items():
             value = np.asarray(info.get(name))
-            if value.shape != column.shape[1:] or value.dtype.kind not in "biuf" or not np.isfinite(value).all():
-                wanted = f"finite numbers of shape {list(column.shape[1:])}"
+            if fits := value.shape == column.shape[1:] and value.dtype.kind in "biuf":
+                with np.errstate(all="ignore"):
+                    column[row] = value
+            if not (fits and np.all(np.isfinite(column[row]) if column.dtype.kind == "f" else column[row] == value)):
+                wanted = f"finite numbers of shape {list(column.shape[1:])} that {column.dtype} can hold"
                 raise BadOutputError(f"info['{name}'] is {info.get(name)!r}, and its frame field needs {wanted}")
-            column[row] = value
 
     def _start_episode(self, row: int, seed: int | None) -> None:
         result = self._logs[row].reset(seed)

@@ -12,7 +12,7 @@ from tensordict import TensorDict
 
 from rltrain.core.console import log
 from rltrain.core.errors import InputError
-from rltrain.core.frames import FrameField, frame_schema, with_fields, zero_frames
+from rltrain.core.frames import FrameField, declared_fields, frame_schema, with_fields, zero_frames
 from rltrain.core.seeding import derive_seed, make_generator, separate_randomness
 from rltrain.core.settings import Count, Positive, checked
 from rltrain.envs.assembly import Assembly
@@ -50,7 +50,7 @@ class EnvFactory:
         self.num_envs = max(loader.num_envs, len(tasks))
         self.batches = 1  # how many like this the run steps side by side: one for each rank
         self._info_fields: dict[str, FrameField] = {}  # the envs' own frame fields, which each step's info fills in
-        spaces = [assembly.read_spaces(self._probe(task), action_limit) for task in tasks]
+        spaces = [assembly.read_spaces(self._probe(task), action_limit, self._info_fields) for task in tasks]
         require_same_spaces(tasks, spaces)
         self.spaces: PreprocessedSpaces = spaces[0]  # with ``spaces.specs``, what rollouts and replay hold
         self.specs = transforms.setup(self.spaces.specs)  # what the networks see, after the transforms
@@ -143,7 +143,7 @@ class EnvFactory:
         """Make the env once to learn what kind it is, and return a single env with its spaces."""
         made = self._load(task)
         warn_of_normalisers(task.id, made)
-        self._info_fields |= getattr(getattr(made, "unwrapped", made), "frame_fields", {})
+        self._info_fields |= declared_fields(made)
         if not isinstance(made, EnvPool | VectorEnv):
             if not self._assembly.action_mask and made.has_wrapper_attr(MASK_METHOD):
                 log.info(f"{task.id} has {MASK_METHOD}(). Set env.action_mask=true to keep to its legal actions.")

@@ -31,7 +31,7 @@ class Batch(SimpleNamespace):
     terminated: Tensor
     truncated: Tensor
     discount: Tensor  # what the successor's value counts for: gamma for each step taken, or 0 after a termination
-    weight: Tensor  # from replay: each row's importance weight
+    weight: Tensor | float = 1.0  # from replay: each row's importance weight
     priority: Tensor  # for replay: ``td_loss`` sets it to each row's error
     join: Callable[[Tensor], Tensor] | None = None  # the trainer's, for ``of_all_ranks``
 

@@ -8,6 +8,7 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from rltrain.core.errors import InputError
 from rltrain.core.frames import learned_from
 from rltrain.core.seeding import make_generator
 from rltrain.core.transfers import Mirror, upload
@@ -22,6 +23,7 @@ class EpochSampler(Sampler):
     def __init__(self, batch_size: int, seed: int, epochs: int = 10) -> None:
         super().__init__()
         self.batch_size, self.epochs, self._generator = batch_size, epochs, make_generator(seed, "minibatches")
+        self._frames = 0
         self._data: dict[str, Any] = {}  # what the loss has prepared, with a row for each frame
         self._unused = np.zeros(0, np.int64)  # the rows that are left in this epoch
         self._minibatches: dict[int, tuple[np.ndarray, Mirror]] = {}  # their rows, by their size
@@ -30,22 +32,23 @@ class EpochSampler(Sampler):
         self._rollout = rollout
 
     def plan(self, frames: int, progress: float) -> list[int]:
-        rollout, self._frames = vars(self).pop("_rollout"), frames
-        if frames < rollout.numel():  # warm-up actions are not the policy's, so they serve only the statistics
+        rollout = vars(self).pop("_rollout")
+        if not frames:
             return []
+        if self._data and rollout.numel() != self._frames:
+            raise InputError(f"An on-policy loss takes rollouts of one size, not {self._frames} and {rollout.numel()}.")
         self._prepare(rollout)
-        return [math.ceil(frames / self.batch_size)] * self.epochs
+        return [math.ceil(self._frames / self.batch_size)] * self.epochs
 
-    def refill(self) -> int:
+    def refill(self) -> None:
         order = self._unused if len(self._unused) else self._generator.permutation(self._frames)
         rows, self._unused = order[: self.batch_size], order[self.batch_size :]
         if len(rows) not in self._minibatches:
             new = torch.zeros(len(rows), dtype=torch.int64)
             self._minibatches[len(rows)] = new.numpy(), Mirror(new, self.context.device)
         chosen, self._rows = self._minibatches[len(rows)]
-        chosen[:] = rows
+        chosen[:], self.layout = rows, len(rows)
         self._rows.upload()
-        return len(rows)
 
     def read(self) -> Batch:
         return Batch(**map_leaves(lambda tensor: tensor.index_select(0, self._rows.tensors), self._data))
@@ -58,7 +61,7 @@ class EpochSampler(Sampler):
 
     @torch.no_grad()
     def _prepare(self, rollout: TensorDict) -> None:
-        context = self.context
+        context, self._frames = self.context, rollout.numel()
         frames = {name: rollout[name] for name in learned_from(context.schema)}
         batch = context.batch(map_leaves(lambda tensor: upload(tensor, context.device), frames))
         batch.done, batch.join = batch.terminated | batch.truncated, context.ranks.joined

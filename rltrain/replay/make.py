@@ -13,7 +13,7 @@ from rltrain.losses import Loss
 from rltrain.replay.buffer import ReplayBuffer
 from rltrain.replay.epochs import EpochSampler
 from rltrain.replay.prioritized import PrioritizedBuffer, PrioritySampler, SumTree
-from rltrain.replay.replay_sampler import ReplaySampler
+from rltrain.replay.replay_sampler import ReplaySampler, UpdateRate
 from rltrain.replay.ring import Ring
 from rltrain.replay.sampler import Sampler
 from rltrain.replay.storage import Memory, ScratchFiles
@@ -59,8 +59,7 @@ def make_sampler(
     epochs: int | None,
     updates_per_frame: float | None,
     seed: int,
-) -> Sampler | None:
-    """None for an off-policy loss without a buffer."""
+) -> Sampler:
     name, given = type(loss).__name__, without_nulls({"epochs": epochs, "updates_per_frame": updates_per_frame})
     if loss.on_policy:
         if buffer is not None:
@@ -68,9 +67,9 @@ def make_sampler(
         if updates_per_frame is not None:
             raise InputError(f"{name} is on-policy: set trainer.epochs, not trainer.updates_per_frame.")
         return EpochSampler(batch_size, seed, **given)
-    if buffer is None:
-        return None
     if epochs is not None:
         raise InputError(f"{name} is off-policy: set trainer.updates_per_frame, not trainer.epochs.")
+    if buffer is None:
+        return UpdateRate(batch_size, **given)
     sampler = ReplaySampler(buffer, batch_size, **given)
     return PrioritySampler(sampler) if isinstance(buffer, PrioritizedBuffer) else sampler

@@ -9,9 +9,10 @@ from tensordict import TensorDict
 
 from rltrain.core.console import log
 from rltrain.core.devices import free_memory, require_memory
+from rltrain.core.errors import InputError
 from rltrain.core.frames import tensors
 from rltrain.core.transfers import Mirror, upload_into
-from rltrain.core.tree import map_leaves
+from rltrain.core.tree import leaf_at, leaves, map_leaves
 from rltrain.losses import Batch
 from rltrain.replay.buffer import ReplayBuffer
 from rltrain.replay.ring import INDEX, columns_of
@@ -21,13 +22,33 @@ _SHARE_OF_FREE_MEMORY = 0.5  # the rest is for the updates
 _ROWS_AT_ONCE = 16_384  # of a restored buffer, so that no block of pinned memory is huge
 
 
-class ReplaySampler(Sampler):
-    """Stores each rollout, and draws ``updates_per_frame`` batches for each frame. ``sample`` is the latest, raw."""
+class UpdateRate(Sampler):
+    """Plans ``updates_per_frame`` updates for each frame. A sampler that stores frames itself gets this one inside."""
 
-    def __init__(self, buffer: ReplayBuffer, batch_size: int, updates_per_frame: float = 1) -> None:
+    def __init__(self, batch_size: int, updates_per_frame: float = 1) -> None:
         super().__init__()
-        self.buffer, self.batch_size, self.updates_per_frame = buffer, batch_size, updates_per_frame
-        self._owed = 0.0
+        self.batch_size, self.updates_per_frame, self._owed = batch_size, updates_per_frame, 0.0
+
+    def plan(self, frames: int, progress: float) -> list[int]:
+        self._owed += frames * self.updates_per_frame
+        updates = math.floor(self._owed + 1e-9)  # ten frames at 0.1 make an update, though their sum rounds below 1
+        self._owed -= updates
+        return [updates]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"owed": self._owed}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._owed = state["owed"]
+
+
+class ReplaySampler(UpdateRate):
+    """Stores each rollout, and draws batches from the buffer. ``sample`` is the latest, raw."""
+
+    def __init__(self, buffer: ReplayBuffer, batch_size: int, **rate: float) -> None:
+        super().__init__(batch_size, **rate)
+        self.buffer = buffer
+        self._latest: TensorDict | None = None  # of this iteration, in which a sampler may add a second one
 
     def setup(self, context: SamplerContext) -> None:
         super().setup(context)
@@ -41,13 +62,14 @@ class ReplaySampler(Sampler):
         )
 
     def add(self, rollout: TensorDict) -> None:
+        if self._latest is not None and self.buffer.n_step > 1 and not _continues(self._latest[-1], rollout[0]):
+            raise InputError("With n_step above 1, a rollout continues the last. Call end_episodes before another add.")
         self.buffer.add(rollout)
+        self._latest = rollout
 
     def plan(self, frames: int, progress: float) -> list[int]:
-        self._owed += frames * self.updates_per_frame
-        updates = math.floor(self._owed + 1e-9)  # ten frames at 0.1 make an update, though their sum rounds below 1
-        self._owed -= updates
-        return [updates]
+        self._latest = None
+        return super().plan(frames, progress)
 
     def refill(self) -> None:
         if self._resident:
@@ -64,12 +86,13 @@ class ReplaySampler(Sampler):
 
     def end_episodes(self, envs: Collection[int]) -> None:
         self.buffer.end_episodes(envs)
+        self._latest = None
 
     def state_dict(self) -> dict[str, Any]:
-        return {"owed": self._owed, "buffer": self.buffer.state_dict()}
+        return super().state_dict() | {"buffer": self.buffer.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._owed = state["owed"]
+        super().load_state_dict(state)
         self.buffer.load_state_dict(state["buffer"])
         if self._resident:
             self._resident.copied = 0
@@ -89,6 +112,11 @@ class ReplaySampler(Sampler):
                 rows = rows.reshape(-1, *[1] * (total.ndim - 1))
                 total = torch.where(rows, total + gamma**step * values[:, step], total)
             setattr(batch, name, total)
+
+
+def _continues(last: Any, first: Any) -> bool:
+    going = ~(last["terminated"] | last["truncated"])
+    return all(torch.equal(obs[going], leaf_at(last["next_obs"], path)[going]) for path, obs in leaves(first["obs"]))
 
 
 class ResidentFrames:

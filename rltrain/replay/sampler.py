@@ -43,13 +43,15 @@ class Sampler:
     """
 
     frame_fields: Mapping[str, FrameField] = {}  # those that its ``add`` puts into the rollout for ``inner``
+    layout: Hashable = None  # what else ``read`` depends on, such as its number of rows. Each value gets a recording
 
     def __init__(self, inner: "Sampler | None" = None) -> None:
         self.inner = inner
 
     @property
-    def innermost(self) -> "Sampler":
-        return self.inner.innermost if self.inner is not None else self
+    def layers(self) -> list["Sampler"]:
+        """This sampler and those inside it, the innermost last."""
+        return [self, *(self.inner.layers if self.inner is not None else ())]
 
     def setup(self, context: SamplerContext) -> None:
         """Called once, before any other method."""
@@ -66,17 +68,15 @@ class Sampler:
         """The number of updates in each epoch, for ``frames`` new ones past the warm-up. ``progress`` ends at 1."""
         return self.inner.plan(frames, progress) if self.inner is not None else [frames]
 
-    def refill(self) -> Hashable:
-        """Write the next batch into the tensors that ``read`` reads.
-
-        Return whatever else ``read`` depends on, such as a changing number of rows: a step is recorded for each value.
-        """
-        return self.inner.refill() if self.inner is not None else None
+    def refill(self) -> None:
+        """Write the next batch into the tensors that ``read`` reads."""
+        if self.inner is not None:
+            self.inner.refill()
 
     def read(self) -> Batch:
         if self.inner is not None:
             return self.inner.read()
-        raise NotImplementedError(f"{type(self).__name__} wraps no other sampler, so it needs a read method.")
+        raise NotImplementedError("Without a replay buffer, a sampler needs a read method.")
 
     def write_back(self, batch: Batch) -> None:
         """Copy what the objectives have left in the batch, such as errors, into tensors of the sampler's own."""

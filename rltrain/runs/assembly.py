@@ -8,12 +8,12 @@ from rltrain.collectors import Collector
 from rltrain.core.console import log
 from rltrain.core.devices import device_of
 from rltrain.core.errors import InputError
+from rltrain.core.frames import with_fields
 from rltrain.core.settings import Count, NonNegative, Positive, Whole, checked
 from rltrain.distributed.ranks import ALONE, Ranks
 from rltrain.envs import EnvFactory
-from rltrain.hooks.info_log import InfoLog
 from rltrain.hooks.lockstep import Lockstep
-from rltrain.hooks.logbook import Logbook
+from rltrain.hooks.logbook import InfoLog, Logbook
 from rltrain.hooks.profile import Profile
 from rltrain.hooks.progress import make_progress
 from rltrain.hooks.recorder import Recorder
@@ -64,7 +64,7 @@ def make_trainer(
 ) -> Trainer:
     """An on-policy loss takes ``epochs`` (10); any other takes ``replay_buffer`` and ``updates_per_frame`` (1).
 
-    ``sampler`` is called with the sampler that these describe, or None without replay, and returns the one to use.
+    ``sampler`` is called with the sampler that these describe, and returns the one to use.
     ``envs`` and ``runtime`` are the collector's, and are given only when there is none.
 
     Without a ``folder`` nothing is written. ``config`` is only shown to the loggers and kept in checkpoints.
@@ -75,7 +75,8 @@ def make_trainer(
         _prepare_collector(collector, loss, total_frames)
         envs, runtime, schema = collector.envs, collector.runtime, collector.schema
     elif collector is None and envs is not None and not loss.on_policy:
-        runtime, schema = runtime or Runtime("auto", device_of(loss)), envs.schema
+        runtime = runtime or Runtime("auto", device_of(loss))
+        schema = with_fields(envs.schema, loss.actor.frame_fields, type(loss.actor).__name__)
         envs.transforms.to(device_of(loss))
     else:
         raise InputError("Give make_trainer a collector or, for an off-policy loss, None and envs=, but not both.")
@@ -88,10 +89,10 @@ def make_trainer(
         collector.warm_up_with_policy()
         if took_weights and (frames := collector.init_random_frames):
             log.info(f"That policy plays the {frames:,} warm-up frames, in place of a random one.")
-    standard = make_sampler(loss, replay_buffer, batch_size, epochs, updates_per_frame, seed)
-    if (chosen := standard if sampler is None else sampler(standard)) is None:
+    if not loss.on_policy and replay_buffer is None and sampler is None:
         raise InputError(f"{type(loss).__name__} learns from replay. Use replay_buffer=uniform.")
-    learner = Learner(loss, envs.transforms, chosen, schema, runtime, ranks)
+    standard = make_sampler(loss, replay_buffer, batch_size, epochs, updates_per_frame, seed)
+    learner = Learner(loss, envs.transforms, sampler(standard) if sampler else standard, schema, runtime, ranks)
     logbook = Logbook([JsonLinesLogger(), *loggers] if folder and ranks.is_first else [], log_interval, config)
     # The user's hooks see the Recorder's score, and what they log is in the same line.
     in_order = [

@@ -48,14 +48,14 @@ def build_trainer(config: Config, folder: Path, ranks: Ranks = ALONE) -> Trainer
     if not ranks.is_first:  # the same first weights, but experience of its own
         seed_globals(seed := derive_seed(seed, "rank", ranks.rank))
     replay_buffer = config["replay_buffer"] and make_replay_buffer(envs, seed=seed, **config["replay_buffer"])
-    hooks = build_all(config["trainer"]["hooks"], "trainer.hooks", Hook)
+    hooks, sampler = build_all(config["trainer"]["hooks"], "trainer.hooks", Hook), config["trainer"].get("sampler")
     with ExitStack() as on_failure:
         collector = make_collector(envs, loss.actor, seed=seed, runtime=runtime, **config["collector"])
         on_failure.callback(collector.close)
         trainer = make_trainer(
             collector,
             loss,
-            **{**config["trainer"], "hooks": hooks},
+            **{**config["trainer"], "hooks": hooks, "sampler": sampler and _bind(sampler)},
             replay_buffer=replay_buffer,
             recorder=Recorder(seed=seed, **config["recorder"]),
             loggers=loggers,

@@ -74,12 +74,14 @@ def check_config(config: Mapping[str, Any]) -> dict[str, Any]:
     _refuse_stray_keys(config)
     checked = check_settings(config_root, config)
     trainer = dict(checked["trainer"])
-    hooks = _check_named(trainer.pop("hooks", None), "trainer.hooks")
+    own: Section = {"hooks": _check_named(trainer.pop("hooks", None), "trainer.hooks")}
+    if (sampler := check_value(trainer.pop("sampler", None), Section | None, "trainer.sampler")) is not None:
+        own["sampler"] = _check_target(sampler, "trainer.sampler", "inner")
     replay = checked.get("replay_buffer") or None
     # A section comes before those that borrow its values, so that an error names the key that the user set.
     checked |= {
         "env": check_settings(make_env, checked["env"], "env.", ["transforms"]),
-        "trainer": check_settings(make_trainer, trainer, "trainer.", _TRAINER_PARTS + _PYTHON_ONLY) | {"hooks": hooks},
+        "trainer": check_settings(make_trainer, trainer, "trainer.", _TRAINER_PARTS + _PYTHON_ONLY) | own,
         "loss": _check_target(checked["loss"], "loss", "specs", "network"),
         "transforms": _check_named(checked.get("transforms"), "transforms"),
         "model": _check_target(_without_foreign_keys(checked["model"]), "model", "in_features", "out_features"),

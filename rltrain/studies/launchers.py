@@ -19,9 +19,8 @@ from rltrain.core.console import log
 from rltrain.core.errors import InputError, suggest
 from rltrain.core.tree import keys_of
 from rltrain.runs.folder import locked, remove_if_empty
-from rltrain.studies.cpus import Config, jobs_at_once, local_cpus
 from rltrain.studies.executor import Executor, StopRequest
-from rltrain.studies.local import LocalExecutor
+from rltrain.studies.local import Config, LocalExecutor, jobs_at_once, local_cpus
 from rltrain.studies.on_ray import RayExecutor
 from rltrain.studies.on_submitit import SUBMITIT, LocalSubmititExecutor, SlurmExecutor, require_none_in_slurm
 

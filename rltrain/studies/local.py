@@ -1,4 +1,4 @@
-"""Calls functions in child processes, so that neither their state nor their crashes reach the caller."""
+"""Calls functions in child processes, which share the CPUs. Neither their state nor their crashes reach the caller."""
 
 import atexit
 import faulthandler
@@ -9,19 +9,23 @@ import pickle
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from rltrain.core.console import console_logging
+from threadpoolctl import ThreadpoolController
+
+from rltrain.core.console import console_logging, log
 from rltrain.core.errors import Interrupted, RunError
 from rltrain.core.signals import STOP_SIGNALS
 from rltrain.core.startup import import_libraries
-from rltrain.distributed.process import Process, flush, should_fork
+from rltrain.distributed.process import THREAD_VARIABLES, Process, flush, should_fork
 from rltrain.studies.executor import POLL_SECONDS, Allotment, Ends, Executor, Order, interrupt
+
+Config = Mapping[str, Any]
 
 
 class ProcessDiedError(RunError):
@@ -122,3 +126,62 @@ def _serve(function: Callable[[], object], result_file: int, connection: Connect
     finally:  # what Python does at its exit: the user's code may count on it, and wandb does
         atexit._run_exitfuncs()
         flush(*(each for each in gc.get_objects() if issubclass(type(each), io.IOBase)))
+
+
+def local_cpus() -> int:
+    from rltrain.core.devices import allowed_cpus  # only now, since it needs torch
+
+    return allowed_cpus()
+
+
+def cpus_needed(configs: Sequence[Config]) -> int:
+    """By the job that needs the most."""
+    return max(sum(_threads_and_workers(config, share=0)) for config in configs)
+
+
+def jobs_at_once(asked: int, configs: Sequence[Config], cpus: int) -> int:
+    """As many as fit, unless ``asked`` is a count. As in joblib, -1 stands for all CPUs and -2 for all but one."""
+    needed = cpus_needed(configs)
+    if asked < 0:
+        asked = max(1, (cpus + 1 + asked) // needed)
+    count = min(asked, len(configs))
+    if len(configs) > 1:
+        log.info(f"Jobs at once: {count}. Each needs {needed} of the {cpus} CPUs, for its threads and workers.")
+    if count > 1 and count * needed > cpus:
+        log.warning("The jobs will slow each other. Leave out hydra.launcher.n_jobs to run as many as fit.")
+    return count
+
+
+def limit_library_threads(share: int) -> None:
+    """Those of numpy, and of what the user's code goes on to load."""
+    for name in THREAD_VARIABLES:
+        os.environ.setdefault(name, str(share))
+    for pool in ThreadpoolController().select(user_api="blas").lib_controllers:
+        pool.set_num_threads(min(pool.num_threads, share))
+
+
+@contextmanager
+def keep_within(share: int | None, config: Config) -> Iterator[None]:
+    """Around the building of a job, which counts the CPUs for its workers. Its learner counts them as it trains."""
+    from rltrain.core.devices import limit_cpus
+
+    if share is None:
+        yield
+        return
+    threads, workers = _threads_and_workers(config, share)
+    limit_cpus(workers if config["collector"].get("kind") == "parallel" else threads + workers)
+    yield
+    limit_cpus(max(threads, share - workers))
+
+
+def _threads_and_workers(config: Config, share: int) -> tuple[int, int]:
+    """The least threads that the learner needs, and the workers: as they are set, or else what is left of ``share``."""
+    collector, threads = config["collector"], _count(config["threads"]) or 1
+    if collector.get("kind", "sync") == "sync" or collector.get("address"):  # a cluster has CPUs of its own
+        return threads, 0
+    workers = _count(collector.get("num_workers")) or max(1, share - threads)
+    return threads, min(workers, _count(config["env"].get("num_envs")) or workers)
+
+
+def _count(value: object) -> int | None:
+    return value if isinstance(value, int) else None

@@ -10,8 +10,8 @@ from rltrain.core.console import log
 from rltrain.core.errors import InputError, import_extra
 from rltrain.core.tree import without_nulls
 from rltrain.distributed.cluster import connected
-from rltrain.studies.cpus import Config, local_cpus
 from rltrain.studies.executor import Ends, Order, StopRequest
+from rltrain.studies.local import Config, local_cpus
 from rltrain.studies.scheduled import JobLostError, ScheduledCall, ScheduledExecutor
 
 _INIT, _REMOTE = "hydra.launcher.ray.init", "hydra.launcher.ray.remote"

@@ -17,8 +17,8 @@ from rltrain.core.console import log
 from rltrain.core.errors import InputError, import_extra
 from rltrain.core.signals import blocked
 from rltrain.runs.folder import as_typed
-from rltrain.studies.cpus import Config, local_cpus
 from rltrain.studies.executor import Ends, Order, StopRequest
+from rltrain.studies.local import Config, local_cpus
 from rltrain.studies.scheduled import JobLostError, ScheduledCall, ScheduledExecutor
 
 SUBMITIT = ".submitit"

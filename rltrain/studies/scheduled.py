@@ -19,9 +19,8 @@ from rltrain.core.errors import InputError, Interrupted, RunError
 from rltrain.core.signals import STOP_SIGNALS, blocked
 from rltrain.core.tree import without_nulls
 from rltrain.runs.folder import OUTPUT, as_typed, summary_so_far
-from rltrain.studies.cpus import Config, cpus_needed
 from rltrain.studies.executor import POLL_SECONDS, Allotment, Executor, Order, StopRequest
-from rltrain.studies.local import ProcessDiedError, RunningCall
+from rltrain.studies.local import Config, ProcessDiedError, RunningCall, cpus_needed
 from rltrain.studies.unattended import record_failure
 
 _KILL_WAIT = 60.0  # seconds after a SIGTERM in which a job expects to be killed. Slurm's default is 30

@@ -12,8 +12,8 @@ from rltrain.core.console import explain
 from rltrain.core.errors import RunError
 from rltrain.core.signals import StopSignals
 from rltrain.runs.folder import cause_of, locked, summary_so_far, write_summary
-from rltrain.studies.cpus import Config, keep_within
 from rltrain.studies.executor import Allotment, say_in_handler
+from rltrain.studies.local import Config, keep_within
 
 if TYPE_CHECKING:
     from rltrain.distributed.ranks import Ranks

@@ -43,7 +43,7 @@ class Learner:
         self.before_update: Callable[[], None] = lambda: None
         self._places: dict[str, int] = {}
         self._rates: dict[str, float] = {}
-        self._logged = StepMetrics(self.device)
+        self._logged, self._samplers = StepMetrics(self.device), sampler.layers
         self._steps: dict[tuple[Hashable, tuple[str, ...], bool], Step] = {}
         self._read_objectives()
         sampler.setup(SamplerContext(schema, loss, transforms, self.device, ranks, self.metrics.add))
@@ -53,7 +53,8 @@ class Learner:
         self.set_learning_rates(progress)
         for updates in self.sampler.plan(frames, progress):
             for _ in range(updates):
-                self.update(self.sampler.refill())
+                self.sampler.refill()
+                self.update()
                 self.sampler.settle()
             means = self.report()
             if self.loss.on_policy and self.loss.has_drifted(partial(_mean_of, self.ranks.gather(means))):
@@ -72,12 +73,12 @@ class Learner:
     def rate(self, progress: float) -> float:
         return self.loss.lr * SCHEDULES[self.loss.lr_schedule](progress)
 
-    def update(self, layout: Hashable = None) -> None:
-        """One update on the sampler's batch. ``layout`` is what its ``refill`` returned."""
+    def update(self) -> None:
+        """One update on the sampler's batch."""
         self.before_update()
         self.updates += 1
         due = tuple(name for name, interval in self._intervals.items() if self.updates % interval == 0)
-        key = layout, due, self.updates % self.loss.target_interval == 0
+        key = tuple([each.layout for each in self._samplers]), due, self.updates % self.loss.target_interval == 0
         if key not in self._steps:
             watched = [self.loss, self.transforms, self.optimisers]
             self._steps[key] = self.runtime.step(partial(self._update, *key[1:]), name="the update", watch=watched)

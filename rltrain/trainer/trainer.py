@@ -65,7 +65,7 @@ class Trainer:
     @property
     def learning(self) -> Sampler:
         """The sampler that holds ``batch_size``, and ``epochs`` or ``updates_per_frame``, by its saved name."""
-        return self.sampler.innermost
+        return self.sampler.layers[-1]
 
     @property
     def updates(self) -> int:
@@ -207,8 +207,10 @@ class Trainer:
     def _learn(self, collector: Collector, rollout: TensorDict) -> None:
         random_frames = min(self.frames, collector.init_random_frames) - self._frames_before  # of all ranks
         own_frames = rollout.numel() - max(0, math.ceil(random_frames / self.ranks.count))
-        # An on-policy loss learns behind the very statistics that it acted with. But the first rollout had none, and a
-        # critic that is fitted to raw values stays far off long after they are normalised.
+        if self.loss.on_policy and random_frames > 0:  # those actions are not the policy's
+            own_frames = 0
+        # An on-policy loss must see observations normalised as they were when it acted. But the first rollout had no
+        # statistics, and a critic that is fitted to raw values stays far off long after they are normalised.
         is_first = self._frames_before == 0
         if is_first:
             self.policy.transforms.update(rollout, self.learner.device, self.ranks)

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rltrain.core.errors import InputError, RunError
-from rltrain.core.frames import TERMINATED_WITHOUT_RESET
+from rltrain.core.frames import TERMINATED_WITHOUT_RESET, declared_fields
 from rltrain.core.settings import Count, Whole, checked
 from rltrain.transforms.transform import Transform
 
@@ -47,19 +47,22 @@ class _RepeatActions(gym.Wrapper):
     def __init__(self, env: gym.Env, frames: int, max_pool: bool) -> None:
         super().__init__(env)
         self._frames, self._max_pool = frames, max_pool
+        self._summed = [name for name, field in declared_fields(env).items() if getattr(field, "step", None) == "sum"]
 
     def step(self, action: Any) -> Any:
         total: Any = 0.0
-        previous = None
+        previous, sums = None, dict[str, Any]()
         for left in reversed(range(self._frames)):
             obs, reward, terminated, truncated, info = self.env.step(action)
             total = total + (reward if isinstance(reward, float | int) else np.asarray(reward))
+            if self._summed:
+                sums = {name: np.add(sums.get(name, 0), info[name]) for name in self._summed if name in info}
             if terminated or truncated or (info and info.get(TERMINATED_WITHOUT_RESET)):
                 break
             if left == 1 and self._max_pool:
                 previous = np.array(obs)  # a copy, since the env may reuse its array
         pooled = obs if previous is None or left else np.maximum(previous, obs)
-        return pooled, total, terminated, truncated, info
+        return pooled, total, terminated, truncated, info | sums if sums else info
 
 
 class NoopStart(Transform):

@@ -130,7 +130,7 @@ def test_nothing_in_an_algorithms_steps_stands_in_the_way_of_a_capture(loss, mon
     monkeypatch.setattr(Learner, "report", lambda _: {})
     monkeypatch.setattr("rltrain.replay.replay_sampler.free_memory", lambda device: 10**9)
     buffer = rltrain.make_replay_buffer(envs, size=8, n_step=2)
-    sampler = EpochSampler(4, epochs=1, seed=0) if made.on_policy else ReplaySampler(buffer, 4, 5)
+    sampler = EpochSampler(4, epochs=1, seed=0) if made.on_policy else ReplaySampler(buffer, 4, updates_per_frame=5)
     learner = Learner(made, envs.transforms, sampler, envs.schema, runtime)
     sampler.add(envs.zero_frames(4, 1))
     learner.learn(4, 0)

@@ -23,7 +23,7 @@ from rltrain.config.compose import compose_run
 from rltrain.core import devices
 from rltrain.runs.build import build_trainer
 from rltrain.runs.check import check_config
-from rltrain.studies.cpus import jobs_at_once, keep_within
+from rltrain.studies.local import jobs_at_once, keep_within
 from tests.loggers.test_loggers import wandb_records
 from tests.support import assert_same_run, command, read_metrics, read_summary, series, tiny, train
 from tests.warm import run_warm, started

@@ -30,8 +30,6 @@ class Cue(gym.Env):
 
 
 class Cues(gym.vector.SyncVectorEnv):
-    frame_fields = Cue.frame_fields
-
     def __init__(self, num_envs):
         super().__init__([Cue] * num_envs)
 
@@ -81,3 +79,36 @@ class OnPolicyImitation(Imitation):
 
     def prepare(self, rollout):
         return {"memory": rollout.memory, "target": rollout.target}
+
+
+class Aging(Halved):
+    """Its targets shrink with the number of rollouts, which only its saved state knows."""
+
+    def __init__(self, inner, decay: float):
+        super().__init__(inner)
+        self.decay, self.rollouts = decay, 0
+
+    def add(self, rollout):
+        self.rollouts += 1
+        super().add(rollout.set("answer", rollout["answer"] * self.decay**self.rollouts))
+
+    def state_dict(self):
+        return super().state_dict() | {"rollouts": self.rollouts}
+
+    def load_state_dict(self, state):
+        super().load_state_dict(state)
+        self.rollouts = state["rollouts"]
+
+
+class Effort(gym.Wrapper):
+    def __init__(self, env, value=1.0, dtype="float32"):
+        super().__init__(env)
+        self.value, self.frame_fields = value, {"effort": FrameField(dtype=getattr(torch, dtype), step="sum")}
+
+    def step(self, action):
+        *results, info = self.env.step(action)
+        return *results, info | {"effort": self.value}
+
+
+def effortful_pendulum():
+    return Effort(gym.make("Pendulum-v1"))

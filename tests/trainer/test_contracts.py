@@ -12,8 +12,9 @@ import rltrain
 from rltrain import FrameField, InputError, RunError
 from rltrain.cli.main import run_command
 from rltrain.losses import Batch
+from rltrain.models import Actor
 from rltrain.replay import Sampler
-from tests.support import ROOT, final_weights, train
+from tests.support import ROOT, final_weights, series, train
 from tests.trainer.outside import Cue, Halved, Imitation, OnPolicyImitation, Remembering
 
 OUTSIDE = "tests.trainer.outside"
@@ -84,6 +85,99 @@ def test_a_stateful_actor_is_resumed_in_mid_episode_evaluated_and_loaded(capsys)
     assert "Remembering keeps state between steps" in capsys.readouterr().err
 
 
+@pytest.mark.slow
+def test_a_sampler_that_a_config_names_is_resumed():
+    Path("conf/loss").mkdir(parents=True)
+    Path("conf/loss/mine.yaml").write_text(f"_target_: {OUTSIDE}:Imitation\n")
+    setting = ["--config-dir=conf", "loss=mine", f"env.id={OUTSIDE}:Cue", f"trainer.sampler._target_={OUTSIDE}:Aging"]
+    with pytest.raises(InputError, match=r"trainer\.sampler\.decay must be"):
+        train(*setting, "trainer.sampler.decay=slowly")
+    calm, run = (train(*setting, "trainer.sampler.decay=0.9", f"trainer.total_frames={n}").folder for n in (30, 6))
+    assert run_command(["resume", str(run), "trainer.total_frames=30"]) == 0
+    np.testing.assert_equal(final_weights(run), final_weights(calm))
+
+
+class Doubling(Halved):
+    def add(self, rollout):
+        super().add(torch.cat([rollout, rollout], 1))
+
+    def read(self):
+        batch = super().read()
+        batch.log("rows", torch.zeros(()) + len(batch.target))
+        return batch
+
+
+def test_an_on_policy_loss_learns_from_all_that_its_sampler_passes_on(tmp_path):
+    _, loss, collector = parts(loss=OnPolicyImitation, init_random_frames=8)
+    settings = {"total_frames": 18, "batch_size": 5, "epochs": 2, "sampler": Doubling, "folder": tmp_path}
+    assert rltrain.make_trainer(collector, loss, **settings).train()["updates"] == 2 * 3  # only the third rollout
+    assert series(tmp_path, "rows") == [(5 + 5 + 2) / 3]
+
+
+def test_an_n_step_transition_never_runs_on_into_a_copy():
+    class Twice(Halved):
+        def add(self, rollout):
+            super().add(rollout)
+            super().add(rollout)
+
+    envs, loss, collector = parts()
+    buffer = rltrain.make_replay_buffer(envs, size=100, n_step=2)
+    with pytest.raises(InputError, match="Call end_episodes before another add"):
+        rltrain.make_trainer(collector, loss, total_frames=6, replay_buffer=buffer, sampler=Twice).train()
+
+
+def test_an_actors_memory_may_be_named_frames():
+    class Counting(Actor):
+        def initial_state(self, count):
+            return {"frames": torch.zeros(count, 1)}
+
+        def act(self, obs, first, state, explore):
+            return state["frames"].add_(0.25).clone()
+
+    collector = rltrain.make_collector(rltrain.make_env("Pendulum-v1"), Counting(), frames_per_batch=3)
+    assert collector.collect()["action"].flatten().tolist() == [0.25, 0.5, 0.75]
+
+
+def effort_of(env_id, **settings):
+    envs = rltrain.make_env(env_id, **settings)
+    return rltrain.make_collector(envs, rltrain.make_ddpg_loss(envs.specs).actor).collect()["effort"].item()
+
+
+def test_a_wrappers_field_is_kept_and_summed_over_a_frame_skip_inside_which_it_lies():
+    assert effort_of(f"{OUTSIDE}:effortful_pendulum", frame_skip=4) == 4
+    assert effort_of("Pendulum-v1", frame_skip=4, wrappers=[f"{OUTSIDE}:Effort"]) == 1
+
+
+@pytest.mark.parametrize(("value", "dtype"), [(0.9, "int64"), (1e300, "float32"), (2, "bool"), (256, "uint8")])
+def test_a_value_that_its_field_cannot_hold_is_refused(value, dtype):
+    with pytest.raises(RunError, match=f"that {dtype} can hold"):
+        effort_of("Pendulum-v1", wrappers=[{"_target_": f"{OUTSIDE}:Effort", "value": value, "dtype": dtype}])
+
+
+def test_a_sampler_without_a_buffer_serves_a_shipped_loss_at_the_rate_that_is_set():
+    class Latest(Sampler):
+        def setup(self, context):
+            super().setup(context)
+            self.frames = {name: torch.ones(4, 3) for name in ("obs", "next_obs")} | {"action": torch.zeros(4, 1)}
+            self.frames |= {"reward": torch.ones(4), "terminated": torch.ones(4, dtype=torch.bool)}
+
+        def read(self):
+            return self.context.batch(self.frames)
+
+    envs = rltrain.make_env("Pendulum-v1")
+    settings = {"envs": envs, "total_frames": 5, "updates_per_frame": 4, "sampler": Latest}
+    assert rltrain.make_trainer(None, rltrain.make_ddpg_loss(envs.specs), **settings).train()["updates"] == 20
+
+
+def test_a_trainer_without_a_collector_stores_the_actors_fields():
+    envs, loss, collector = parts()
+    settings = {"envs": envs, "total_frames": 200, "replay_buffer": rltrain.make_replay_buffer(envs, size=8)}
+    trainer = rltrain.make_trainer(None, loss, sampler=Halved, **settings)
+    trainer.sampler.add(collector.collect())
+    trainer.train()
+    assert loss.actor.weight.item() == pytest.approx(0.5, abs=0.01)
+
+
 class Table(Sampler):
     def read(self):
         return Batch(memory=torch.ones(4, 1), target=torch.full((4,), 0.25))
@@ -139,6 +233,14 @@ def test_a_buffer_whose_frames_lack_a_field_is_refused():
     buffer.add(collector.collect())
     with pytest.raises(InputError, match="holds frames without 'memory'"):
         rltrain.make_trainer(collector, loss, total_frames=1, replay_buffer=buffer)
+
+
+def test_the_manuals_actor_forgets_at_the_start_of_an_episode():
+    (example,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs" / "contracts.md").read_text(), re.DOTALL)
+    exec(example, names := {"rltrain": rltrain, "torch": torch})
+    actor = names["Smoothing"](torch.nn.Identity(), 1)
+    rollout = rltrain.make_collector(rltrain.make_env(f"{OUTSIDE}:Cue"), actor, frames_per_batch=8).collect()
+    np.testing.assert_allclose(rollout["action"].abs().flatten(), np.tanh([1, 0.9, 0.81, 0.729] * 2), rtol=1e-5)
 
 
 def test_the_manuals_example_runs_natively():

@@ -24,10 +24,9 @@ from rltrain.config.internals import Callbacks
 from rltrain.core.console import console_logging, explain, label_output, log, report_failure
 from rltrain.core.errors import InputError, Interrupted, RLTrainError, RunError
 from rltrain.runs.folder import as_typed, read_config
-from rltrain.studies.cpus import limit_library_threads
 from rltrain.studies.executor import Allotment, Executor, Order, StopRequest, Work, drive
 from rltrain.studies.launchers import executor_maker
-from rltrain.studies.local import LocalExecutor, ProcessDiedError
+from rltrain.studies.local import LocalExecutor, ProcessDiedError, limit_library_threads
 from rltrain.studies.scheduled import ScheduledExecutor
 from rltrain.studies.sweep.folder import Job, show_table
 from rltrain.studies.unattended import finish_run, record_failure

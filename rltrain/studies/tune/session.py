@@ -15,7 +15,6 @@ from rltrain.core.console import log
 from rltrain.core.errors import InputError, Interrupted
 from rltrain.core.tree import ABSENT, value_at
 from rltrain.runs.folder import as_typed, missing_folders, summary_so_far
-from rltrain.studies.cpus import jobs_at_once, local_cpus
 from rltrain.studies.executor import Executor, StopRequest
 from rltrain.studies.launchers import (
     SCHEDULERS,
@@ -25,7 +24,7 @@ from rltrain.studies.launchers import (
     require_at_rest,
     take_back,
 )
-from rltrain.studies.local import LocalExecutor, call_in_own_process
+from rltrain.studies.local import LocalExecutor, call_in_own_process, jobs_at_once, local_cpus
 from rltrain.studies.scheduled import ScheduledExecutor
 from rltrain.studies.tune.closing import conclude
 from rltrain.studies.tune.plan import DATABASE, Plan
