@@ -77,6 +77,7 @@ class Loss(nn.Module):
     """
 
     on_policy: ClassVar[bool] = False
+    live_settings: ClassVar[bool] = True  # the runtime follows a changed float without recording again
     actor: Actor
     built_from: tuple[str, ...] = ()  # the keys that ``loss_maker`` has fixed
 

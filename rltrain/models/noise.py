@@ -18,6 +18,7 @@ class Noise(nn.Module):
     """Its ``settings`` are keys of a loss, which takes their defaults from here and passes each new value on."""
 
     settings: ClassVar[tuple[str, ...]] = ()
+    live_settings: ClassVar[bool] = True  # the runtime follows a changed float without recording again
 
     def initial_state(self, num_envs: int) -> State:
         return {}

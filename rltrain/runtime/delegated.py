@@ -41,6 +41,10 @@ class DelegatedStep(NativeStep):
             return Recording(self._function, generators)
         return DeviceRecording(self._function, generators, self._device)
 
+    def _replay_agrees(self, recording: Recording, expected: list[Tensor]) -> bool:
+        """A graph has captured any outward operation, which so cannot be left undone for a trial."""
+        return recording.held_back or super()._replay_agrees(recording, expected)
+
     def _build(self, trace: Trace) -> Any:
         try:
             return DelegatedProgram(trace, self._prepare())
@@ -79,9 +83,12 @@ class DeviceRecording(Recording):
     def _note_literal(self, tensor: Tensor) -> None:
         self.flag("it copies numbers from the host, as torch.tensor(...) does, where a buffer would hold them")
 
+    def _follow_blanks(self, empty: list[Tensor], changed: list[Tensor]) -> None:
+        """Code on the host cannot write to a device's memory unseen."""
+
     def _save(self, tensor: Tensor) -> tuple[View, torch.UntypedStorage]:
         view, storage = self._view(tensor), tensor.untyped_storage()
         distinct = [size if stride else min(size, 1) for size, stride in zip(view.shape, view.strides, strict=True)]
         alias = tensor.detach().as_strided(distinct, view.strides)
-        self.on_undo(partial(alias.copy_, alias.clone()))
+        self._keep(alias)
         return view, storage

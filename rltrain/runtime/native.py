@@ -5,18 +5,22 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import torch
+from torch import Tensor
 
 from rltrain.core.console import log
 from rltrain.core.errors import InputError
+from rltrain.runtime.agreement import replay_agrees
+from rltrain.runtime.live import LiveSettings
 from rltrain.runtime.program import Program
 from rltrain.runtime.recording import Recording, source_of
 from rltrain.runtime.trace import Trace
-from rltrain.runtime.watch import Snapshot, Surroundings
+from rltrain.runtime.uses import Uses
+from rltrain.runtime.watch import Snapshot
 
-_RESTLESS_CALLS = 10  # recording again on this many calls in a row earns a warning
+_RESTLESS_CALLS = 10  # recording again on this many calls in a row makes a step eager, or earns a warning
 _CHECKING_SHARE = 0.01  # of a step's time, in the long run
 # Rough costs, counted in multiplications.
-_WORK_TO_RECORD_A_CALL = 4_000_000
+_WORK_TO_RECORD_A_CALL = 5_000_000
 _WORK_TO_REPLAY_A_CALL = 2_000
 _EAGER_SLOWDOWN = 3
 
@@ -34,7 +38,8 @@ class NativeStep:
         self._function, self._watched, self._strict = function, list(watch), strict
         self._calls = self._next_check = 0
         self._changed_at = self._restless_calls = 0
-        self._adopt(Snapshot(()))
+        self._uses, self._live = Uses(), LiveSettings(self._watched)
+        self._adopt(Snapshot((), None, self._uses))
 
     def run(self) -> None:
         if self.eager or _active_dispatch_modes():  # a step that calls this one must see its operations
@@ -49,68 +54,97 @@ class NativeStep:
     def _refresh(self) -> None:
         """Record if this is the first call, something watched has changed, or a check is due."""
         if self.program and not self._unchanged():
-            snapshot = self._take_snapshot(self.program)
-            if change := self._snapshot.first_difference(snapshot):
-                self._warn_if_restless(change)
-                self.program = None
-            else:  # something was replaced by its equal
-                self._adopt(snapshot)
-        if self.program is None or self._calls >= self._next_check:
+            self._snapshot.accept_live_settings()
+            self._adopt(self._snapshot)
+            if not self._unchanged():
+                self._look_into_change(self.program)
+            if self.program:
+                self._live.refresh()
+        if self.eager or (self._calls == 1 and _has_lazy_weights(self._watched)):  # those are made by a first call
+            self._function()
+        elif self.program is None or self._calls >= self._next_check:
             self._record()
+
+    def _look_into_change(self, program: Program) -> None:
+        snapshot = self._take_snapshot(program.trace)
+        if change := self._snapshot.first_difference(snapshot):
+            self.program = None
+            self._mind_restlessness(change)
+        else:  # something was replaced by its equal
+            self._adopt(snapshot)
 
     def _record(self) -> None:
         self._next_check = 0  # if anything raises, the next call comes back here
-        before = Surroundings(self._function, self._watched)
+        before = self._surroundings()
         recording = self._recording(before.generators)
+        uses = Uses()
+        recording.uses = None if self.program else uses  # a check runs the same code again
         recording.run()
-        obstacle = recording.obstacle or self._python_effect(recording, before) or self._surprise(recording)
-        if obstacle and not self._strict:
-            log.warning("Running %s eagerly, which is slower: %s.", self.name, obstacle)
-            self.eager, self.program = True, None
-            if recording.held_back:
-                recording.undo()
-                before.restore()
-                self._function()
+        effect = None if recording.obstacle else self._python_effect(recording, before, uses)
+        known, self._uses = len(self._uses.own_code), self._uses | uses
+        # Code that has run for the first time may have changed state that was not known to matter.
+        ran_new_code = len(self._uses.own_code) > known
+        snapshot = self._snapshot if self.program else self._take_snapshot(recording.trace)
+        obstacle = recording.obstacle or effect or self._unvouched(snapshot) or self._surprise(recording)
+        if obstacle and not self._strict and not recording.held_back:
+            self._give_up(obstacle)  # the recording stands as this call
             return
 
         # Even the first call is replayed, so that a run's bits do not depend on when it was recorded.
+        expected = [tensor.clone() for tensor in recording.written]
         recording.undo()
-        if obstacle:
-            before.restore()
-            advice = "Change that, or set runtime=auto."
-            raise InputError(f"runtime={self.runtime} cannot replay {self.name}: {obstacle}. {advice}")
-        if self.program is None:
-            self.program = self._build(recording.trace)
+        if not obstacle:
+            self.program = self.program or self._build(recording.trace)
             if self.program is None:
                 return
-            self._adopt(self._take_snapshot(self.program))
-        self._next_check = self._calls + min(7 * self._calls - 6, _longest_gap(self.program))
+            if not self._replay_agrees(recording, expected):
+                obstacle = f"its replay gives other results than the function itself ({self._where()})"
+        if obstacle:
+            before.restore()
+            self._give_up(obstacle)
+            self._function()
+            return
+        assert self.program is not None
+        self._adopt(snapshot)
+        self._next_check = self._calls + (1 if ran_new_code else min(7 * self._calls - 6, _longest_gap(self.program)))
+
+    def _give_up(self, obstacle: str) -> None:
+        if self._strict:
+            raise InputError(
+                f"runtime={self.runtime} cannot replay {self.name}: {obstacle}. Change that, or set runtime=auto."
+            )
+        log.warning("Running %s eagerly, which is slower: %s.", self.name, obstacle)
+        self.eager, self.program = True, None
 
     def _recording(self, generators: Iterable[torch.Generator]) -> Recording:
-        return Recording(self._function, generators)
+        return Recording(self._function, generators, self._live)
 
     def _build(self, trace: Trace) -> Program | None:
         """A subclass may return None, once it has gone eager and made the call itself."""
         return Program(trace)
 
-    def _python_effect(self, recording: Recording, before: Surroundings) -> str | None:
+    def _replay_agrees(self, recording: Recording, expected: list[Tensor]) -> bool:
+        assert self.program is not None
+        return replay_agrees(recording, expected, self.program.run)
+
+    def _python_effect(self, recording: Recording, before: Snapshot, uses: Uses) -> str | None:
         """What the function does to Python state, which a replay would leave undone."""
         if before.checker()():
             return None
-        after = Surroundings(self._function, self._watched)
+        after = self._surroundings()
         change = before.first_difference(after)
         if change is None or (after.only_adds_to(before) and self._has_settled(recording, after)):
             return None
-        return f"it changes {change} ({source_of(self._function)})"
+        return f"it changes {change} ({self._where(change, uses)})"
 
-    def _has_settled(self, first: Recording, after: Surroundings) -> bool:
+    def _has_settled(self, first: Recording, after: Snapshot) -> bool:
         """Whether a second run does as the first did and adds nothing more, as when a cache has been filled."""
         second, settled = self._recording(after.generators), False
         with suppress(Exception):  # this run is only a trial; a real one would raise in its own time
             second.run()
             settled = not (second.obstacle or second.trace.first_difference(first.trace))
         second.undo()
-        if after.first_difference(Surroundings(self._function, self._watched)):
+        if after.first_difference(self._surroundings()):
             after.restore()
             return False
         return settled
@@ -120,24 +154,45 @@ class NativeStep:
             return f"a check on call {self._calls} found it changed by state that is not watched ({where})"
         return None
 
-    def _take_snapshot(self, program: Program) -> Snapshot:
-        snapshot = Snapshot(self._watched)
+    def _unvouched(self, snapshot: Snapshot) -> str | None:
+        if snapshot.unvouched is None:
+            return None
+        path, kind = snapshot.unvouched
+        return f"it uses {path}, a {kind} whose state cannot be watched ({self._where(path)})"
+
+    def _where(self, path: str = "", uses: Uses | None = None) -> str:
+        return (self._uses | (uses or Uses())).where(path) or source_of(self._function)
+
+    def _surroundings(self) -> Snapshot:
+        """What the function might change as it runs."""
+        return Snapshot(self._watched, self._function, self._uses, streams=True)
+
+    def _take_snapshot(self, trace: Trace) -> Snapshot:
+        snapshot = Snapshot(self._watched, self._function, self._uses, self._live.free(self._uses))
         snapshot.probe("torch's grad mode", operator.call, torch.is_grad_enabled)
-        for tensor in program.trace.tensors.values():  # watched or not, C must never be left with a stale address
+        for tensor in trace.tensors.values():  # watched or not, C must never be left with a stale address
             snapshot.include("a tensor that it uses", tensor)
         return snapshot
 
     def _adopt(self, snapshot: Snapshot) -> None:
         self._snapshot, self._unchanged = snapshot, snapshot.checker()
 
-    def _warn_if_restless(self, change: str) -> None:
+    def _mind_restlessness(self, change: str) -> None:
         if self._restless_calls == _RESTLESS_CALLS:
             return
         self._restless_calls = self._restless_calls + 1 if self._changed_at == self._calls - 1 else 1
         self._changed_at = self._calls
         if self._restless_calls == _RESTLESS_CALLS:
-            advice = "Keep it in a tensor, or set runtime=eager."
-            log.warning("Recording %s on every call, which is slow: %s keeps changing. %s", self.name, change, advice)
+            cause = f"{change} keeps changing, and a tensor could hold it ({self._where(change)})"
+            if self._strict:
+                log.warning("Recording %s on every call, which is slow: %s.", self.name, cause)
+            else:
+                self._give_up(cause)
+
+
+def _has_lazy_weights(roots: Iterable[object]) -> bool:
+    modules = [root for root in roots if isinstance(root, torch.nn.Module)]
+    return any(map(torch.nn.parameter.is_lazy, (x for one in modules for x in (*one.parameters(), *one.buffers()))))
 
 
 def _longest_gap(program: Program) -> int:

@@ -4,6 +4,7 @@ import gc
 import math
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from types import FrameType
@@ -16,6 +17,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode, redispatch_function
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from rltrain.runtime.live import LiveFloat, LiveSettings
 from rltrain.runtime.outward import rehearsing
 from rltrain.runtime.trace import (
     Call,
@@ -29,6 +31,7 @@ from rltrain.runtime.trace import (
     is_random,
     map_arguments,
 )
+from rltrain.runtime.uses import Uses
 from rltrain.runtime.views import Buffer, View
 
 aten = torch.ops.aten
@@ -47,15 +50,22 @@ _UNSEEN: dict[Any, str] = {
     torch._pack_padded_sequence: "the shape of a packed sequence depends on a tensor's values",
     Tensor.data.__set__: "it assigns to a tensor's .data",  # type: ignore[attr-defined]
 }
-_TENSOR_MAKERS = (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor)
+_READS_VALUE = "it reads a tensor's value, as .item() or a branch on a tensor does"
+_UNSEEN |= dict.fromkeys((Tensor.__float__, Tensor.__int__, Tensor.__index__, Tensor.__complex__), _READS_VALUE)
+_EMPTY = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 _BACKWARD_PASSES = (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
 
 
 class Recording:
     """One run of a function. It is never cut short, so it can stand as an ordinary call if it cannot be replayed."""
 
-    def __init__(self, function: Callable[[], None], generators: Iterable[torch.Generator] = ()) -> None:
-        self.trace = Trace()
+    def __init__(
+        self, function: Callable[[], None], generators: Iterable[torch.Generator] = (), live: LiveSettings | None = None
+    ) -> None:
+        self.trace, self.function, self.live = Trace(), function, live or LiveSettings(())
+        self.uses: Uses | None = None  # given one, it notes the Python code that runs, which is slow
+        self.written: list[Tensor] = []  # the caller's memory that it writes to
+        self.given_a_list_of_tensors = False  # the torch function that is running was
         self.obstacle: str | None = None  # the first reason that a replay could be wrong
         self.held_back = False  # an outward operation, without which it cannot stand as an ordinary call
         self.checking_indices = False  # inside one_hot, whose reads of values are harmless
@@ -63,13 +73,15 @@ class Recording:
         self._buffers: dict[int, Buffer] = {}  # by the identity of the storage
         self._storages: dict[Buffer, StorageWeakRef] = {}  # these keep an identity from being reused
         self._generator_states: dict[Stream, Tensor] = {}
-        self._function, self._where = function, source_of(function)
+        self._blanks: dict[Buffer, Tensor] = {}  # the bytes of tensors that were made empty, as the calls left them
+        self._where = source_of(function)
         for generator in (torch.default_generator, *generators):
             self._follow(Stream.of(generator))
 
     def run(self) -> None:
-        with rehearsing() as rehearsal, _FunctionMode(self), _DispatchMode(self):
-            self._function()
+        noting = self.uses.noting() if self.uses else nullcontext()
+        with rehearsing() as rehearsal, self.live.standing_in(), _FunctionMode(self), _DispatchMode(self), noting:
+            self.function()
         self.held_back = rehearsal.held_back
         for stream in self._generator_states:
             self._follow(stream)
@@ -78,10 +90,10 @@ class Recording:
         self._check_buffers_are_apart(written_at)
 
     def undo(self) -> None:
-        """Put tensors and generators back as they were."""
+        """Put tensors and generators back as they were before the run. It also takes back a replay."""
         with torch.no_grad():
-            while self._undo:
-                self._undo.pop()()
+            for action in reversed(self._undo):
+                action()
 
     def flag(self, reason: str, where: str | None = None) -> None:
         self.obstacle = self.obstacle or f"{reason} ({where or _user_line() or self._where})"
@@ -102,6 +114,7 @@ class Recording:
             self._meet(tensor, temporary=False)
         if op.is_view:
             return op(*args, **kwargs)
+        self._require_no_unseen_writes(inputs)
         named = dict(zip(argument_names(op), args, strict=False)) | kwargs
         changed = list(instances_in([named.get(name) for name in changed_arguments(op)], Tensor))
         saved = [(x, *self._save(x)) for x in changed if not self._view(x).buffer.temporary]
@@ -128,6 +141,7 @@ class Recording:
             return result  # only another view of the same memory
         if self._depends_on_values(op, args, result):
             return result
+        self._follow_blanks(new if op.overloadpacket.__name__ in _EMPTY else [], changed)
         written = [self._view(tensor) for tensor in new + changed]
         self._note(op, args, kwargs, [self._view(x) if isinstance(x, Tensor) else None for x in results], written)
         return result
@@ -165,17 +179,37 @@ class Recording:
         view, storage = self._view(tensor), tensor.untyped_storage()
         distinct = [size if stride else min(size, 1) for size, stride in zip(view.shape, view.strides, strict=True)]
         alias = view.strided(distinct, view.strides).on(storage)
-        self.on_undo(partial(alias.copy_, alias.clone()))
+        self._keep(alias)
         return view, storage
+
+    def _keep(self, alias: Tensor) -> None:
+        self.written.append(alias)
+        self.on_undo(partial(alias.copy_, alias.clone()))
+
+    def _follow_blanks(self, empty: list[Tensor], changed: list[Tensor]) -> None:
+        """TorchScript and extensions fill an empty tensor without ATen. All bits set, which is NaN, makes that show."""
+        for tensor in empty:
+            self._blanks[self._view(tensor).buffer] = _bytes_of(tensor).fill_(255)
+        for tensor in empty + changed:
+            if (buffer := self._view(tensor).buffer) in self._blanks:
+                self._blanks[buffer] = _bytes_of(tensor).clone()
+
+    def _require_no_unseen_writes(self, inputs: list[Tensor]) -> None:
+        for tensor in inputs if self._blanks else ():
+            left = self._blanks.get(self._view(tensor).buffer)
+            if left is not None and not torch.equal(left, _bytes_of(tensor)):
+                self.flag("it fills a tensor outside torch's operations, as TorchScript does for torch.tensor(...)")
 
     def _note_literal(self, tensor: Tensor) -> None:
         """torch.tensor(...) fills its memory outside ATen, so a replay copies the same bytes in."""
         storage = tensor.untyped_storage()
         if not storage.resizable():
             self.flag("it makes a tensor from a numpy array")
+        elif self.given_a_list_of_tensors:
+            self.flag("it reads tensors' values into a new tensor, where torch.stack would not")
         elif self._meet(tensor, temporary=True):
             view = self._view(tensor)
-            content = bytes(torch.empty(0, dtype=torch.uint8).set_(storage).tolist())
+            content = bytes(_bytes_of(tensor).tolist())
             constant = View(Buffer(-1, content=content), view.dtype, view.shape, view.strides, view.offset)
             self._note(aten.clone.default, [constant], {}, [view], [view])
 
@@ -204,7 +238,7 @@ class Recording:
             if result is True and last and last.name == "_is_all_true" and last.results == [self._view(args[0])]:
                 self._note(aten._assert_async.default, args, {}, [], [])  # torch.distributions checks an argument
             elif not self.checking_indices:
-                self.flag("it reads a tensor's value, as .item() or a branch on a tensor does")
+                self.flag(_READS_VALUE)
         elif torch.Tag.data_dependent_output in op.tags:
             self.flag(f"it reads a tensor's values with {op.overloadpacket.__name__}")
         elif torch.Tag.dynamic_output_shape in op.tags and not _indexes_by_position(op, args):
@@ -261,15 +295,19 @@ class _FunctionMode(TorchFunctionMode):
         self.recording = recording
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        given = [*args, *(kwargs := kwargs or {}).values()]
+        if function in (Tensor.__getitem__, Tensor.__setitem__) and isinstance(args[1], tuple):
+            given[1:2] = args[1]  # the tuple only separates the dimensions
+        listed = flatten([each for each in given if isinstance(each, list | tuple)])
+        kinds = set(map(type, given + listed))
+        if LiveFloat in kinds:
+            args, kwargs = self.recording.live.with_cells(function, args, kwargs)
         if reason := _UNSEEN.get(function):
             self.recording.flag(reason)
             if function.__name__ == "__set__":
                 self.recording.on_undo(partial(setattr, args[0], "data", args[0].data))
-        elif _count([args, kwargs], np.ndarray):
+        elif any(issubclass(kind, np.ndarray) for kind in kinds):
             self.recording.flag("it makes a tensor from a numpy array")
-        elif function in _TENSOR_MAKERS and _count([arg for arg in args if isinstance(arg, list | tuple)], Tensor):
-            self.recording.flag("it reads tensors' values into a new tensor, where torch.stack would not")
         elif function in (torch.tensor_split, Tensor.tensor_split) and _count([args, kwargs], Tensor) > 1:
             self.recording.flag("it splits a tensor at places that another tensor holds")
         elif function in _BACKWARD_PASSES:
@@ -278,10 +316,15 @@ class _FunctionMode(TorchFunctionMode):
         elif function is torch.nn.functional.one_hot:
             # Given the number of classes, it reads values only to check them, and the scatter kernel does that too.
             self.recording.checking_indices = (args[1] if len(args) > 1 else kwargs.get("num_classes", -1)) > 0
+        self.recording.given_a_list_of_tensors = any(issubclass(kind, Tensor) for kind in set(map(type, listed)))
         try:
             return function(*args, **kwargs)
         finally:
-            self.recording.checking_indices = False
+            self.recording.checking_indices = self.recording.given_a_list_of_tensors = False
+
+
+def _bytes_of(tensor: Tensor) -> Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
 
 
 def _count(arguments: Any, kind: type) -> int:

@@ -56,7 +56,9 @@ def _extreme(name: str, b: Builder, out: Any, x: View, dim: int | None = None, k
 
 
 def _var(b: Builder, out: View, x: View, dims: Dims = None, *, correction: Any = None, keepdim: bool = False) -> None:
-    reduce("sum_squares", b, out, b.map("sub", x, mean(b, None, x, dims)), dims)
+    deviations = b.map("sub", x, mean(b, None, x, dims))
+    # Centred again, since the mean's rounding error would count as spread.
+    reduce("sum_squares", b, out, b.map("sub", deviations, mean(b, None, deviations, dims)), dims)
     b.map("div", out, max(0, _count(x, dims) - (1 if correction is None else correction)), out=out)
 
 

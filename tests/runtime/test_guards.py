@@ -5,7 +5,9 @@ import dataclasses
 import functools
 import random
 import re
+import warnings
 from collections import deque
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -102,6 +104,13 @@ def _reads_in_backward(m):
     m.total.add_(torch.autograd.grad(ReadsInBackward.apply(x), x, m.total)[0])
 
 
+with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
+
+    @torch.jit.script
+    def scripted_scale(x, speed: float):
+        return x * torch.tensor([1.0, speed, 1.0])
+
+
 OBSTACLES = {
     "item": (lambda m: m.total.add_(m.total.sum().item()), "reads a tensor's value"),
     "branch": (lambda m: m.total.add_(1 if m.total.sum() > 5 else 2), "reads a tensor's value"),
@@ -115,6 +124,15 @@ OBSTACLES = {
     "numpy": (lambda m: m.total.add_(float(m.total.numpy()[0])), "to numpy"),
     "asarray": (lambda m: m.total.add_(float(np.asarray(m.total)[0])), "to numpy"),
     "tensor of tensors": (lambda m: m.total.add_(torch.tensor([m.total[0]])), "torch.stack"),
+    "legacy tensor of tensors": (lambda m: m.total.add_(torch.Tensor([m.total[0]])), "reads a tensor's value"),
+    "legacy tensor of indices": (
+        lambda m: m.total.add_(torch.LongTensor([m.total.argmax()])),
+        "reads a tensor's value",
+    ),
+    "new of tensors": (lambda m: m.total.add_(m.x.new([m.total[0]])), "torch.stack"),
+    "tensors as a keyword": (lambda m: m.total.add_(torch.tensor(data=[m.total[0]])), "torch.stack"),
+    "list of indices": (lambda m: m.total.add_(m.x[None][:, [m.total.argmax()]][0]), "torch.stack"),
+    "TorchScript constant": (lambda m: m.total.add_(scripted_scale(m.x, 2.0)), "outside torch's operations"),
     "from_numpy": (lambda m: m.total.add_(torch.from_numpy(m.array * 2)), "from a numpy array"),
     "tensor of numpy": (lambda m: m.total.add_(torch.tensor(m.array)), "from a numpy array"),
     "numpy index": (lambda m: m.total.add_(m.x[m.array.astype(np.int32)]), "from a numpy array"),
@@ -213,6 +231,8 @@ def _distributions(m):
         lambda m: m.total.add_(m.weights.setdefault("cached", 2.0)),
         lambda m: m.total.add_(m.x.masked_fill(m.x < 0, float("nan")).nan_to_num()),
         lambda m: m.total.data.add_(m.x.data),
+        lambda m: m.total.add_(m.x[None][m.total[:1].long() * 0, [2, 0, 1]]),
+        lambda m: m.total.add_(torch.empty(2, 3).index_copy_(0, torch.arange(2), m.x.expand(2, 3))[1]),
         torch.autocast("cpu")(lambda m: m.total.add_(m.net(m.x).detach())),
         torch.inference_mode()(lambda m: m.total.add_(m.net(m.x.reshape(1, 3).contiguous())[0])),
     ],
@@ -313,9 +333,9 @@ def test_an_equal_value_is_no_change_but_is_watched_from_then_on(recordings):
     torch.testing.assert_close(state, play("eager", Model.update, 6, between)[0])
 
 
-def test_a_value_that_always_changes_stays_right_and_is_named(caplog):
+def test_a_value_that_always_changes_makes_the_step_eager_and_is_named(caplog):
     assert_like_eager(
-        lambda m: m.total.add_(m.clip), "native", calls=25, between=lambda m, call: setattr(m, "clip", call / 7)
+        lambda m: m.total.add_(m.clip), "eager", calls=25, between=lambda m, call: setattr(m, "clip", call / 7)
     )
     (message,) = caplog.messages
     assert "Model.clip keeps changing" in message
@@ -343,11 +363,11 @@ def test_the_grad_mode_of_each_call_counts():
 
 
 def hidden_switch(runtime):
-    x, outside = torch.zeros(()), SimpleNamespace(on=False)
-    step = runtime.step(lambda: x.add_(100 if outside.on else 1), name="the step")
+    x, switch = torch.zeros(()), Path("switch")
+    step = runtime.step(lambda: x.add_(100 if switch.exists() else 1), name="the step")
     for _ in range(9):
         step()
-    outside.on = True
+    switch.touch()
     return step, x
 
 

@@ -147,9 +147,10 @@ def test_a_callers_own_flushing_is_kept():
         torch.set_flush_denormal(False)
 
 
-def test_a_step_keeps_alive_the_memory_that_it_uses():
+def test_a_step_keeps_alive_the_memory_that_it_uses(monkeypatch):
     unwatched, out = [torch.full((2**20,), 2.0)], torch.zeros(())
-    step = Runtime("native").step(lambda: out.add_(unwatched[0].mean()), name="it")
+    monkeypatch.setattr(gc, "hidden", unwatched, raising=False)  # no guard looks into the standard library
+    step = Runtime("native").step(lambda: out.add_(gc.hidden[0].mean()), name="it")
     step(), step()
     unwatched[0] = torch.full((2**20,), 5.0)
     gc.collect()

@@ -1,0 +1,85 @@
+"""Compares a replay's results with those of the function itself, from the same state."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from rltrain.runtime.outward import rehearsing
+from rltrain.runtime.recording import Recording
+
+# A tensor may differ by these shares of how far the step moves it, and of its size.
+_SHARE_OF_CHANGE, _SHARE_OF_SIZE = 0.02, 1e-5
+_FLUSHED = 1e-30  # the kernels take denormal numbers for 0
+_NUDGE, _NUDGES, _MARGIN = 1e-5, 8, 4
+
+
+def replay_agrees(recording: Recording, expected: list[Tensor], replay: Callable[[], object]) -> bool:
+    """``expected`` is what the recording, which has been undone, left in its ``written``. This has no effect either.
+
+    Rounding can move a result far, as at a tie or where Adam divides a gradient of nearly 0 by its own size. So what
+    differs is let pass if a nudge of the inputs moves it about as much.
+    """
+
+    def results(run: Callable[[], object]) -> list[Tensor]:
+        try:
+            with rehearsing():
+                run()
+            return [tensor.clone() for tensor in recording.written]
+        finally:
+            recording.undo()
+
+    found, errors = results(replay), {}
+    for place, (before, eager, replayed) in enumerate(zip(recording.written, expected, found, strict=True)):
+        if (error := _distance(eager, replayed)) > 0 and not error <= _tolerance(before, eager):
+            errors[place] = error
+    generator = torch.Generator().manual_seed(0)
+    for attempt in range(_NUDGES):
+        if errors:
+            run, unmoved = (replay, found) if attempt % 2 else (recording.function, expected)
+            originals = _nudge(recording, generator)
+            try:
+                moved = results(run)
+            finally:
+                for tensor, original in reversed(originals):
+                    tensor.copy_(original)
+            errors = {n: error for n, error in errors.items() if error > _MARGIN * _distance(unmoved[n], moved[n])}
+    return not errors
+
+
+def _distance(first: Tensor, second: Tensor) -> float:
+    """Infinite where only one of the two is finite."""
+    first, second = _widened(first), _widened(second)
+    if math.isfinite(distance := float((first - second).norm())):
+        return distance
+    alike = (first == second) | (first.isnan() & second.isnan())
+    return float(torch.where(alike, 0, first - second).abs().nan_to_num(math.inf, math.inf).double().norm())
+
+
+def _tolerance(before: Tensor, after: Tensor) -> float:
+    if not (after.is_floating_point() or after.is_complex()):
+        return 0.0
+    before, after = (_widened(tensor).nan_to_num(0, 0, 0) for tensor in (before, after))
+    change, size = _distance(before, after), _distance(torch.zeros_like(after), after)
+    return _SHARE_OF_CHANGE * min(change, size or change) + _SHARE_OF_SIZE * size + _FLUSHED
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    """In a type that has all operations."""
+    return (
+        tensor if tensor.dtype == torch.float32 else tensor.to(torch.cdouble if tensor.is_complex() else torch.double)
+    )
+
+
+def _nudge(recording: Recording, generator: torch.Generator) -> list[tuple[Tensor, Tensor]]:
+    """Move the step's inputs as rounding might, but for whole numbers, which may be indices. Returns what they were."""
+    originals = []
+    for tensor in recording.trace.tensors.values():
+        if tensor.is_floating_point():
+            memory = tensor.new_empty(0).set_(tensor.untyped_storage())
+            originals.append((memory, memory.clone()))
+            noise = torch.randn(memory.shape, generator=generator, device="cpu").to(memory.device)
+            size = max(_NUDGE, torch.finfo(memory.dtype).eps)
+            memory.copy_(torch.where(memory == memory.round(), memory, memory * (1 + size * noise)))
+    return originals
