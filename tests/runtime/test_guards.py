@@ -391,7 +391,7 @@ def test_checks_grow_rare_but_never_stop(recordings):
     step = Runtime("native").step(lambda: x[:128].copy_(x[128:256] @ x), name="it")
     counts = []
     for _ in range(3):
-        for _ in range(700):
+        for _ in range(900):
             step()
         counts.append(len(recordings))
     assert counts[0] < counts[1] < counts[2] <= 8
