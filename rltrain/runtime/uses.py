@@ -54,9 +54,11 @@ class Uses:
             if (key := id(code := frame.f_code)) not in own:
                 own[key] = self._note(code, frame.f_globals)
                 alive.append(code)
-            if own[key] and code.co_varnames[:1] == ("self",):
-                with suppress(KeyError, TypeError):  # not every object takes a weak reference
-                    self.selves[id(frame.f_locals["self"])] = weakref.ref(frame.f_locals["self"])
+            if own[key] and code.co_argcount:
+                first = frame.f_locals.get(code.co_varnames[0])
+                if code.co_varnames[0] == "self" or is_users(type(first).__module__):
+                    with suppress(TypeError):  # not every object takes a weak reference
+                        self.selves[id(first)] = weakref.ref(first)
             if outer is None:
                 return None
             local = outer(frame, event, argument)  # a debugger, or a coverage tool, which puts itself back

@@ -265,7 +265,8 @@ class Snapshot:
                 else:
                     found.append((name, item))
         elif isinstance(attributes, dict):  # one by one, since others may change with every call
-            found = [(name, self._entry(attributes, name)) for name in filter(reaches, list(attributes))]
+            later = self._uses.own_names if is_users(type(owner).__module__) else {}  # it may gain any of them
+            found = [(name, self._entry(attributes, name)) for name in filter(reaches, {**later, **attributes})]
         for slot in _slots(type(owner)):
             with suppress(AttributeError):
                 if whole or reaches(slot.__name__):

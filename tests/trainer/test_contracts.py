@@ -247,3 +247,27 @@ def test_the_manuals_example_runs_natively():
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "contracts.md").read_text(), re.DOTALL)
     exec(example, names := {})
     assert (names["summary"]["updates"], names["summary"]["runtime"]) == (10, "native")
+
+
+def test_an_update_follows_its_samplers_python_attributes():
+    stale = []
+
+    class Switching(Halved):
+        scale, seen = 0.0, torch.zeros(())
+
+        def plan(this, frames, progress):
+            if progress > 0.5:
+                this.scale = 1.0
+            return super().plan(frames, progress)
+
+        def read(this):
+            this.seen.fill_(this.scale)
+            return super().read()
+
+        def settle(self):
+            stale.append(self.seen.item() != self.scale)
+
+    envs, loss, collector = parts()
+    buffer = rltrain.make_replay_buffer(envs, size=100)
+    summary = rltrain.make_trainer(collector, loss, total_frames=300, replay_buffer=buffer, sampler=Switching).train()
+    assert (summary["runtime"], len(stale), sum(stale)) == ("native", 300, 0)
