@@ -3,9 +3,10 @@
 import importlib
 import io
 import sys
+from contextlib import nullcontext
 from typing import NoReturn
 
-from rltrain.core.console import console_logging, report_failure
+from rltrain.core.console import console_logging, report_failure, standard_output_reserved
 from rltrain.distributed.torchrun import label_of_rank
 
 # Modules, imported only when asked for: most of them need torch.
@@ -22,7 +23,9 @@ SUBCOMMANDS = {
 def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name with accents must not end a run in an ASCII locale
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(run_command(sys.argv[1:]))
+    # These two open envs, whose own output is no part of the result.
+    with standard_output_reserved() if sys.argv[1:2] in (["eval"], ["export"]) else nullcontext():
+        sys.exit(run_command(sys.argv[1:]))
 
 
 def run_command(arguments: list[str]) -> int:

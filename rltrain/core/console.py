@@ -92,6 +92,24 @@ def labelled_output(label: str) -> Iterator[None]:
 
 
 @contextmanager
+def standard_output_reserved() -> Iterator[None]:
+    """Within the block only ``sys.stdout`` reaches standard output, and afterwards nothing does.
+
+    C code, child processes and whatever runs at exit print to standard error instead.
+    """
+    if sys.stdout is None or sys.stderr is None:  # closed by the caller
+        yield
+        return
+    original = sys.stdout
+    with os.fdopen(os.dup(1), "w", encoding=original.encoding, errors=original.errors) as sys.stdout:
+        os.dup2(2, 1)
+        try:
+            yield
+        finally:
+            sys.stdout = original
+
+
+@contextmanager
 def logging_to(handler: logging.Handler) -> Iterator[None]:
     level, propagate = log.level, log.propagate
     log.addHandler(handler)
