@@ -42,6 +42,12 @@ def describe_fault(error: BaseException) -> str:
     return f"{summary}\n{''.join(traceback.format_exception(error)).rstrip()}"
 
 
+def brief_fault(error: BaseException) -> str:
+    """One line, with the place that raised it."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{error!r} at {place.filename}:{place.lineno}"
+
+
 def suggest(wrong: object, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest valid choice, or all of them if none is near."""
     by_lowercase = {choice.lower(): choice for choice in sorted(choices)}

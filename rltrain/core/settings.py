@@ -55,12 +55,12 @@ def check_settings(
         if parameter.default is parameter.empty and name not in settings:
             raise InputError(f"{_name_of(target)} needs a value for {prefix}{name}.")
     return {
-        name: _check_argument(value, parameters[name], prefix + name) if name in parameters else value
+        name: check_argument(value, parameters[name], prefix + name) if name in parameters else value
         for name, value in settings.items()
     }
 
 
-def _check_argument(value: Any, parameter: inspect.Parameter, name: str) -> Any:
+def check_argument(value: Any, parameter: inspect.Parameter, name: str) -> Any:
     if parameter.annotation is parameter.empty and type(parameter.default) in (bool, int, float):
         # Only a hint, so nothing is refused. But 1e6 suits a default of 10, and "false" must not count as true.
         for kind in (bool,) if isinstance(parameter.default, bool) else (type(parameter.default), float):
@@ -104,7 +104,7 @@ def parameters_of(target: Callable[..., Any]) -> tuple[dict[str, inspect.Paramet
     """
     parameters: dict[str, inspect.Parameter] = {}
     rest = None
-    for depth, function in enumerate(_call_chain(target)):
+    for depth, function in enumerate(call_chain(target)):
         rest = None
         for place, (name, parameter) in enumerate(_signature(function).parameters.items()):
             is_instance = isinstance(target, type) and place == 0
@@ -119,7 +119,7 @@ def parameters_of(target: Callable[..., Any]) -> tuple[dict[str, inspect.Paramet
     return parameters, rest is not None
 
 
-def _call_chain(target: Callable[..., Any]) -> list[Callable[..., Any]]:
+def call_chain(target: Callable[..., Any]) -> list[Callable[..., Any]]:
     if isinstance(target, type):
         # object and nn.Module take no settings, whatever their signatures say.
         bases = [base for base in target.__mro__ if base.__module__ not in ("builtins", "torch.nn.modules.module")]
@@ -127,7 +127,7 @@ def _call_chain(target: Callable[..., Any]) -> list[Callable[..., Any]]:
     made = _signature(target).return_annotation
     return [
         target,
-        *(_call_chain(made) if isinstance(made, type) and made not in (Any, inspect.Signature.empty) else []),
+        *(call_chain(made) if isinstance(made, type) and made not in (Any, inspect.Signature.empty) else []),
     ]
 
 

@@ -1,7 +1,7 @@
 """Puts the layers around an env: frame skip, pixels, wrappers, transforms and the action mask, in that order."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
@@ -12,7 +12,7 @@ from rltrain.envs.actions import limit_actions
 from rltrain.envs.info import Tally, Tap
 from rltrain.envs.masks import MaskInObservation, require_flat_mask
 from rltrain.envs.preprocessing import ACTION_MASK, FROM_PIXELS, PreprocessedSpaces
-from rltrain.envs.rendering import Pixels
+from rltrain.envs.rendering import Pixels, warn_of_blank_frames
 from rltrain.envs.wrappers import apply_wrappers, wrapper_name
 from rltrain.transforms import Crop, FrameSkip, Preprocessing, Resize, Transform
 from rltrain.transforms.transform import name_of, overrides
@@ -25,6 +25,8 @@ class Assembly:
     wrappers: Sequence[str | Mapping[str, Any]]
     transforms: Sequence[Transform]
     action_mask: bool
+    # The space of each task's frames. Measuring it takes a reset, which would cost an evaluation its first scenario.
+    _rendered: dict[str, gym.Space] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.frame_skip > 1 and any(isinstance(transform, FrameSkip) for transform in self.transforms):
@@ -44,17 +46,17 @@ class Assembly:
         wrapping = [each for each in self.transforms if overrides(each, "wrap") and not isinstance(each, Preprocessing)]
         return names + [name_of(transform) for transform in wrapping]
 
-    def wrap(self, env: gym.Env, training: bool, tally: Tally | None = None) -> gym.Env:
+    def wrap(self, env: gym.Env, task: str, training: bool, tally: Tally | None = None) -> gym.Env:
         """A ``tally`` is shown the info of every step, also of those that a frame skip hides."""
-        env = self._wrap(env, training, tally)[0]
+        env = self._wrap(env, task, training, tally)[0]
         return Tap(env, tally, outermost=True) if tally else env
 
     def read_spaces(
-        self, env: gym.Env, action_limit: float | None, fields: dict[str, FrameField]
+        self, env: gym.Env, task: str, action_limit: float | None, fields: dict[str, FrameField]
     ) -> PreprocessedSpaces:
         """Wraps the env, adds the wrappers' frame fields to ``fields``, and closes it."""
         try:
-            env, raw = self._wrap(env, training=True)
+            env, raw = self._wrap(env, task, training=True)
             fields |= declared_fields(env)
             if not self.action_mask:
                 require_flat_mask(env.observation_space)
@@ -65,7 +67,7 @@ class Assembly:
         finally:
             env.close()
 
-    def _wrap(self, env: gym.Env, training: bool, tally: Tally | None = None) -> tuple[gym.Env, gym.Space]:
+    def _wrap(self, env: gym.Env, task: str, training: bool, tally: Tally | None = None) -> tuple[gym.Env, gym.Space]:
         """The wrapped env, and the space of the observations that enter the preprocessing."""
 
         def apply(transform: Transform, env: gym.Env) -> gym.Env:
@@ -73,7 +75,13 @@ class Assembly:
 
         if self.frame_skip > 1:
             env = apply(FrameSkip(self.frame_skip), env)  # inside the pixels, so skipped frames are not drawn
-        env = apply_wrappers(Pixels(env) if self.from_pixels else env, self.wrappers)
+        if self.from_pixels:
+            env = Pixels(env, None if training else self._rendered[task])
+            if task not in self._rendered:
+                self._rendered[task] = env.observation_space
+                if env.stays_blank():
+                    warn_of_blank_frames(f"In random play, {task}", "with env.from_pixels=true the policy is blind")
+        env = apply_wrappers(env, self.wrappers)
         raw = None
         for transform in self.transforms:
             before, env = env.observation_space, apply(transform, env)

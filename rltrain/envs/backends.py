@@ -10,6 +10,7 @@ import warnings
 from typing import Any, Literal
 
 import gymnasium as gym
+import numpy as np
 
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, import_extra, missing_extra
@@ -18,6 +19,7 @@ from rltrain.envs.rendering import choose_gl
 Backend = Literal["auto", "gymnasium", "dm_control", "gym", "envpool"]
 
 _EXTRAS = {"mujoco": ("MuJoCo", "mujoco"), "box2d": ("Box2D", "box2d"), "pygame": ("pygame", "render")}
+_GONE_FROM_NUMPY = {"float_": np.float64, "bool8": np.bool_}  # gym 0.26 uses them as it steps
 
 
 def register_family(env_id: str) -> None:
@@ -44,6 +46,8 @@ def as_gymnasium(env: Any, render_mode: str | None) -> Any:
     if isinstance(env, gym.Env | gym.vector.VectorEnv):
         return env
     if "gym" in sys.modules and isinstance(env, sys.modules["gym"].Env):
+        for name, alias in _GONE_FROM_NUMPY.items():
+            vars(np).setdefault(name, alias)
         return _ShareGenerator(_import_shimmy("gym").GymV26CompatibilityV0(env=env))
     if "dm_env" in sys.modules and isinstance(env, sys.modules["dm_env"].Environment):
         return _import_shimmy("dm-control").DmControlCompatibilityV0(env, render_mode=render_mode)

@@ -29,6 +29,10 @@ class EnvBatch(ABC):
     """
 
     frames: TensorDict
+    # An evaluation's seed for each env's next episode, or None if it needs no more. An env that can be seeded or left
+    # to rest apart from the others is.
+    next_seeds: list[int | None] | None = None
+    reset_makes_new_envs = False
 
     @abstractmethod
     def reset(self, seeds: Sequence[int]) -> None: ...
@@ -75,7 +79,7 @@ class EnvLoop(EnvBatch):
         self._successors = [(now, leaf_at(self._arrays["next_obs"], path)) for path, now in leaves(self._arrays["obs"])]
         self._info_fields = {name: self._arrays[name] for name in info_fields}
         self._returns, self._lengths = [0.0] * len(envs), [0] * len(envs)
-        self._logs = [EpisodeLog(env) for env in envs]
+        self._logs, self._playing = [EpisodeLog(env) for env in envs], list(range(len(envs)))
         # A memoryview takes a number, and gives its bytes, several times as fast as the array behind it.
         self._action_bytes = [row.data.cast("B") for row in self._arrays["action"]]
         self._rewards, self._terminated, self._truncated, self._episode_returns, self._episode_lengths = (
@@ -83,6 +87,7 @@ class EnvLoop(EnvBatch):
         )
 
     def reset(self, seeds: Sequence[int]) -> None:
+        self._playing = list(range(len(self.envs)))
         for row, seed in enumerate(seeds):
             self._start_episode(row, seed)
         self._check(self._obs)
@@ -97,12 +102,16 @@ class EnvLoop(EnvBatch):
                 "finite. Lower loss.lr, or scale the env's observations."
             )
         actions = self.spaces.decode_actions(chosen)
-        ended = [row for row in range(len(self.envs)) if self._step_env(row, actions[row])]
+        ended = [row for row in self._playing if self._step_env(row, actions[row])]
         self._check(self._next_obs)
+        if ended and self.next_seeds:
+            for row in [row for row in ended if self.next_seeds[row] is None]:
+                ended.remove(row)
+                self._rest(row)
         for obs, next_obs in self._successors:
             obs[...] = next_obs
         for row in ended:
-            self._start_episode(row, seed=None)
+            self._start_episode(row, self.next_seeds[row] if self.next_seeds else None)
         if ended:
             self._check(self._obs)
         self._check_mask()
@@ -207,6 +216,12 @@ class EnvLoop(EnvBatch):
         except BadOutputError as fault:
             raise self._error(row, str(fault)) from None
         self._returns[row], self._lengths[row] = 0.0, 0
+
+    def _rest(self, row: int) -> None:
+        """Step it no more. It goes on showing what it was last acted on, since a final mask may allow nothing."""
+        self._playing.remove(row)
+        for obs, next_obs in self._successors:
+            next_obs[row] = obs[row]
 
     def _check(self, written: ObservationWriter) -> None:
         if invalid := written.first_invalid():

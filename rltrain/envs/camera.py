@@ -10,14 +10,10 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from rltrain.core.errors import InputError
-from rltrain.envs.rendering import Offscreen
+from rltrain.envs.rendering import RENDER_FIX, Offscreen, first_frame, warn_of_blank_frames
 from rltrain.envs.vector import OneRow
 
 _USUAL_FPS, _HIGHEST_FPS, _ATARI_FPS = 30, 60, 60
-_FIX = (
-    "To be filmed, an env takes the argument render_mode, and with 'rgb_array' its render() returns a uint8 image of "
-    "height x width x 3."
-)
 
 
 class StepCounter(Offscreen):
@@ -42,8 +38,7 @@ class Camera(gym.Wrapper):
 
     def __init__(self, env: gym.Env, steps: StepCounter, name: str) -> None:
         super().__init__(env)
-        self._steps, self._name, steps.before_step = steps, name, self._catch_up
-        self._write: Callable[[np.ndarray], None] | None = None
+        self._steps, self._name, self._frames, self._is_blank = steps, name, 0, True
 
     @property
     def fps(self) -> Fraction:
@@ -52,41 +47,46 @@ class Camera(gym.Wrapper):
         return rate / math.ceil(rate / _HIGHEST_FPS)
 
     def roll(self, write: Callable[[np.ndarray], None], fps: Fraction) -> None:
-        """Film from this moment to the next reset, so that ``fps`` frames a second play in the env's own time."""
+        """Film the next episode, so that ``fps`` frames a second play in the env's own time."""
         self._write, self._frames_per_step = write, fps / _steps_per_second(self.env)
-        self._steps.count = self._frames = 0
+
+    def reset(self, **options: Any) -> Any:
+        result = self.env.reset(**options)
+        self._steps.count, self._steps.before_step = 0, self._catch_up  # only now, since a reset may take steps
         self._catch_up()
+        return result
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
         self._catch_up()
+        if any(result[2:4]) and self._last_drawn != self._steps.count:  # how it ended
+            self._write(self._picture())
         return result
 
-    def reset(self, **options: Any) -> Any:
-        if self._write and self._last_drawn != self._steps.count:  # how it ended
-            self._write(self._picture())
-        self._write = None
-        return self.env.reset(**options)
+    def warn_if_blank(self) -> None:
+        if self._is_blank:
+            warn_of_blank_frames(self._name, "the video shows nothing")
 
     def _catch_up(self) -> None:
-        if self._write and (owed := 1 + math.floor(self._steps.count * self._frames_per_step) - self._frames):
+        if owed := 1 + math.floor(self._steps.count * self._frames_per_step) - self._frames:
             picture, self._last_drawn = self._picture(), self._steps.count
             self._frames += owed
             for _ in range(owed):
                 self._write(picture)
 
     def _picture(self) -> np.ndarray:
-        try:
-            frame: Any = self.render()
-        except NotImplementedError:
-            raise InputError(f"{self._name} has no render(). {_FIX}") from None
+        frame = self.render() if self._frames else first_frame(self, self._name)
         if not isinstance(frame, np.ndarray):
             mode = self.render_mode
-            raise InputError(f"{self._name} renders {type(frame).__name__} with render_mode={mode!r}. {_FIX}")
+            raise InputError(f"{self._name} renders {type(frame).__name__} with render_mode={mode!r}. {RENDER_FIX}")
         image = frame[..., None] if frame.ndim == 2 else frame
         if image.dtype != np.uint8 or image.shape[2:] not in [(1,), (3,), (4,)] or not image.size:
-            raise InputError(f"{self._name} renders {frame.dtype} of shape {frame.shape}. {_FIX}")
-        return image.repeat(3, axis=2) if image.shape[2] == 1 else image[..., :3]
+            raise InputError(f"{self._name} renders {frame.dtype} of shape {frame.shape}. {RENDER_FIX}")
+        image = image.repeat(3, axis=2) if image.shape[2] == 1 else image[..., :3]
+        if not self._frames:
+            self._colour = image[0, 0].copy()
+        self._is_blank = self._is_blank and bool((image == self._colour).all())
+        return image
 
 
 class _FirstRow(OneRow):

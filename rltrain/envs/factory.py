@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import gymnasium as gym
 import torch
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv
 from tensordict import TensorDict
 
 from rltrain.core.console import log
@@ -25,8 +25,9 @@ from rltrain.envs.pool import EnvPool
 from rltrain.envs.preprocessing import PreprocessedSpaces, with_pixel_defaults
 from rltrain.envs.random_play import play_randomly
 from rltrain.envs.relay import Relay
+from rltrain.envs.repairs import require_reset_options
 from rltrain.envs.tasks import Task, read_tasks, require_same_spaces
-from rltrain.envs.vector import OneRow, Simulator, VectorBatch, can_stay_dense
+from rltrain.envs.vector import OneRow, Simulator, VectorBatch, autoreset_mode, can_stay_dense
 from rltrain.envs.wrappers import warn_of_normalisers
 from rltrain.transforms import Transform, Transforms
 
@@ -50,7 +51,7 @@ class EnvFactory:
         self.num_envs = max(loader.num_envs, len(tasks))
         self.batches = 1  # how many like this the run steps side by side: one for each rank
         self._info_fields: dict[str, FrameField] = {}  # the envs' own frame fields, which each step's info fills in
-        spaces = [assembly.read_spaces(self._probe(task), action_limit, self._info_fields) for task in tasks]
+        spaces = [assembly.read_spaces(self._probe(task), task.name, action_limit, self._info_fields) for task in tasks]
         require_same_spaces(tasks, spaces)
         self.spaces: PreprocessedSpaces = spaces[0]  # with ``spaces.specs``, what rollouts and replay hold
         self.specs = transforms.setup(self.spaces.specs)  # what the networks see, after the transforms
@@ -104,7 +105,7 @@ class EnvFactory:
         with ExitStack() as on_failure:
             made = replace(self._loader, render=True).load(task.id, task.kwargs)
             on_failure.callback(made.close)
-            env = self._assembly.wrap(innermost(made), training=False)
+            env = self._assembly.wrap(innermost(made), task.name, training=False)
             on_failure.pop_all()
         return EnvLoop([env], [f"The filmed env ({task.id})"], self.spaces, self.zero_frames(1), 1)
 
@@ -119,7 +120,7 @@ class EnvFactory:
 
         def wrap(env: gym.Env, row: int) -> gym.Env:
             tally = Tally(self.log_info, frames["episode_info"].numpy()[row]) if self.log_info else None
-            return self._assembly.wrap(env, training, tally)
+            return self._assembly.wrap(env, self._task(indices[row]).name, training, tally)
 
         if self._kind in ("pool", "vector"):
             made = self._load(self._tasks[0])
@@ -169,6 +170,8 @@ class EnvFactory:
             )
         self.num_envs = vector.num_envs
         self._kind = "vector" if can_stay_dense(vector) else "vector copies"
+        if self._kind == "vector" and autoreset_mode(vector) != AutoresetMode.SAME_STEP:
+            require_reset_options(self.id, vector)
         if self._kind == "vector copies" and self.num_envs > 1:
             log.warning(
                 f"{self.id} spends a step on each reset, so rltrain runs {self.num_envs} copies of it and uses one "

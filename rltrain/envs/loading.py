@@ -2,8 +2,9 @@
 
 import copy
 import sys
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,10 +12,13 @@ import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv
 
-from rltrain.core.errors import InputError, suggest
+from rltrain.core.conversion import convert_arguments
+from rltrain.core.errors import InputError, RLTrainError, brief_fault, suggest
 from rltrain.core.imports import import_source, legacy_gym
-from rltrain.core.settings import check_settings, parameters_of
+from rltrain.core.settings import parameters_of
 from rltrain.envs import backends
+from rltrain.envs.rendering import RENDER_FIX, keep_gl_contexts_apart
+from rltrain.envs.repairs import accept_reset_options
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,17 @@ class EnvLoader:
 
     def load(self, name: str, kwargs: Mapping[str, Any]) -> gym.Env | VectorEnv:
         """``name`` is a registered id, or ``module:X`` or ``file.py:X`` where X is an id, a class or a function."""
+        if self.render:  # what the env draws is checked, whatever its metadata says
+            warnings.filterwarnings("ignore", ".*not in the possible render_modes")
+        try:
+            return self._load(name, kwargs)
+        except Exception as error:
+            if not self.render or isinstance(error, RLTrainError):
+                raise
+            replace(self, render=False).load(name, kwargs).close()  # a fault that is none of rendering shows here
+            raise InputError(f"{name} cannot be made to render: {brief_fault(error)}. {RENDER_FIX}") from error
+
+    def _load(self, name: str, kwargs: Mapping[str, Any]) -> gym.Env | VectorEnv:
         source, _, env_id = name.rpartition(":")
         defined = vars(import_source(source)) if source else {}
         kwargs = copy.deepcopy(dict(kwargs))  # an env may change what it is given
@@ -82,12 +97,10 @@ class EnvLoader:
         if self.render and (takes_any or "render_mode" in parameters):
             kwargs.setdefault("render_mode", "rgb_array")
         for key, parameter in parameters.items():
-            if type(kwargs.get(key)) in (str, int, float, list):  # what a config can get wrong
-                kwargs[key] = _convert(creator, key, kwargs[key], others=parameters.keys() - {key})
             if parameter.default is parameter.empty and key not in kwargs and key not in given:
                 raise InputError(f"env.id={name} needs a value for its argument {key}. Add +env.kwargs.{key}=...")
         backends.hush_simulators()  # by now the creator's module is imported, and no model is compiled yet
-        return kwargs
+        return convert_arguments(creator, kwargs, "env.kwargs.", defaults=given)
 
     def _frame_size(self, spec: Any) -> dict[str, Any]:
         """Drawing a small frame is many times quicker than drawing a large one and shrinking it."""
@@ -98,6 +111,8 @@ class EnvLoader:
 
     def _adapt(self, name: str, made: Any) -> gym.Env | VectorEnv:
         backends.hush_simulators()  # again, for a function that imports it only when called
+        keep_gl_contexts_apart()
+        accept_reset_options(made)
         env: gym.Env | VectorEnv = backends.as_gymnasium(made, "rgb_array" if self.render else None)
         _require_interface(name, env)
         return env
@@ -113,13 +128,3 @@ def _require_interface(name: str, env: Any) -> None:
     parameters, takes_any = parameters_of(env.reset)
     if "seed" not in parameters and not takes_any:
         raise InputError(f"env.id={name} cannot be seeded. Define reset(self, *, seed=None, options=None).")
-
-
-def _convert(creator: Callable[..., Any], key: str, value: Any, others: Collection[str]) -> Any:
-    """As the env's signature wants it, such as 1e3 for an int. Envs annotate loosely, so only text is refused."""
-    try:
-        return check_settings(creator, {key: value}, "env.kwargs.", supplied=others)[key]
-    except InputError:
-        if isinstance(value, str):
-            raise
-        return value

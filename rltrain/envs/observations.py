@@ -9,7 +9,7 @@ from gymnasium import Space, spaces
 from rltrain.core.errors import InputError
 from rltrain.core.specs import Field, height_axis
 from rltrain.core.tree import KeyPath, Tree, leaf_at, leaves
-from rltrain.transforms.arrays import MASK_KEY, parts_of
+from rltrain.transforms.arrays import MASK_KEY, is_array, parts_of
 
 _SMALLEST_IMAGE_SIDE = 8
 
@@ -24,6 +24,7 @@ def field_name(path: KeyPath) -> str:
 
 class ObservationReader:
     def __init__(self, space: Space) -> None:
+        _refuse_foreign_parts(space)
         self.space, self.fields = space, _read_space(space)
 
     def describe(self) -> str:
@@ -71,6 +72,17 @@ def choice_ranges(space: spaces.Discrete | spaces.MultiDiscrete) -> tuple[tuple[
     """The number of options and the first option, for each element."""
     counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
     return tuple(np.ravel(counts).tolist()), tuple(np.ravel(space.start).tolist())
+
+
+def _refuse_foreign_parts(space: Space) -> None:
+    """Those such as text, if the observation has others to go on with."""
+    parts = {".".join(map(str, place)): part for place, part in parts_of(space)}
+    kept = [name for name, part in parts.items() if is_array(part)]
+    for name in (name for name in parts if kept and name not in kept):
+        raise InputError(
+            f"The space of {field_name((name,))}, a {type(parts[name]).__name__}, is not supported. "
+            f"Drop it with: transforms=select_keys 'transforms.select_keys.keys=[{','.join(kept)}]'"
+        )
 
 
 def _read_space(space: Space, path: KeyPath = ()) -> Tree[Field]:

@@ -15,7 +15,7 @@ _OURS = ("num_envs", "batch_size", "seed", "env_seed", "max_num_players")
 class EnvPool(Simulator):
     """A pool is seeded only as it is made, so each seeded reset makes a new one."""
 
-    resets_in_step = False
+    resets_in_step, reset_makes_new_envs = False, True
 
     def __init__(self, env_id: str, kwargs: Mapping[str, Any], max_episode_steps: int | None) -> None:
         envpool = import_extra("envpool", "envpool")
@@ -44,7 +44,7 @@ class EnvPool(Simulator):
         obs, info = self.vector.reset()
         return self.split(obs, info, len(seeds))
 
-    def restart(self, ended: np.ndarray, now: list[Start]) -> list[Start]:
+    def restart(self, ended: np.ndarray, now: list[Start], seeds: list[int | None] | None) -> list[Start]:
         rows = np.flatnonzero(ended).astype(np.int32)
         obs, info = self.vector.reset(rows)
         starts = self.split(obs, info, len(rows))

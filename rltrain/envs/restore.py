@@ -22,6 +22,9 @@ class EpisodeLog:
         self.actions = bytearray()  # float32 rows, appended by the batch
         self._generators: list[Any] = []
         self._generators_at_reset: list[Any] = []
+        # Atari's emulator draws its sticky actions from a generator of its own, which only its whole state holds.
+        self._atari: Any = vars(env.unwrapped).get("ale")
+        self._atari_at_reset = b""
 
     @property
     def saves_itself(self) -> bool:
@@ -30,6 +33,8 @@ class EpisodeLog:
     def reset(self, seed: int | None) -> Any:
         self.seed, self._generators_at_reset = seed, list(map(generator_state, self._generators))
         self.actions.clear()
+        if hasattr(self._atari, "cloneState"):
+            self._atari_at_reset = self._atari.cloneState(include_rng=True).serialize()
         _renew_box2d_world(self.env.unwrapped)
         if seed is not None:  # for an env that forgets to pass the seed on to its base class
             gym.Env.reset(self.env.unwrapped, seed=seed)
@@ -48,6 +53,7 @@ class EpisodeLog:
             "seed": self.seed,
             "actions": np.frombuffer(bytes(self.actions), np.float32),
             "generators_at_reset": self._generators_at_reset,
+            **({"atari_at_reset": np.frombuffer(self._atari_at_reset, np.uint8)} if self._atari_at_reset else {}),
             "generators": self.generator_states(),
             "wrappers": [_wrapper_state(wrapper) for wrapper in _wrappers(self.env)],
             "own": own.state_dict() if self.saves_itself else None,
@@ -57,6 +63,8 @@ class EpisodeLog:
         """Prepare the env so that ``reset(state["seed"])`` starts the saved episode again."""
         if state["seed"] is None:
             self._set_generators(state["generators_at_reset"])
+            if "atari_at_reset" in state:
+                self._atari.restoreState(type(self._atari.cloneState())(state["atari_at_reset"].tobytes()))
 
     def load_own_state(self, state: dict[str, Any]) -> None:
         own: Any = self.env.unwrapped

@@ -18,6 +18,7 @@ from rltrain.core.errors import InputError, RunError
 from rltrain.core.frames import TERMINATED_WITHOUT_RESET
 from rltrain.envs.batch import EnvBatch, EnvLoop
 from rltrain.envs.relay import Relay
+from rltrain.envs.repairs import allow_partial_resets, cancel_autoresets
 from rltrain.envs.spaces import Spaces
 from rltrain.transforms.arrays import MASK_KEY
 
@@ -46,6 +47,8 @@ def can_stay_dense(vector: VectorEnv) -> bool:
 class Simulator:
     """The calls that ``VectorBatch`` makes, as a Gymnasium VectorEnv answers them."""
 
+    reset_makes_new_envs = False
+
     def __init__(self, vector: VectorEnv) -> None:
         self.vector = vector
         self.observation_space, self.action_space = vector.single_observation_space, vector.single_action_space
@@ -53,14 +56,17 @@ class Simulator:
             # Its own same-step reset does not copy the final observation, which an env may go on to overwrite.
             vector.unwrapped.autoreset_mode = AutoresetMode.DISABLED
         self.resets_in_step = autoreset_mode(vector) == AutoresetMode.SAME_STEP
+        allow_partial_resets(vector)
 
     def reset(self, seeds: Sequence[int]) -> list[Start]:
         seed: Any = list(seeds) if _is_gymnasiums(self.vector) else seeds[0]  # the interface promises only one
         return self.split(*self.vector.reset(seed=seed), len(seeds))
 
-    def restart(self, ended: np.ndarray, now: list[Start]) -> list[Start]:
-        """Reset the envs that ended, and return their starts."""
-        starts = self.split(*self.vector.reset(options={"reset_mask": ended.copy()}), len(ended))
+    def restart(self, ended: np.ndarray, now: list[Start], seeds: list[int | None] | None) -> list[Start]:
+        """Reset the envs that ended, with their ``seeds`` if each can have its own, and return their starts."""
+        cancel_autoresets(self.vector.unwrapped, ended)
+        seeded: dict[str, Any] = {"seed": seeds} if seeds and _is_gymnasiums(self.vector) else {}
+        starts = self.split(*self.vector.reset(**seeded, options={"reset_mask": ended.copy()}), len(ended))
         if not _is_gymnasiums(self.vector):
             for row in np.flatnonzero(~ended):
                 if not data_equivalence(starts[row][0], now[row][0]):
@@ -99,7 +105,7 @@ class VectorBatch(EnvBatch):
         envs = [wrap(relay, row) for row, relay in enumerate(self._relays)]
         self._loop = EnvLoop(envs, names, spaces, frames, frames_per_step, info_fields)
         self._actions = frames["action"].numpy()
-        self._first_end = True
+        self._first_end, self.reset_makes_new_envs = True, simulator.reset_makes_new_envs
 
     def reset(self, seeds: Sequence[int]) -> None:
         for relay, start in zip(self._relays, self.simulator.reset(seeds), strict=True):
@@ -122,7 +128,7 @@ class VectorBatch(EnvBatch):
                 self._relays[row].on_reset = start
                 self._watch_finals(now[row][0], start[0])
         elif rows:
-            for row, start in zip(rows, simulator.restart(ended, now), strict=True):
+            for row, start in zip(rows, simulator.restart(ended, now, self.next_seeds), strict=True):
                 self._relays[row].on_reset = start
         for (_, row_info), values in zip(now, to_log, strict=False):
             row_info.update(values)

@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.vector import SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers import vector
 
 from rltrain.core.console import log
+from rltrain.core.conversion import convert_arguments
 from rltrain.core.errors import InputError, suggest
 from rltrain.core.imports import locate
 from rltrain.core.settings import check_settings, parameters_of
+from rltrain.envs.repairs import accept_reset_options, layers
 
 # Their statistics would differ from env to env, start afresh in evaluation and be missing from a saved policy.
 _NORMALISERS = (
@@ -46,18 +47,17 @@ def apply_wrappers(env: gym.Env, entries: Sequence[str | Mapping[str, Any]]) -> 
             raise InputError(f"env.wrappers: {name} refuses this env or these arguments. {error}") from None
         if not isinstance(env, gym.Env):
             raise InputError(f"env.wrappers: {name} made a {type(env).__name__}. It must make a gymnasium.Env.")
+        accept_reset_options(env)
     return env
 
 
 def warn_of_normalisers(name: str, env: Any) -> None:
     """Those that the env's own maker has put around it."""
-    while isinstance(env, gym.Wrapper | VectorWrapper | SyncVectorEnv):
-        if isinstance(env, _NORMALISERS):
-            log.warning(
-                f"{name} is wrapped in {type(env).__name__}, whose statistics no policy can save: they start afresh "
-                "in every evaluation, and so distort its scores. Remove it and use transforms=vecnorm."
-            )
-        env = env.envs[0] if isinstance(env, SyncVectorEnv) else env.env
+    for kind in dict.fromkeys(type(layer).__name__ for layer in layers(env) if isinstance(layer, _NORMALISERS)):
+        log.warning(
+            f"{name} is wrapped in {kind}, whose statistics no policy can save: they start afresh "
+            "in every evaluation, and so distort its scores. Remove it and use transforms=vecnorm."
+        )
 
 
 def _locate_wrapper(name: str) -> Any:
@@ -75,9 +75,5 @@ def _locate_wrapper(name: str) -> Any:
 
 
 def _arguments(wrapper: Any, settings: dict[str, Any], name: str) -> dict[str, Any]:
-    parameters = parameters_of(wrapper)[0]
-    arguments = check_settings(wrapper, settings, f"env.wrappers.{name}.", supplied=list(parameters)[:1])
-    for key, value in arguments.items():
-        if isinstance(value, list) and key in parameters and "tuple" in str(parameters[key].annotation).lower():
-            arguments[key] = tuple(value)  # YAML has no tuples
-    return arguments
+    prefix, supplied = f"env.wrappers.{name}.", list(parameters_of(wrapper)[0])[:1]
+    return convert_arguments(wrapper, check_settings(wrapper, settings, prefix, supplied), prefix)

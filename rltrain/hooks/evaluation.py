@@ -2,7 +2,7 @@
 
 import copy
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from fractions import Fraction
 from pathlib import Path
@@ -45,14 +45,10 @@ def evaluate(
     as they were. With several tasks, ``episodes`` is rounded up so that each is played equally often.
     """
     tasks = envs.evaluation_tasks
-    width = len(tasks)
-    played: list[Episode] = []
     with separate_randomness(globals_seed(seed)), closing(envs.open_for_evaluation()) as batch:
-        player = evaluating_player(policy, batch, eager)
-        # In rounds of one episode an env: taking whichever ends first would favour short episodes.
-        for start in range(0, episodes, width):
-            player.reset([episode_seed(seed, start + row) for row in range(width)])
-            played += play_round(player, max_steps, before_step)
+        # Equally many for each env: taking whichever end first would favour short episodes.
+        numbers = range(episodes + -episodes % len(tasks))
+        played = play_episodes(evaluating_player(policy, batch, eager), seed, numbers, max_steps, before_step)
     several_tasks = len(set(tasks)) > 1
     counted = played if several_tasks else played[:episodes]
     returns, lengths, ended, info = map(np.array, zip(*counted, strict=True))
@@ -87,23 +83,44 @@ def evaluating_player(policy: Policy, batch: EnvBatch, eager: bool) -> Player:
     return Player(batch, copy.deepcopy(policy).eval(), runtime, explore=False)
 
 
-def play_round(player: Player, max_steps: int, before_step: Callable[[], None]) -> list[Episode]:
-    """Each env's first episode."""
-    frames = arrays(player.batch.frames)
+def play_episodes(
+    player: Player, seed: int, numbers: range, max_steps: int, before_step: Callable[[], None]
+) -> list[Episode]:
+    """The episodes with these numbers, which are dealt out to the envs in turn.
+
+    An env plays its share back to back, with one reset for each: it may take its next scenario at every reset.
+    """
+    batch, frames = player.batch, arrays(player.batch.frames)
     returns, lengths = frames["episode_return"], frames["episode_length"]
-    info = frames.get("episode_info", np.zeros((len(returns), 0)))
-    episodes: dict[int, Episode] = {}
-    for _ in range(max_steps):
+    width, steps = len(returns), 0
+    info = frames.get("episode_info", np.zeros((width, 0)))
+    upcoming = [numbers.start + row for row in range(width)]
+    batch.next_seeds = next_seeds = list[int | None]([None] * width)
+    playing: dict[int, tuple[int, int]] = {}  # by row: the episode's number, and the step at which it is cut
+    played: dict[int, Episode] = {}
+
+    def begin(rows: Iterable[int]) -> None:
+        for row in rows:
+            if upcoming[row] in numbers:
+                playing[row] = upcoming[row], steps + max_steps
+                upcoming[row] += width
+                next_seeds[row] = episode_seed(seed, upcoming[row]) if upcoming[row] in numbers else None
+
+    while len(played) < len(numbers):
+        if not playing:  # at the start, and after episodes that were cut
+            player.reset([episode_seed(seed, number) for number in upcoming])
+            begin(range(width))
         before_step()
         player.step()
-        for row in lengths.nonzero()[0]:
-            episodes.setdefault(row, Episode(float(returns[row]), int(lengths[row]), ended=True, info=info[row].copy()))
-        if len(episodes) == len(returns):
-            break
-    return [
-        episodes.get(row, Episode(float(returns[row]), max_steps, ended=False, info=info[row].copy()))
-        for row in range(len(returns))
-    ]
+        steps += 1
+        for row in [row for row, (_, last) in playing.items() if lengths[row] or steps == last]:
+            length = int(lengths[row])
+            played[playing.pop(row)[0]] = Episode(
+                float(returns[row]), length or max_steps, length > 0, info[row].copy()
+            )
+        if not batch.reset_makes_new_envs:  # those have no place to keep, and are seeded only all together
+            begin(lengths.nonzero()[0].tolist())
+    return [played[number] for number in numbers]
 
 
 def film(
@@ -124,9 +141,9 @@ def film(
                 if fps is None:
                     write = finish.enter_context(video_file(file, fps := camera.fps))
                 player = evaluating_player(policy, batch, eager)
-                player.reset([episode_seed(seed, row)])
                 camera.roll(write, fps)
-                play_round(player, max_steps, before_step)
+                play_episodes(player, seed, range(row, row + 1), max_steps, before_step)
+                camera.warn_if_blank()
 
 
 def require_filmable(envs: EnvFactory) -> None:
@@ -135,8 +152,8 @@ def require_filmable(envs: EnvFactory) -> None:
         for row in _first_row_of_each_task(envs):
             batch, camera = _open(envs, row)
             with closing(batch), video_file(Path(scratch, "trial.mp4"), camera.fps) as write:
-                batch.reset([0])
                 camera.roll(write, camera.fps)
+                batch.reset([0])
 
 
 def _first_row_of_each_task(envs: EnvFactory) -> list[int]:

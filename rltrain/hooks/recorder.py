@@ -2,13 +2,14 @@
 
 import copy
 import re
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rltrain.core.console import log
-from rltrain.core.errors import InputError
+from rltrain.core.errors import InputError, PauseError, RLTrainError, brief_fault
+from rltrain.core.seeding import separate_randomness
 from rltrain.core.settings import Count, Whole, checked
 from rltrain.envs import EnvFactory
 from rltrain.hooks.evaluation import evaluate, film, require_filmable
@@ -46,7 +47,19 @@ class Recorder(Hook):
         if self.video and not has_folder:
             raise InputError("A Recorder with video=True needs a folder to write to.")
         if self.video:
-            require_filmable(envs)
+            try:
+                require_filmable(envs)
+            except Exception:
+                if not _fault_of_another_env(envs):  # or else it can be filmed only after training
+                    raise
+
+    def check_interval(self, envs: EnvFactory, total_frames: int) -> None:
+        """Refuse to start a run whose first evaluation would end it. Call it once the training envs are open."""
+        if self.episodes and 0 < self.interval < total_frames and (fault := _fault_of_another_env(envs)):
+            raise InputError(
+                f"{envs.id} cannot be opened for evaluation beside the training envs: {fault}. If only one can be "
+                "open at a time, set recorder.interval=0 to evaluate once, when training is over."
+            )
 
     def on_start(self, trainer: Trainer) -> None:
         if trainer.folder is not None and trainer.ranks.is_first:
@@ -71,7 +84,13 @@ class Recorder(Hook):
             return
         with trainer.ranks.together():
             if trainer.ranks.is_first:
-                self._score(trainer)
+                try:
+                    self._score(trainer)
+                except Exception as error:
+                    if isinstance(error, PauseError) or not (trainer.done and _fault_of_another_env(trainer.envs)):
+                        raise
+                    trainer.close_envs()
+                    self._score(trainer)
         trainer.evaluation = trainer.ranks.from_first(trainer.evaluation)
 
     def _score(self, trainer: Trainer) -> None:
@@ -132,9 +151,21 @@ class Recorder(Hook):
         return {"video": name}
 
 
+def _fault_of_another_env(envs: EnvFactory) -> str | None:
+    """What goes wrong as one is opened beside the training envs, if only one can be open."""
+    try:
+        with separate_randomness(0), closing(envs.open(range(len(envs.evaluation_tasks)))) as batch:
+            batch.reset(range(len(batch.frames)))  # some connect only now
+    except RLTrainError:
+        raise
+    except Exception as error:
+        return brief_fault(error)
+    return None
+
+
 def _heed_the_run(trainer: Trainer) -> None:
     trainer.signals.pause_if_received()  # a pre-empted machine does not wait for a score
-    if trainer.collector is not None:
+    if trainer.collector is not None and trainer.closed_collector_state is None:
         trainer.collector.check()
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
+from rltrain.core.conversion import convert_arguments
 from rltrain.core.errors import InputError
 from rltrain.core.settings import check_settings, parameters_of
 from rltrain.core.specs import Specs
@@ -35,4 +36,5 @@ def actor_and_critics(
 def _changed(network: Network, settings: Mapping[str, Any]) -> Network:
     target, bound = (network.func, network.keywords) if isinstance(network, partial) else (network, {})
     sizes = list(parameters_of(target)[0])[:2]
-    return partial(target, **check_settings(target, {**bound, **settings}, "loss.critic_model.", sizes))
+    settings = check_settings(target, {**bound, **settings}, "loss.critic_model.", sizes)
+    return partial(target, **convert_arguments(target, settings, "loss.critic_model."))

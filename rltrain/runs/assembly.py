@@ -84,6 +84,7 @@ def make_trainer(
     stopping = Stopping(Limits(target_return, patience, min_improvement, max_time), recorder, total_frames)
     if recorder is not None:
         recorder.check(envs, has_folder=folder is not None)
+        recorder.check_interval(envs, total_frames)
     took_weights = _start_from(init_from, init_checkpoint, envs, loss, folder, config)
     if init_from is not None and collector is not None:
         collector.warm_up_with_policy()

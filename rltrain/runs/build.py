@@ -11,6 +11,7 @@ import torch
 
 from rltrain.collectors import make_collector
 from rltrain.core.console import log
+from rltrain.core.conversion import convert_arguments
 from rltrain.core.devices import allowed_cpus
 from rltrain.core.errors import InputError
 from rltrain.core.imports import locate
@@ -88,20 +89,21 @@ def build_transforms(config: Config) -> list[Transform]:
 
 
 def build_loss(config: Config, specs: Specs) -> Loss:
-    return _build(config["loss"], "loss", Loss, specs, _bind(config["model"]))
+    return _build(config["loss"], "loss", Loss, specs, _bind(config["model"], "model"))
 
 
 def build_all(entries: Config, key: str, kind: Any) -> list[Any]:
     return [_build(entry, f"{key}.{name}", kind) for name, entry in entries.items()]
 
 
-def _bind(section: Config) -> partial[Any]:
+def _bind(section: Config, key: str) -> partial[Any]:
     settings = copy.deepcopy(dict(section))  # a hook may use up a list, and the config is saved with each checkpoint
-    return partial(locate(settings.pop("_target_")), **settings)
+    target = locate(settings.pop("_target_"))
+    return partial(target, **convert_arguments(target, settings, f"{key}."))
 
 
 def _build(section: Config, key: str, kind: type[T], *arguments: Any) -> T:
-    made = _bind(section)(*arguments)
+    made = _bind(section, key)(*arguments)
     if not isinstance(made, kind):
         raise InputError(f"{key}._target_={section['_target_']} made a {type(made).__name__}, not a {kind.__name__}.")
     return made

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from rltrain.collectors import make_collector
 from rltrain.core.console import log
+from rltrain.core.conversion import convert_arguments
 from rltrain.core.devices import require_memory
 from rltrain.core.errors import InputError, suggest
 from rltrain.core.imports import locate
@@ -134,7 +135,9 @@ def _check_target(section: Section, key: str, *positional: str) -> Section:
         pass
     supplied = list(parameters_of(target)[0])[: len(positional)]
     settings = {name: value for name, value in section.items() if name != "_target_"}
-    return {"_target_": section["_target_"], **check_settings(target, settings, f"{key}.", supplied)}
+    settings = check_settings(target, settings, f"{key}.", supplied)
+    convert_arguments(target, settings, f"{key}.")  # only to find its mistakes now: the config keeps the plain values
+    return {"_target_": section["_target_"], **settings}
 
 
 def _locate_target(section: Section, key: str) -> Callable[..., Any]:

@@ -1,5 +1,6 @@
 """The one loop that serves every algorithm."""
 
+import copy
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -58,6 +59,7 @@ class Trainer:
         # "trained": the last update is done, but a hook's on_end failed.
         self.status: Literal["running", "paused", "trained", "finished"] = "running"
         self.stopped_by: str | None = None  # "hook" or the key of a limit, if the run ends before total_frames
+        self.closed_collector_state: dict[str, Any] | None = None
         self._begun = False
         self._iteration_end_owed = False  # a signal cut this iteration's evaluation short
         self.changes = Changes({"loss": self.loss, "transforms": self.policy.transforms, "learning": self.learning})
@@ -155,6 +157,12 @@ class Trainer:
             if self.collector is not None:
                 cleanup.callback(self.collector.close)
             self.sampler.close()
+
+    def close_envs(self) -> None:
+        """After the last rollout, make room for another env. A checkpoint still holds their episodes."""
+        if self.collector is not None and self.closed_collector_state is None:
+            self.closed_collector_state = copy.deepcopy(self.collector.state_dict())
+            self.collector.close()
 
     def summary(self) -> dict[str, Any]:
         seconds = self.timers.seconds["collect"] + self.timers.seconds["update"]
@@ -260,7 +268,7 @@ class Trainer:
             "metrics": self.metrics.state_dict(),
             "hyperparameters": self.changes.state_dict(),
             "learner": self.learner.state_dict(),
-            "collector": None if self.collector is None else self.collector.state_dict(),
+            "collector": self.closed_collector_state or (self.collector and self.collector.state_dict()),
             "learning": self.sampler.state_dict(),
             "hooks": {name: hook.state_dict() for name, hook in self._named_hooks().items()},
             "random": global_random_state(),
