@@ -56,7 +56,7 @@ def build_trainer(config: Config, folder: Path, ranks: Ranks = ALONE) -> Trainer
         trainer = make_trainer(
             collector,
             loss,
-            **{**config["trainer"], "hooks": hooks, "sampler": sampler and _bind(sampler)},
+            **{**config["trainer"], "hooks": hooks, "sampler": sampler and _bind(sampler, "trainer.sampler")},
             replay_buffer=replay_buffer,
             recorder=Recorder(seed=seed, **config["recorder"]),
             loggers=loggers,
