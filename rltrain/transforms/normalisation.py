@@ -1,6 +1,6 @@
 """Normalisation by running statistics, or by statistics that are measured once before training."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +15,11 @@ from rltrain.core.tree import KeyPath, leaf_at, leaves, map_with_paths
 from rltrain.transforms.arrays import places_under
 from rltrain.transforms.transform import Transform, name_of
 
-_SMALLEST_VARIANCE = 1e-8
-_CONSTANT = 1e-12  # a variance below this is rounding
+_EPSILON = 1e-8  # added to a variance
+_SMALL_STD = 0.99 * _EPSILON**0.5  # only an element that is small and not constant has a std below this
+_FIXED_CLIP, _NEVER_MOVED = 10.0, 1e-12
+# A spread is rounding below these: a share of the element's own size, a share of its field's largest, and a size.
+_FLOAT32_ROUNDING, _FLOAT64_ROUNDING, _LEAST_STD = 3e-7, 1e-14, 1e-30
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,13 @@ class Moments:
     count: float
     mean: np.ndarray
     variance: np.ndarray
+
+    @property
+    def is_constant(self) -> np.ndarray:
+        """For each element, whether it has varied by rounding at most."""
+        std = np.sqrt(self.variance)
+        size = np.abs(self.mean) + std
+        return std <= np.maximum(_FLOAT32_ROUNDING * size, max(_FLOAT64_ROUNDING * size.max(), _LEAST_STD))
 
     def add(self, samples: np.ndarray, decay: float) -> "Moments":
         """With the samples along the first axis too. A sample's weight shrinks by ``decay`` with each later one."""
@@ -49,9 +59,10 @@ class Statistics(nn.Module):
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
         # Buffers throughout, changed in place, so that a recorded step follows them without being recorded again.
-        self.register_buffer("mean", torch.zeros(shape))
-        self.register_buffer("std", torch.ones(shape))
+        self.register_buffer("mean", torch.zeros(shape, dtype=torch.float32))
+        self.register_buffer("std", torch.ones(shape, dtype=torch.float32))
         self._exact = {"count": np.zeros(()), "mean": np.zeros(shape), "variance": np.ones(shape)}
+        self._scales_small = True  # false in statistics that were saved without it, which go on as they began
 
     @property
     def moments(self) -> Moments:
@@ -59,16 +70,24 @@ class Statistics(nn.Module):
 
     def add(self, samples: np.ndarray, decay: float) -> None:
         moments = self.moments.add(samples.reshape(-1, *self.mean.shape), decay)
-        self.set_extra_state(vars(moments))
+        self._keep(vars(moments))
         self.mean.copy_(torch.as_tensor(moments.mean))
-        self.std.copy_(torch.as_tensor(np.sqrt(moments.variance + _SMALLEST_VARIANCE)))
+        epsilon: Any = _EPSILON
+        if self._scales_small and (small := moments.variance < _EPSILON).any():
+            # Below itself the epsilon fades, faster than the variance, so that small values reach size 1 too.
+            epsilon = np.where(small & ~moments.is_constant, np.square(moments.variance) / _EPSILON, _EPSILON)
+        self.std.copy_(torch.as_tensor(np.sqrt(moments.variance + epsilon)))
 
     def get_extra_state(self) -> dict[str, Any]:
-        return vars(self.moments)
+        return vars(self.moments) | {"scales_small": self._scales_small}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
+        self._scales_small = state.get("scales_small", False)
+        self._keep(state)
+
+    def _keep(self, moments: dict[str, Any]) -> None:
         for name, array in self._exact.items():
-            array[...] = state[name]
+            array[...] = moments[name]
 
 
 class ObsStatistics(nn.ModuleList):
@@ -83,12 +102,14 @@ class ObsStatistics(nn.ModuleList):
         for path, statistics in zip(self.paths, self, strict=True):
             statistics.add(leaf_at(obs, path).numpy(force=True), decay)
 
-    def normalise(self, obs: Obs, clip: float | None = None) -> Obs:
+    def normalise(self, obs: Obs, limit: Callable[[Tensor, Tensor], Tensor]) -> Obs:
+        """``limit`` is given each standardised field and its std."""
+
         def field(path: KeyPath, value: Tensor) -> Tensor:
             if path not in self.paths:
                 return value
             statistics: Any = self[self.paths.index(path)]
-            return _clip((value - statistics.mean) / statistics.std, clip)
+            return limit((value - statistics.mean) / statistics.std, statistics.std)
 
         return map_with_paths(field, obs)
 
@@ -120,7 +141,7 @@ class VecNorm(Transform):
         self.obs_statistics = ObsStatistics(_real_valued(specs) if self.observations else {})
 
     def observation(self, obs: Obs) -> Obs:
-        return self.obs_statistics.normalise(obs, self.clip)
+        return self.obs_statistics.normalise(obs, lambda value, _: _clip(value, self.clip))
 
     def reward(self, reward: Tensor) -> Tensor:
         # Not centred: a shift would change which policy is best wherever episodes can end early.
@@ -172,10 +193,16 @@ class FixedNorm(Transform):
         self.statistics.add(obs, decay=1.0)
         for field in self.statistics:
             # What random play never moved keeps its scale, or it would explode once the policy does move it.
-            field.std.numpy()[field.moments.variance < _CONSTANT] = 1.0
+            field.std.numpy()[field.moments.is_constant & (field.moments.variance < _NEVER_MOVED)] = 1.0
 
     def observation(self, obs: Obs) -> Obs:
-        return self.statistics.normalise(obs)
+        return self.statistics.normalise(obs, _limit_small)
+
+
+def _limit_small(value: Tensor, std: Tensor) -> Tensor:
+    """What random play barely moved may be a resting object. Past the clip it keeps its scale, so as not to explode."""
+    clipped = _clip(value, _FIXED_CLIP)
+    return torch.where(std < _SMALL_STD, clipped + (value - clipped) * std, value)
 
 
 def _real_valued(specs: Specs) -> dict[KeyPath, tuple[int, ...]]:
