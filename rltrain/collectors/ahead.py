@@ -15,7 +15,8 @@ from rltrain.core.changes import Changes, Values
 from rltrain.core.console import log
 from rltrain.core.errors import RunError
 from rltrain.core.frames import arrays
-from rltrain.core.seeding import derive_seed, seed_globals
+from rltrain.core.isolation import standard_switches
+from rltrain.core.seeding import derive_seed, seed_globals, seed_isolated
 from rltrain.core.tree import map_leaves
 from rltrain.distributed.workers import share_out
 
@@ -104,6 +105,7 @@ class Collecting:
     indices: range
     seed: int
 
+    @standard_switches()  # a new process has imported the user's files again
     def open(self, report_progress: Callable[[], None]) -> None:
         self._report_progress, self._changes = report_progress, Changes({"policy": self.setup.policy})
         self._tensors = self._changes.scan()[1]
@@ -111,7 +113,8 @@ class Collecting:
         self._player = RolloutPlayer(self.setup, self.setup.envs.open(self.indices))
 
     def start_episodes(self, seed: int, frames: int, actor_state: ActorState) -> None:
-        seed_globals(derive_seed(seed, "actions", self.indices.start))
+        seed_globals(own_seed := derive_seed(seed, "actions", self.indices.start))
+        seed_isolated(own_seed)
         self._player.reset(self.setup.envs.seeds(seed)[self.indices.start : self.indices.stop])
         self._player.frames = frames
         if actor_state is not None:
@@ -120,6 +123,7 @@ class Collecting:
     def warm_up_with_policy(self) -> None:
         self._player.random_frames = 0
 
+    @standard_switches()
     def play(self, weights: Values, attributes: Values, columns: Any) -> ActorState:
         with torch.no_grad():
             map_leaves(torch.Tensor.copy_, self._tensors, weights)

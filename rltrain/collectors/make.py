@@ -13,6 +13,8 @@ from rltrain.collectors.sync import ParallelBatch, SyncCollector
 from rltrain.core.console import log
 from rltrain.core.devices import allowed_cpus, device_of, require_memory
 from rltrain.core.errors import InputError
+from rltrain.core.isolation import standard_switches
+from rltrain.core.seeding import seed_isolated
 from rltrain.core.settings import Count, NonNegative, Positive, Whole, checked
 from rltrain.core.tree import without_nulls
 from rltrain.distributed.process import StartMethod
@@ -22,6 +24,7 @@ from rltrain.models import Actor, Policy
 from rltrain.runtime import Runtime
 
 
+@standard_switches()
 @checked
 def make_collector(
     envs: EnvFactory,
@@ -61,6 +64,7 @@ def make_collector(
     frames_per_batch = _fit_to_envs(frames_per_batch or envs.num_envs, envs)
     rollout_bytes = frames_per_batch * envs.zero_frames(1).bytes()
     require_memory(2 * rollout_bytes, f"collector.frames_per_batch={frames_per_batch:,}", "Lower it.")
+    seed_isolated(seed)
     policy = Policy(envs.transforms.to(device_of(actor)), actor)
     setup = Setup(envs, policy, runtime or Runtime("auto", device_of(actor)), frames_per_batch, init_random_frames)
     lag, spare_cpus = without_nulls({"max_lag": max_lag}), allowed_cpus() - torch.get_num_threads()

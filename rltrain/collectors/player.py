@@ -13,7 +13,7 @@ from rltrain.core.frames import arrays, tensors, zero_frames
 from rltrain.core.transfers import Mirror, between
 from rltrain.core.tree import leaf_at, leaves
 from rltrain.envs import EnvBatch
-from rltrain.models import Policy, RandomActor
+from rltrain.models import Policy, RandomActor, in_mode
 from rltrain.runtime import Runtime, Step
 from rltrain.transforms import Transforms
 
@@ -55,7 +55,8 @@ class Player:
 
         @torch.no_grad()
         def act() -> None:
-            written.tensors["action"].copy_(policy.act(**given.tensors, state=state, explore=explore))
+            with in_mode(policy, training=False):  # inside the step, where a replay skips it
+                written.tensors["action"].copy_(policy.act(**given.tensors, state=state, explore=explore))
             for key in fields:
                 written.tensors[key].copy_(state[key])
 

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from rltrain.core.isolation import ENVS, HOOKS, outside_isolation
+
 
 def derive_seed(seed: int, stream: str, index: int = 0) -> int:
     """A seed for one named stream. Hashing, unlike ``seed + index``, keeps the streams of nearby seeds apart."""
@@ -21,25 +23,37 @@ def make_generator(seed: int, stream: str) -> np.random.Generator:
 
 
 def seed_globals(seed: int) -> None:
-    """Seed the generators that networks draw from, and that envs and hooks may."""
+    """Seed the generators that networks draw from. Envs and hooks get copies of torch's, until ``seed_isolated``."""
     random.seed(derive_seed(seed, "python"))
     np.random.seed(derive_seed(seed, "numpy"))
-    torch.manual_seed(derive_seed(seed, "torch"))
+    torch.manual_seed(torch_seed := derive_seed(seed, "torch"))
+    ENVS.seed(torch_seed)
+    HOOKS.seed(torch_seed)
 
 
+def seed_isolated(seed: int) -> None:
+    """Give envs and hooks streams that are unrelated to exploration's."""
+    ENVS.seed(derive_seed(seed, "torch in envs"))
+    HOOKS.seed(derive_seed(seed, "torch in hooks"))
+
+
+@outside_isolation()
 def global_random_state() -> dict[str, Any]:
     return {
         "python": random.getstate(),
         "numpy": np.random.get_state(legacy=False),
         "torch": torch.get_rng_state(),
         "cuda": torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else [],
+        "isolated": [ENVS.parked, HOOKS.parked],
     }
 
 
+@outside_isolation()
 def set_global_random_state(state: dict[str, Any]) -> None:
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])
     torch.set_rng_state(state["torch"])
+    ENVS.parked, HOOKS.parked = state.get("isolated", (None, None))
     if torch.cuda.is_initialized():
         torch.cuda.set_rng_state_all(state["cuda"][: torch.cuda.device_count()])
 

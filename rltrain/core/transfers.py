@@ -30,6 +30,15 @@ def to_numpy(tensor: Tensor) -> np.ndarray:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
+def as_array(value: Any) -> np.ndarray:
+    """``np.asarray`` for what an env returns, which may hold tensors that need grad."""
+    try:
+        return np.asarray(value)
+    except RuntimeError:
+        with torch.no_grad():
+            return np.asarray(value)
+
+
 class Mirror:
     """A tree of host tensors, and ``tensors`` that stand for them in a step. On the CPU they are the same ones."""
 

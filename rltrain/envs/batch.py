@@ -11,7 +11,9 @@ from tensordict import TensorDict
 
 from rltrain.core.errors import RunError
 from rltrain.core.frames import TERMINATED_WITHOUT_RESET, arrays
+from rltrain.core.isolation import ENVS
 from rltrain.core.seeding import global_random_state
+from rltrain.core.transfers import as_array
 from rltrain.core.tree import leaf_at, leaves, map_leaves
 from rltrain.envs.observations import BadOutputError, ObservationWriter
 from rltrain.envs.restore import LONGEST_LOG, EpisodeLog
@@ -79,6 +81,7 @@ class EnvLoop(EnvBatch):
         self._successors = [(now, leaf_at(self._arrays["next_obs"], path)) for path, now in leaves(self._arrays["obs"])]
         self._info_fields = {name: self._arrays[name] for name in info_fields}
         self._returns, self._lengths = [0.0] * len(envs), [0] * len(envs)
+        self._may_use_torch = any(map(_may_use_torch, envs))
         self._logs, self._playing = [EpisodeLog(env) for env in envs], list(range(len(envs)))
         # A memoryview takes a number, and gives its bytes, several times as fast as the array behind it.
         self._action_bytes = [row.data.cast("B") for row in self._arrays["action"]]
@@ -86,6 +89,7 @@ class EnvLoop(EnvBatch):
             self._arrays[key].data for key in ("reward", "terminated", "truncated", "episode_return", "episode_length")
         )
 
+    @ENVS
     def reset(self, seeds: Sequence[int]) -> None:
         self._playing = list(range(len(self.envs)))
         for row, seed in enumerate(seeds):
@@ -94,6 +98,13 @@ class EnvLoop(EnvBatch):
         self._check_mask()
 
     def step(self) -> None:
+        if self._may_use_torch:
+            with ENVS:
+                self._step()
+        else:  # isolation takes microseconds, which shows beside Gymnasium's fastest envs
+            self._step()
+
+    def _step(self) -> None:
         self._steps += 1
         chosen = self._arrays["action"]
         if not math.isfinite(np.vdot(chosen, chosen)):
@@ -116,10 +127,12 @@ class EnvLoop(EnvBatch):
             self._check(self._obs)
         self._check_mask()
 
+    @ENVS
     def close(self) -> None:
         for env in self.envs:
             env.close()
 
+    @ENVS
     def state_dict(self) -> list[Any]:
         return [
             {
@@ -132,6 +145,7 @@ class EnvLoop(EnvBatch):
             for row, log in enumerate(self._logs)
         ]
 
+    @ENVS
     def load_state_dict(self, states: list[Any], seeds: Sequence[int]) -> dict[int, str]:
         fresh = {}
         for row, (state, log) in enumerate(zip(states, self._logs, strict=True)):
@@ -201,7 +215,7 @@ class EnvLoop(EnvBatch):
 
     def _write_info(self, row: int, info: Mapping[str, Any]) -> None:
         for name, column in self._info_fields.items():
-            value = np.asarray(info.get(name))
+            value = as_array(info.get(name))
             if fits := value.shape == column.shape[1:] and value.dtype.kind in "biuf":
                 with np.errstate(all="ignore"):
                     column[row] = value
@@ -235,6 +249,13 @@ class EnvLoop(EnvBatch):
         return RunError(f"{self.names[row]} at frame {self._steps * self._frames_per_step:,}: {fault}. Fix the env.")
 
 
+def _may_use_torch(env: Any) -> bool:
+    module = type(env).__module__
+    if isinstance(env, gym.Wrapper):
+        return not module.startswith(("gymnasium.wrappers.common", "rltrain.")) or _may_use_torch(env.env)
+    return not module.startswith("gymnasium.envs.")
+
+
 def _same(first: Any, second: Any) -> bool:
     if isinstance(first, dict):
         return first.keys() == second.keys() and all(_same(first[key], second[key]) for key in first)
@@ -251,7 +272,7 @@ def _unpack(result: Any, method: str) -> Any:
 
 def _read_reward(reward: Any) -> float:
     if not isinstance(reward, (float, int, np.floating)):
-        array = np.asarray(reward)
+        array = as_array(reward)
         if array.size != 1 or array.dtype.kind not in "biuf":
             raise BadOutputError(f"the reward is {reward!r}, where one number is needed")
         reward = array.item()

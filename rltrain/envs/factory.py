@@ -13,6 +13,7 @@ from tensordict import TensorDict
 from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.core.frames import FrameField, declared_fields, frame_schema, with_fields, zero_frames
+from rltrain.core.isolation import ENVS, standard_switches
 from rltrain.core.seeding import derive_seed, make_generator, separate_randomness
 from rltrain.core.settings import Count, Positive, checked
 from rltrain.envs.assembly import Assembly
@@ -51,7 +52,12 @@ class EnvFactory:
         self.num_envs = max(loader.num_envs, len(tasks))
         self.batches = 1  # how many like this the run steps side by side: one for each rank
         self._info_fields: dict[str, FrameField] = {}  # the envs' own frame fields, which each step's info fills in
-        spaces = [assembly.read_spaces(self._probe(task), task.name, action_limit, self._info_fields) for task in tasks]
+        with ENVS:
+            spaces = [
+                assembly.read_spaces(self._probe(task), task.name, action_limit, self._info_fields) for task in tasks
+            ]
+        if not torch.cuda.is_initialized():  # CUDA would start from the seed that was given last, which may be an env's
+            torch.cuda.manual_seed_all(torch.initial_seed())
         require_same_spaces(tasks, spaces)
         self.spaces: PreprocessedSpaces = spaces[0]  # with ``spaces.specs``, what rollouts and replay hold
         self.specs = transforms.setup(self.spaces.specs)  # what the networks see, after the transforms
@@ -102,7 +108,7 @@ class EnvFactory:
         if self._kind == "pool":
             raise InputError(f"envpool's {self.id} cannot be filmed. Use env.backend=gymnasium, or film nothing.")
         task = self._task(index)
-        with ExitStack() as on_failure:
+        with ENVS, ExitStack() as on_failure:
             made = replace(self._loader, render=True).load(task.id, task.kwargs)
             on_failure.callback(made.close)
             env = self._assembly.wrap(innermost(made), task.name, training=False)
@@ -118,6 +124,7 @@ class EnvFactory:
         frames = self.zero_frames(len(indices)) if frames is None else frames
         whole_info, fields = bool(self.log_info or self._info_fields), list(self._info_fields)
 
+        @ENVS
         def wrap(env: gym.Env, row: int) -> gym.Env:
             tally = Tally(self.log_info, frames["episode_info"].numpy()[row]) if self.log_info else None
             return self._assembly.wrap(env, self._task(indices[row]).name, training, tally)
@@ -126,7 +133,7 @@ class EnvFactory:
             made = self._load(self._tasks[0])
             simulator = made if isinstance(made, EnvPool) else Simulator(made)
             return VectorBatch(simulator, wrap, names, self.spaces, frames, frames_per_step, fields, whole_info)
-        with ExitStack() as on_failure:
+        with ENVS, ExitStack() as on_failure:
             envs = []
             for row, index in enumerate(indices):
                 made = self._load(self._task(index))
@@ -135,6 +142,7 @@ class EnvFactory:
             on_failure.pop_all()
         return EnvLoop(envs, names, self.spaces, frames, frames_per_step, fields)
 
+    @ENVS
     def _load(self, task: Task) -> Any:
         if self._loader.backend == "envpool":
             return EnvPool(task.id, task.kwargs, self._loader.max_episode_steps)
@@ -179,6 +187,7 @@ class EnvFactory:
             )
 
 
+@standard_switches()
 @checked
 def make_env(
     id: str | Sequence[str],

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rltrain.core.errors import InputError
+from rltrain.core.transfers import as_array
 from rltrain.envs.actions import ActionDecoder, limit_actions
 from rltrain.transforms.arrays import MASK_KEY, is_mask, parts_of, shown
 
@@ -67,5 +68,5 @@ def _flatten(mask: Any, space: Any) -> np.ndarray:
     elif isinstance(mask, tuple | list) and len(mask) > 0 and not np.isscalar(mask[0]):
         parts = list(zip_longest(mask, space.spaces if isinstance(space, spaces.Tuple) else ()))
     else:
-        return np.ravel(mask)
+        return as_array(mask).ravel()
     return np.concatenate([[], *(_flatten(*part) for part in parts if part[0] is not None)])

@@ -8,7 +8,9 @@ from gymnasium import Space, spaces
 
 from rltrain.core.errors import InputError
 from rltrain.core.specs import Field, height_axis
+from rltrain.core.transfers import as_array
 from rltrain.core.tree import KeyPath, Tree, leaf_at, leaves
+from rltrain.envs.resolution import Resolution
 from rltrain.transforms.arrays import MASK_KEY, is_array, parts_of
 
 _SMALLEST_IMAGE_SIDE = 8
@@ -26,6 +28,7 @@ class ObservationReader:
     def __init__(self, space: Space) -> None:
         _refuse_foreign_parts(space)
         self.space, self.fields = space, _read_space(space)
+        self.resolutions = {path: Resolution(field_name(path)) for path, _ in leaves(self.fields)}
 
     def describe(self) -> str:
         return "; ".join(_describe(path, field) for path, field in leaves(self.fields))
@@ -40,6 +43,7 @@ class ObservationWriter:
     def __init__(self, reader: ObservationReader, arrays: Any) -> None:
         # A field's path is all text, while the env's own keys may be numbers.
         keys = {tuple(map(str, place)): place for place, _ in parts_of(reader.space)}
+        self._resolutions = reader.resolutions
         self._targets = [(path, keys[path], field, leaf_at(arrays, path)) for path, field in leaves(reader.fields)]
 
     def write(self, row: int, obs: Any) -> None:
@@ -50,6 +54,8 @@ class ObservationWriter:
                 raise BadOutputError(f"{field_name(path)} is in the space but not in the observation") from None
             if type(value) is not np.ndarray or value.shape != field.shape or value.dtype != array.dtype:
                 value = _conform(value, path, field)
+                if field.kind == "numbers":
+                    self._resolutions[path].watch(value)
             array[row] = value
 
     def first_invalid(self) -> tuple[int, str] | None:
@@ -121,7 +127,7 @@ def _describe(path: KeyPath, field: Field) -> str:
 def _conform(value: Any, path: KeyPath, field: Field) -> np.ndarray:
     """Accept lists, Python numbers and other dtypes, but nothing that assignment would broadcast or round."""
     try:
-        array = np.asarray(value)
+        array = as_array(value)
     except ValueError:
         array = np.asarray(None)
     if array.dtype.kind not in "biuf":

@@ -12,10 +12,13 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 from tensordict import TensorDict
+from torch import Tensor
 
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, RunError
 from rltrain.core.frames import TERMINATED_WITHOUT_RESET
+from rltrain.core.isolation import ENVS
+from rltrain.core.transfers import as_array, to_numpy
 from rltrain.envs.batch import EnvBatch, EnvLoop
 from rltrain.envs.relay import Relay
 from rltrain.envs.repairs import allow_partial_resets, cancel_autoresets
@@ -107,20 +110,23 @@ class VectorBatch(EnvBatch):
         self._actions = frames["action"].numpy()
         self._first_end, self.reset_makes_new_envs = True, simulator.reset_makes_new_envs
 
+    @ENVS
     def reset(self, seeds: Sequence[int]) -> None:
         for relay, start in zip(self._relays, self.simulator.reset(seeds), strict=True):
             relay.on_reset = start
         self._loop.reset(seeds)
 
+    @ENVS
     def step(self) -> None:
         simulator = self.simulator
         actions = _stack(simulator.action_space, self.spaces.decode_actions(self._actions))
         obs, rewards, terminated, truncated, info = simulator.vector.step(actions)
         # Lists, because the env may clear its own arrays when it resets.
-        outcomes = [np.asarray(rewards).tolist(), *(np.ravel(flags).tolist() for flags in (terminated, truncated))]
+        outcomes = [as_array(rewards).tolist(), *(np.ravel(flags).tolist() for flags in (terminated, truncated))]
         ended = np.logical_or(outcomes[1], outcomes[2])
         rows = np.flatnonzero(ended).tolist()
-        now = simulator.split(copy.deepcopy(obs) if rows else obs, info, len(ended))
+        obs = copy.deepcopy(_row_of(simulator.observation_space, obs, slice(None))) if rows else obs
+        now = simulator.split(obs, info, len(ended))
         to_log = self._values_to_log(info, ended) if self._whole_info else []  # before a reset can change them
         if simulator.resets_in_step:
             for row in rows:
@@ -136,6 +142,7 @@ class VectorBatch(EnvBatch):
             relay.on_step = (successor, *outcome, row_info)
         self._loop.step()
 
+    @ENVS
     def close(self) -> None:
         self.simulator.close()
 
@@ -167,7 +174,7 @@ class OneRow(gym.Env):
 
     def step(self, action: Any) -> Any:
         obs, *outcomes, info = self._vector.step(_stack(self.action_space, [action] * self._vector.num_envs))
-        outcome = [np.asarray(values)[self._row] for values in outcomes]
+        outcome = [as_array(values)[self._row] for values in outcomes]
         row_info = _info_of(info, self._row) | (_values_of(info, self._row) if self._whole_info else {})
         return _row_of(self.observation_space, obs, self._row), *outcome, row_info
 
@@ -187,12 +194,12 @@ def _stack(space: gym.Space, actions: Sequence[Any]) -> Any:
     return np.asarray(actions, space.dtype)
 
 
-def _row_of(space: gym.Space, batch: Any, row: int) -> Any:
+def _row_of(space: gym.Space, batch: Any, row: int | slice) -> Any:
     if isinstance(space, Dict):
         return {key: _row_of(part, batch[key], row) for key, part in space.spaces.items()}
     if isinstance(space, Tuple):
         return tuple(_row_of(part, batch[place], row) for place, part in enumerate(space.spaces))
-    return batch[row]
+    return to_numpy(batch)[row] if isinstance(batch, Tensor) else batch[row]
 
 
 def _info_of(info: Mapping[str, Any], row: int) -> dict[str, Any]:
@@ -230,4 +237,4 @@ def _final(space: gym.Space, info: Mapping[str, Any], row: int) -> Start:
         raise RunError("The vector env resets in the same step but gives no info['final_obs'] to learn from. Add it.")
     final = info["final_obs"]
     obs = _row_of(space, final, row) if isinstance(final, Mapping | tuple) else final[row]
-    return obs, _info_of(info.get("final_info", {}), row)
+    return to_numpy(obs) if isinstance(obs, Tensor) else obs, _info_of(info.get("final_info", {}), row)

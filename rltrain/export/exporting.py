@@ -15,6 +15,7 @@ from gymnasium.spaces import Box
 
 from rltrain.core.errors import InputError, RunError
 from rltrain.core.frames import tensors
+from rltrain.core.isolation import standard_switches
 from rltrain.core.seeding import derive_seed, make_generator, separate_randomness
 from rltrain.core.settings import parameters_of
 from rltrain.core.specs import Obs
@@ -44,6 +45,13 @@ def export_run(run: Path, config: dict[str, Any], checkpoint: Kind, kind: str) -
     """The file's content, once it has passed the check, and what the user should know about it."""
     torch.set_num_threads(1)  # the batches are too small to share
     policy, spaces = read_policy(run, config, checkpoint)
+    return _export(policy, spaces, config, checkpoint, kind)
+
+
+@standard_switches()  # only now that the user's files are imported
+def _export(
+    policy: Policy, spaces: PreprocessedSpaces, config: dict[str, Any], checkpoint: Kind, kind: str
+) -> tuple[bytes, list[str]]:
     if policy.actor.is_stateful:
         raise InputError(
             f"{type(policy.actor).__name__} keeps state between steps, and an exported file cannot. "

@@ -16,6 +16,7 @@ from rltrain.collectors.player import Player
 from rltrain.core.console import log
 from rltrain.core.devices import device_of
 from rltrain.core.frames import arrays
+from rltrain.core.isolation import standard_switches
 from rltrain.core.seeding import derive_seed, separate_randomness
 from rltrain.envs import EnvBatch, EnvFactory
 from rltrain.envs.batch import EnvLoop
@@ -32,6 +33,7 @@ class Episode(NamedTuple):
     info: np.ndarray  # a value for each column of env.log_info
 
 
+@standard_switches()
 def evaluate(
     policy: Policy,
     envs: EnvFactory,
@@ -123,6 +125,7 @@ def play_episodes(
     return [played[number] for number in numbers]
 
 
+@standard_switches()
 def film(
     policy: Policy,
     envs: EnvFactory,

@@ -11,7 +11,7 @@ from rltrain.core.specs import Specs
 from rltrain.losses.functional import td_loss
 from rltrain.losses.loss import Batch, Loss, Objective, frozen_copy, loss_maker
 from rltrain.losses.networks import ModelSettings, actor_and_critics
-from rltrain.models import MLP, AddedNoise, DeterministicActor, ImageEncoder, Network, QCritics
+from rltrain.models import MLP, AddedNoise, DeterministicActor, ImageEncoder, Network, QCritics, in_mode
 from rltrain.models.noise import Annealed, OrnsteinUhlenbeck, StateDependent
 
 DDPG_NETWORK = partial(MLP, hidden_sizes=(400, 300))
@@ -48,7 +48,7 @@ class DDPGLoss(Loss):
         return [(self.target_actor, self.actor), (self.target_critic, self.critic)]
 
     def critic_loss(self, batch: Batch) -> Tensor:
-        with torch.no_grad():
+        with torch.no_grad(), in_mode(self.target_actor, training=False):
             target = batch.reward + batch.discount * self.target_value(batch, self.target_actor(batch.next_obs))
         batch.obs = self.critic.encoder.once(batch.obs)  # for the actor's loss too
         return td_loss(batch, self.critic(batch.obs, batch.action), target)

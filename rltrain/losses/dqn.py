@@ -9,7 +9,7 @@ from rltrain.core.settings import Count, Fraction, Positive
 from rltrain.core.specs import Specs
 from rltrain.losses.functional import td_loss
 from rltrain.losses.loss import Batch, Loss, Objective, frozen_copy, loss_maker
-from rltrain.models import MLP, GreedyActor, GreedyNoise, ImageEncoder, Network, make_encoder
+from rltrain.models import MLP, GreedyActor, GreedyNoise, ImageEncoder, Network, in_mode, make_encoder
 from rltrain.models.noise import EpsilonGreedy
 
 
@@ -40,7 +40,7 @@ class DQNLoss(Loss):
         return [(self.target_actor, self.actor)]
 
     def critic_loss(self, batch: Batch) -> Tensor:
-        with torch.no_grad():
+        with torch.no_grad(), in_mode(self, training=False):
             next_values = self.target_actor.values(batch.next_obs)
             ranking = self.actor.values(batch.next_obs) if self.double_q else next_values
             next_value = next_values.gather(-1, self.actor.actions.best(ranking, batch.next_obs)).squeeze(-1)

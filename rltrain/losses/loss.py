@@ -11,9 +11,11 @@ from typing import Any, ClassVar, Literal, ParamSpec, TypeVar
 from torch import Tensor, nn
 
 from rltrain.core.errors import InputError
+from rltrain.core.isolation import standard_switches
 from rltrain.core.settings import Count, Fraction, NonNegative, Positive, PositiveFraction, checked
 from rltrain.core.specs import Obs
 from rltrain.models import Actor
+from rltrain.models.computed_weights import adapt_computed_weights
 from rltrain.models.noise import Noise
 
 M = TypeVar("M", bound=nn.Module)
@@ -102,6 +104,8 @@ class Loss(nn.Module):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.built_from and value != getattr(self, name):
             raise InputError(f"loss.{name} cannot change once the networks are built. Set it in the config.")
+        if isinstance(value, nn.Module):
+            adapt_computed_weights(value)
         super().__setattr__(name, value)
         # The noise travels with the policy, so it holds its own copy of its settings.
         for module in self.actor.modules() if hasattr(self, "actor") else ():
@@ -143,9 +147,10 @@ def loss_maker(maker: Callable[P, L]) -> Callable[P, L]:
         loss.built_from = tuple(defaults)
         return loss
 
-    return checked(make)
+    return standard_switches()(checked(make))
 
 
 def frozen_copy(module: M) -> M:
     """A target network."""
+    adapt_computed_weights(module)
     return copy.deepcopy(module).requires_grad_(False)

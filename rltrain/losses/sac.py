@@ -12,7 +12,7 @@ from rltrain.core.specs import Specs
 from rltrain.losses.functional import td_loss
 from rltrain.losses.loss import Batch, Loss, Objective, frozen_copy, loss_maker
 from rltrain.losses.networks import ModelSettings, actor_and_critics
-from rltrain.models import MLP, ImageEncoder, Network, PolicyNoise, QCritics, SquashedActor
+from rltrain.models import MLP, ImageEncoder, Network, PolicyNoise, QCritics, SquashedActor, in_mode
 from rltrain.models.noise import StateDependent
 
 
@@ -57,7 +57,7 @@ class SACLoss(Loss):
         return self.alpha * self.log_alpha_factor.detach().exp()
 
     def critic_loss(self, batch: Batch) -> Tensor:
-        with torch.no_grad():
+        with torch.no_grad(), in_mode(self.actor, training=False):
             action, log_prob = self.actor.distribution(batch.next_obs).sample_with_log_prob()
             next_value = self.target_value(batch, action) - self.temperature() * log_prob
             target = batch.reward + batch.discount * next_value

@@ -13,6 +13,7 @@ from rltrain.models.critics import QCritics, ValueCritic
 from rltrain.models.encoder import ConvNet, Encoder, ImageEncoder, Trunk, has_images, linear_head, make_encoder
 from rltrain.models.greedy import GreedyActor, GreedyNoise
 from rltrain.models.mlp import MLP, Network
+from rltrain.models.modes import in_mode
 from rltrain.models.policy import Policy
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "Trunk",
     "ValueCritic",
     "has_images",
+    "in_mode",
     "linear_head",
     "make_encoder",
 ]

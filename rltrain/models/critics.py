@@ -46,7 +46,7 @@ class QCritics(nn.Module):
 
 def make_ensemble(networks: Sequence[nn.Module]) -> nn.Module:
     """A module from ``[batch, in]`` to ``[member, batch, out]``, for all members or those whose indices are given."""
-    return StackedMLPs(networks) if all(type(network) is MLP for network in networks) else OneByOne(networks)
+    return StackedMLPs(networks) if all(map(_can_stack, networks)) else OneByOne(networks)
 
 
 class StackedMLPs(nn.Module):
@@ -68,6 +68,12 @@ class StackedLinear(nn.Module):
         self.weight = nn.Parameter(torch.stack([layer.weight.detach().T for layer in layers]))
         self.bias = nn.Parameter(torch.stack([layer.bias.detach()[None] for layer in layers]))
 
+    def reset_parameters(self) -> None:
+        """As ``nn.Linear`` does."""
+        bound = self.weight.shape[1] ** -0.5
+        nn.init.uniform_(self.weight, -bound, bound)
+        nn.init.uniform_(self.bias, -bound, bound)
+
     def forward(self, inputs: Tensor, members: Tensor | None) -> Tensor:
         weight, bias = _select(self.weight, members), _select(self.bias, members)
         return torch.baddbmm(bias, inputs.expand(len(weight), -1, -1), weight)
@@ -79,6 +85,10 @@ class StackedLayerNorm(nn.Module):
         self.weight = nn.Parameter(torch.stack([layer.weight.detach()[None] for layer in layers]))
         self.bias = nn.Parameter(torch.stack([layer.bias.detach()[None] for layer in layers]))
 
+    def reset_parameters(self) -> None:
+        nn.init.ones_(self.weight)
+        nn.init.zeros_(self.bias)
+
     def forward(self, inputs: Tensor, members: Tensor | None) -> Tensor:
         return F.layer_norm(inputs, inputs.shape[-1:]) * _select(self.weight, members) + _select(self.bias, members)
 
@@ -88,6 +98,14 @@ class OneByOne(nn.ModuleList):
 
     def forward(self, inputs: Tensor, members: Tensor | None = None) -> Tensor:
         return _select(torch.stack([network(inputs) for network in self]), members)
+
+
+def _can_stack(network: nn.Module) -> bool:
+    """Not an MLP that the user has given other weights or statistics, such as spectral norm's: they would be lost."""
+    return type(network) is MLP and all(
+        list(layer.state_dict()) == ["weight", "bias"] * isinstance(layer, nn.Linear | nn.LayerNorm)
+        for layer in network
+    )
 
 
 def _stack(layers: Sequence[Any]) -> nn.Module:

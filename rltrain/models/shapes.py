@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor, nn
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.models.mlp import Network
+from rltrain.models.modes import in_mode, mixes_rows
 
 
 def make_network(network: Network, inputs: int, outputs: int) -> nn.Module:
@@ -19,10 +21,14 @@ def output_width(network: nn.Module, input_shape: tuple[int, ...], expected: int
     name = type(network).__name__
     if not isinstance(network, nn.Module):
         raise InputError(f"A network must be a torch.nn.Module, and this one is a {name}.")
-    modes = {module: module.training for module in network.modules()}
-    network.eval()  # so that the trial moves no statistics and draws no random numbers
+    if any(map(mixes_rows, network.modules())):
+        log.warning(
+            f"The network {name} has a batch norm with track_running_stats=False. An action then depends on the other "
+            "envs' observations, and a single one may fail. Let it track them, or use layer norm."
+        )
     for rows in (3, 1):  # a bare squeeze() goes wrong only for one row
-        output = network(torch.zeros(rows, *input_shape))
+        with in_mode(network, training=False):  # so that the trial moves no statistics and draws no random numbers
+            output = network(torch.zeros(rows, *input_shape))
         shape = list(output.shape) if isinstance(output, Tensor) else []
         if expected is None and len(shape) == 2:
             expected = shape[1]
@@ -32,6 +38,4 @@ def output_width(network: nn.Module, input_shape: tuple[int, ...], expected: int
                 f"The network {name} returns {found} for an input of shape {[rows, *input_shape]}. "
                 f"It must return one tensor of shape [{rows}, {expected or 'features'}]."
             )
-    for module, training in modes.items():
-        module.training = training
     return shape[1]

@@ -14,6 +14,7 @@ from rltrain.core.seeding import make_generator
 from rltrain.core.transfers import Mirror, upload
 from rltrain.core.tree import map_leaves
 from rltrain.losses import Batch
+from rltrain.models import in_mode
 from rltrain.replay.sampler import Sampler
 
 
@@ -37,7 +38,9 @@ class EpochSampler(Sampler):
             return []
         if self._data and rollout.numel() != self._frames:
             raise InputError(f"An on-policy loss takes rollouts of one size, not {self._frames} and {rollout.numel()}.")
-        self._prepare(rollout)
+        # In the mode that the policy acted in, which gives the probabilities that its actions were drawn with.
+        with in_mode(self.context.loss, training=False), in_mode(self.context.transforms, training=False):
+            self._prepare(rollout)
         return [math.ceil(self._frames / self.batch_size)] * self.epochs
 
     def refill(self) -> None:

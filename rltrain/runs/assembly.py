@@ -9,6 +9,8 @@ from rltrain.core.console import log
 from rltrain.core.devices import device_of
 from rltrain.core.errors import InputError
 from rltrain.core.frames import with_fields
+from rltrain.core.isolation import standard_switches
+from rltrain.core.seeding import seed_isolated
 from rltrain.core.settings import Count, NonNegative, Positive, Whole, checked
 from rltrain.distributed.ranks import ALONE, Ranks
 from rltrain.envs import EnvFactory
@@ -30,6 +32,7 @@ from rltrain.trainer.learner import Learner
 from rltrain.trainer.trainer import Trainer
 
 
+@standard_switches()
 @checked
 def make_trainer(
     collector: Collector | None,
@@ -78,6 +81,7 @@ def make_trainer(
         runtime = runtime or Runtime("auto", device_of(loss))
         schema = with_fields(envs.schema, loss.actor.frame_fields, type(loss.actor).__name__)
         envs.transforms.to(device_of(loss))
+        seed_isolated(seed)
     else:
         raise InputError("Give make_trainer a collector or, for an off-policy loss, None and envs=, but not both.")
     folder, config = None if folder is None else Path(folder), config or {}

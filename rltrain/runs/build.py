@@ -15,6 +15,7 @@ from rltrain.core.conversion import convert_arguments
 from rltrain.core.devices import allowed_cpus
 from rltrain.core.errors import InputError
 from rltrain.core.imports import locate
+from rltrain.core.isolation import HOOKS, standard_switches
 from rltrain.core.seeding import derive_seed, seed_globals
 from rltrain.core.specs import Specs
 from rltrain.distributed.ranks import ALONE, Ranks
@@ -35,6 +36,7 @@ T = TypeVar("T")
 Config = Mapping[str, Any]
 
 
+@standard_switches()
 def build_trainer(config: Config, folder: Path, ranks: Ranks = ALONE) -> Trainer:
     """Everything that a run needs. Nothing is written yet, so a mistake found here leaves no trace."""
     seed, device = config["seed"], choose_device(config["device"], ranks)
@@ -49,7 +51,9 @@ def build_trainer(config: Config, folder: Path, ranks: Ranks = ALONE) -> Trainer
     if not ranks.is_first:  # the same first weights, but experience of its own
         seed_globals(seed := derive_seed(seed, "rank", ranks.rank))
     replay_buffer = config["replay_buffer"] and make_replay_buffer(envs, seed=seed, **config["replay_buffer"])
-    hooks, sampler = build_all(config["trainer"]["hooks"], "trainer.hooks", Hook), config["trainer"].get("sampler")
+    sampler = config["trainer"].get("sampler")
+    with HOOKS:
+        hooks = build_all(config["trainer"]["hooks"], "trainer.hooks", Hook)
     with ExitStack() as on_failure:
         collector = make_collector(envs, loss.actor, seed=seed, runtime=runtime, **config["collector"])
         on_failure.callback(collector.close)

@@ -8,6 +8,7 @@ import torch
 
 from rltrain.core.errors import InputError, RunError
 from rltrain.core.frames import arrays
+from rltrain.core.isolation import standard_switches
 from rltrain.core.seeding import separate_randomness
 from rltrain.core.settings import checked
 from rltrain.envs import EnvFactory, make_env
@@ -29,7 +30,7 @@ def read_policy(run: Path, config: dict[str, Any], checkpoint: Kind) -> tuple[Po
     saved = read_checkpoint(find_checkpoint(run, checkpoint), "policy")
     config = check_config(config | {"logger": None, "trainer": config["trainer"] | {"hooks": None}})
     spaces = PreprocessedSpaces.from_data(saved["spaces"])
-    with separate_randomness(0):  # initialising the networks must not move the caller's generators
+    with standard_switches(), separate_randomness(0):  # making the networks must not move the caller's generators
         transforms = Transforms(build_transforms(config))
         policy = Policy(transforms, build_loss(config, transforms.setup(spaces.specs)).actor)
     try:

@@ -14,10 +14,12 @@ from rltrain.core.errors import InputError, RunError, suggest
 from rltrain.core.frames import Schema
 from rltrain.distributed.ranks import ALONE, Ranks
 from rltrain.losses import Batch, Loss, Objective
+from rltrain.models.modes import layers_in_mode
 from rltrain.replay.sampler import Sampler, SamplerContext
 from rltrain.runtime import Runtime, Step
 from rltrain.trainer.adam import Adam
 from rltrain.trainer.metrics import Metrics, StepMetrics
+from rltrain.trainer.modes import layers_in_eval_mode
 from rltrain.transforms import Transforms
 
 SCHEDULES: dict[str, Callable[[float], float]] = {
@@ -133,9 +135,11 @@ class Learner:
 
     def _update(self, due: tuple[str, ...], move_targets: bool) -> None:
         batch = self.sampler.read()
+        in_eval_mode = layers_in_eval_mode(self.loss, batch)
         for objective in self.loss.objectives():
             if objective.name in due:
-                self._descend(objective, batch)
+                with layers_in_mode(in_eval_mode[objective.name], training=False):
+                    self._descend(objective, batch)
         if move_targets:
             self._move_targets()
         self.sampler.write_back(batch)

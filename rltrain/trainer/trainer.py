@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,7 @@ from rltrain.collectors import Collector
 from rltrain.core.changes import Changes
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, Interrupted, PauseError, RunError
+from rltrain.core.isolation import HOOKS, standard_switches
 from rltrain.core.seeding import global_random_state, set_global_random_state
 from rltrain.core.signals import StopSignals
 from rltrain.envs import EnvFactory
@@ -24,6 +25,7 @@ from rltrain.replay import Sampler
 from rltrain.trainer.hook import Hook
 from rltrain.trainer.learner import Learner
 from rltrain.trainer.metrics import Timers
+from rltrain.trainer.modes import move_statistics
 
 
 class Trainer:
@@ -109,7 +111,7 @@ class Trainer:
     @contextmanager
     def running(self, saved: dict[str, Any] | None = None) -> Iterator[None]:
         """The block in which to call ``step``. Leaving it finishes the run, as ``stop`` does."""
-        with self.signals.handled(), ExitStack() as cleanup:
+        with self.signals.handled(), standard_switches(), ExitStack() as cleanup:
             cleanup.callback(self.close)
             if self.folder is not None:
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -118,8 +120,8 @@ class Trainer:
             elif self.folder is not None:
                 require_no_checkpoints(self.folder)
             for hook in self.hooks:
-                hook.on_start(self)
-                cleanup.callback(hook.close, self)
+                _call(hook.on_start, self)
+                cleanup.callback(_call, hook.close, self)
             if saved:  # only now, so that nothing that a hook sets up at the start replaces what was saved
                 self._load_parts(saved)
                 saved.clear()
@@ -193,7 +195,7 @@ class Trainer:
         try:
             for hook in self.hooks:
                 with self.ranks.together():  # since a checkpoint follows even a fault
-                    hook.on_end(self)
+                    _call(hook.on_end, self)
         except Exception:
             self.status = "trained"
             raise
@@ -209,7 +211,7 @@ class Trainer:
         for tag, value in (collector.metrics() | self.loss.actor.exploration_metrics(self.frames)).items():
             self.log(tag, value)
         for hook in self.hooks:
-            hook.on_batch(self, rollout)
+            _call(hook.on_batch, self, rollout)
         return rollout
 
     def _learn(self, collector: Collector, rollout: TensorDict) -> None:
@@ -226,6 +228,8 @@ class Trainer:
         self.learner.learn(own_frames, self._frames_before / self.total_frames)
         if not is_first:
             self.policy.transforms.update(rollout, self.learner.device, self.ranks)
+        if self.loss.on_policy:
+            move_statistics(self.policy, rollout)
         collector.publish_policy()
 
     def _end_episodes(self, envs: Collection[int]) -> None:
@@ -238,7 +242,7 @@ class Trainer:
         self._iteration_end_owed = False
         try:
             for hook in self.hooks:
-                hook.on_iteration_end(self)
+                _call(hook.on_iteration_end, self)
         except PauseError:  # from the Recorder, which is the first hook
             self._iteration_end_owed = True
             raise
@@ -270,7 +274,7 @@ class Trainer:
             "learner": self.learner.state_dict(),
             "collector": self.closed_collector_state or (self.collector and self.collector.state_dict()),
             "learning": self.sampler.state_dict(),
-            "hooks": {name: hook.state_dict() for name, hook in self._named_hooks().items()},
+            "hooks": {name: _call(hook.state_dict) for name, hook in self._named_hooks().items()},
             "random": global_random_state(),
         }
 
@@ -290,7 +294,7 @@ class Trainer:
         self._end_episodes(fresh_envs)
         hooks = self._named_hooks()
         for name in (name for name in hooks if name in state["hooks"]):
-            hooks[name].load_state_dict(state["hooks"][name])
+            _call(hooks[name].load_state_dict, state["hooks"][name])
         unclaimed += [f"the hook {name}" for name, saved in state["hooks"].items() if saved and name not in hooks]
         if unclaimed:
             log.warning(
@@ -312,6 +316,14 @@ class Trainer:
             named[f"{kind}-{seen[kind]}"] = hook
             seen[kind] += 1
         return named
+
+
+def _call(method: Callable[..., Any], *arguments: Any) -> Any:
+    """A hook's method. Only the user's are isolated, since rltrain's run on every frame and need not pay for it."""
+    if str(getattr(method, "__module__", "")).startswith("rltrain."):
+        return method(*arguments)
+    with HOOKS:
+        return method(*arguments)
 
 
 def require_no_checkpoints(folder: Path) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rltrain.core.errors import InputError, RunError, suggest
+from rltrain.core.transfers import as_array
 from rltrain.core.tree import leaf_at
 from rltrain.transforms.transform import Preprocessing, name_of
 
@@ -132,7 +133,7 @@ def _dotted(place: Place) -> str:
 
 
 def _read_array(observation: Any, place: Place, space: Any) -> np.ndarray:
-    array = np.asarray(read_part(observation, place))
+    array = as_array(read_part(observation, place))
     if array.shape != space.shape:
         if not array.size == np.prod(space.shape) == 1:
             raise RunError(f"{shown(place)} has shape {array.shape} where the env's space has {space.shape}.")

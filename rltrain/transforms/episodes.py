@@ -9,6 +9,7 @@ from gymnasium import spaces
 from rltrain.core.errors import InputError, RunError
 from rltrain.core.frames import TERMINATED_WITHOUT_RESET, declared_fields
 from rltrain.core.settings import Count, Whole, checked
+from rltrain.core.transfers import as_array
 from rltrain.transforms.transform import Transform
 
 _NOOP_ATTEMPTS = 100
@@ -54,14 +55,14 @@ class _RepeatActions(gym.Wrapper):
         previous, sums = None, dict[str, Any]()
         for left in reversed(range(self._frames)):
             obs, reward, terminated, truncated, info = self.env.step(action)
-            total = total + (reward if isinstance(reward, float | int) else np.asarray(reward))
+            total = total + (reward if isinstance(reward, float | int) else as_array(reward))
             if self._summed:
-                sums = {name: np.add(sums.get(name, 0), info[name]) for name in self._summed if name in info}
+                sums = {name: np.add(sums.get(name, 0), as_array(info[name])) for name in self._summed if name in info}
             if terminated or truncated or (info and info.get(TERMINATED_WITHOUT_RESET)):
                 break
             if left == 1 and self._max_pool:
-                previous = np.array(obs)  # a copy, since the env may reuse its array
-        pooled = obs if previous is None or left else np.maximum(previous, obs)
+                previous = as_array(obs).copy()  # a copy, since the env may reuse its array
+        pooled = obs if previous is None or left else np.maximum(previous, as_array(obs))
         return pooled, total, terminated, truncated, info | sums if sums else info
 
 
