@@ -3,7 +3,6 @@
 Dynamo, the front end, is left out: it runs what it cannot follow eagerly, as it does all after a few recompilations.
 """
 
-import math
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
@@ -17,6 +16,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from rltrain.core.console import log
 from rltrain.runtime.delegated import DelegatedStep
+from rltrain.runtime.fused import Plain
 from rltrain.runtime.outward import rehearsing
 
 _OPTIONS = {
@@ -69,12 +69,8 @@ def _adam(*tensors: list[Tensor], lr: Tensor, beta1: float, beta2: float, eps: f
     """The compiler does not know the fused kernel with its rate in a tensor."""
     if any(value is not None and (isinstance(value, Tensor) or value) for value in options.values()):
         return NotImplemented
-    parameters, gradients, means, squares, _, steps = tensors
-    for parameter, gradient, mean, square, step in zip(parameters, gradients, means, squares, steps, strict=True):
-        mean.lerp_(gradient, 1 - beta1)
-        square.lerp_(gradient.square(), 1 - beta2)
-        mean_share, square_share = (-(step * math.log(beta)).expm1() for beta in (beta1, beta2))  # 1 - beta**step
-        parameter.sub_(lr / mean_share * mean / ((square / square_share).sqrt() + eps))
+    *moved, _, steps = tensors
+    Plain.adam_(*moved, steps, lr=lr, beta1=beta1, beta2=beta2, eps=eps)
     return None
 
 

@@ -10,13 +10,26 @@ import torch
 from torch.distributions import Distribution
 
 from rltrain.runtime.delegated import DelegatedStep
+from rltrain.runtime.recording import Recording
 
 
 class GraphStep(DelegatedStep):
     runtime = "cudagraph"
+    _graph: torch.cuda.CUDAGraph | None = None
+
+    def release(self) -> None:
+        if self._graph is not None:
+            self._graph.reset()
+        self._graph, self.program, self._next_check = None, None, 0
+
+    def _surprise(self, recording: Recording) -> str | None:
+        if recording.held_back and not self._strict:
+            return "it averages over ranks, and in a CUDA graph that would wait for ever for a rank that is lost"
+        return super()._surprise(recording)
 
     def _prepare(self) -> Callable[[], object]:
-        graph, side = torch.cuda.CUDAGraph(), _side_stream(self._device)
+        self._graph = graph = torch.cuda.CUDAGraph()
+        side = _side_stream(self._device)
         # Our own stream context too, since torch.cuda.graph stays in its stream if the capture fails.
         with torch.cuda.device(self._device), _between_other_work(side), ExitStack() as restore:
             # torch.distributions reads a value back to check its arguments.

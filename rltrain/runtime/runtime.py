@@ -3,14 +3,16 @@
 import importlib
 from collections.abc import Callable, Iterable
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import torch
 
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, suggest
+from rltrain.runtime import fused, self_check
 
 if TYPE_CHECKING:
+    from rltrain.runtime.cudagraph import GraphStep
     from rltrain.runtime.native import NativeStep
 
 Step = Callable[[], None]
@@ -43,7 +45,12 @@ class Runtime:
         if self._means != "eager" and not _has_extension():  # every replay's guards are in it
             if name != "auto":
                 raise InputError(f"runtime={name} needs rltrain's C extension, which is not built. {_HOW_TO_BUILD}")
-            _say_that_extension_is_missing()
+            _warn_once(f"rltrain's C extension is not built, so it runs eagerly, several times slower. {_HOW_TO_BUILD}")
+            self._means = "eager"
+        if fault := fused.FAULT or (self._means != "eager" and self_check.find_fault()):
+            if name not in ("auto", "eager"):
+                raise InputError(f"runtime={name} cannot run: {_what_has_changed(fault)}, or set runtime=auto.")
+            _warn_once(f"rltrain runs eagerly, several times slower: {_what_has_changed(fault)}.")
             self._means = "eager"
         self._steps: list[NativeStep] = []
 
@@ -65,6 +72,11 @@ class Runtime:
     def on_host(self) -> "Runtime":
         """The runtime for those steps of the run that stay on the CPU."""
         return self if self.device.type == "cpu" else Runtime("eager" if self._means == "eager" else "auto")
+
+    def release_graphs(self) -> None:
+        """NCCL cannot shut down while a CUDA graph holds one of its operations. A later call captures again."""
+        for step in self._steps if self._means == "cudagraph" else ():
+            cast("GraphStep", step).release()
 
     def left_to_torch(self) -> dict[str, list[str]]:
         """For each step that is being replayed natively, the ATen operations in it that have no kernel, in order."""
@@ -97,7 +109,11 @@ def _has_extension() -> bool:
     return True
 
 
+def _what_has_changed(fault: Exception) -> str:
+    cause = str(fault).strip().partition("\n")[0].rstrip(".") or type(fault).__name__
+    return f"private calls of torch {torch.__version__} have changed ({cause}). Install the torch of constraints.txt"
+
+
 @cache
-def _say_that_extension_is_missing() -> None:
-    message = "rltrain's C extension is not built, so it runs eagerly, several times slower. %s"
-    log.warning(message, _HOW_TO_BUILD)
+def _warn_once(message: str) -> None:
+    log.warning(message)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from rltrain.runtime.fused import many
+
 
 class Adam(nn.Module):
     """torch's fused kernel with the rate in a tensor. ``torch.optim`` takes seconds to import the compiler."""
@@ -24,18 +26,14 @@ class Adam(nn.Module):
     def step(self, parameters: Sequence[Tensor], gradients: dict[int, Tensor], eps: float) -> None:
         """Step the parameters that have a gradient, which ``gradients`` holds by their index."""
         self.steps.add_(1)
-        torch._fused_adam_(
+        many.adam_(
             [parameters[index] for index in gradients],
             list(gradients.values()),
             [self.get_buffer(f"mean_{index}") for index in gradients],
             [self.get_buffer(f"square_{index}") for index in gradients],
-            [],
             [self.steps] * len(gradients),
             lr=self.lr,
             beta1=0.9,
             beta2=0.999,
-            weight_decay=0.0,
             eps=eps,
-            amsgrad=False,
-            maximize=False,
         )

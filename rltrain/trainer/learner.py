@@ -17,6 +17,7 @@ from rltrain.losses import Batch, Loss, Objective
 from rltrain.models.modes import layers_in_mode
 from rltrain.replay.sampler import Sampler, SamplerContext
 from rltrain.runtime import Runtime, Step
+from rltrain.runtime.fused import many
 from rltrain.trainer.adam import Adam
 from rltrain.trainer.metrics import Metrics, StepMetrics
 from rltrain.trainer.modes import layers_in_eval_mode
@@ -151,7 +152,7 @@ class Learner:
         parameters = objective.parameters()
         if gradients := _gradients(value, parameters):
             gradients = dict(zip(gradients, self.ranks.mean(list(gradients.values())), strict=True))
-            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(list(gradients.values()))))
+            norm = torch.linalg.vector_norm(torch.stack(many.norms(list(gradients.values()))))
             batch.log(f"grad_norm/{objective.name}", norm)
             if self.loss.max_grad_norm is not None:
                 # Not in place: autograd may hand out one tensor for several parameters.
@@ -162,7 +163,7 @@ class Learner:
     @torch.no_grad()
     def _move_targets(self) -> None:
         for target, source in self.loss.targets():
-            torch._foreach_lerp_(list(target.parameters()), list(source.parameters()), self.loss.tau)
+            many.lerp_(list(target.parameters()), list(source.parameters()), self.loss.tau)
             for name, buffer in target.named_buffers():  # such as batch norm's statistics
                 buffer.copy_(source.get_buffer(name))
 
