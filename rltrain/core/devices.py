@@ -1,15 +1,18 @@
 """The hardware of a run: its device, CPUs and memory."""
 
+import operator
 import os
 import re
-from pathlib import Path
+from functools import cache, partial
 
 import torch
 
+from rltrain.core import cgroups
 from rltrain.core.errors import InputError, suggest
 
 _cpu_limit: int | None = None
 _memory_shares = 1
+_cpu_quotas = cache(cgroups.cpu_limits)  # the CPUs are counted all through a run
 
 
 def resolve_device(name: str) -> torch.device:
@@ -31,6 +34,21 @@ def resolve_device(name: str) -> torch.device:
     return torch.device(kind, torch.cuda.current_device() if name == "cuda" else int(ordinal or 0))
 
 
+def use_gpu(ordinal: int) -> None:
+    """Make a plain "cuda" mean that GPU, from the first use of CUDA on. Starting CUDA now would take memory there."""
+    getattr(torch.cuda, "_lazy_call", operator.call)(partial(torch.cuda.set_device, ordinal))
+
+
+def take_turn_of_gpus(seat: int) -> None:
+    """For one of several runs on this machine, which are numbered from 0."""
+    if seat and (count := torch.cuda.device_count()):
+        use_gpu(seat % count)
+
+
+def gpu_in_use() -> int | None:
+    return torch.cuda.current_device() if torch.cuda.is_initialized() else None
+
+
 def device_of(module: torch.nn.Module) -> torch.device:
     return next((parameter.device for parameter in module.parameters()), torch.device("cpu"))
 
@@ -49,7 +67,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 def allowed_cpus() -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(count, _cpu_limit or count)
+    return min(count, _cpu_limit or count, *_cpu_quotas())
 
 
 def limit_cpus(count: int) -> None:
@@ -65,12 +83,8 @@ def share_memory(count: int) -> None:
 
 
 def memory_limit() -> int:
-    """The bytes of memory that this process may use: the machine's, or its container's if less."""
-    limit = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    container = Path("/sys/fs/cgroup/memory.max")
-    if container.exists() and (text := container.read_text().strip()).isdigit():
-        limit = min(limit, int(text))
-    return limit // _memory_shares
+    """The bytes of memory that this process may use: the machine's, or its container's or job's if less."""
+    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *cgroups.memory_limits()]) // _memory_shares
 
 
 def require_memory(needed: int, setting: str, fix: str) -> None:

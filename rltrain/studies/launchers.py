@@ -59,10 +59,7 @@ def executor_maker(config: DictConfig) -> MakeExecutor | None:
 
 
 def _side_by_side(asked: int, configs: Sequence[Config], _stop: StopRequest) -> Executor:
-    import joblib
-
-    cpus = min(local_cpus(), joblib.cpu_count())  # the latter knows a container's quota
-    return LocalExecutor(jobs_at_once(asked, configs, cpus), cpus)
+    return LocalExecutor(jobs_at_once(asked, configs, local_cpus()), local_cpus())
 
 
 def is_about_launcher(override: str) -> bool:
