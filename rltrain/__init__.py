@@ -1,9 +1,13 @@
 """A fast, careful command-line trainer for reinforcement learning agents."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from rltrain.core.errors import InputError, RunError
+
+if sys.platform == "win32":  # its processes, signals and locks are those of POSIX
+    sys.exit("rltrain does not run on Windows itself. Install it inside WSL2, which 'wsl --install' sets up.")
 
 if TYPE_CHECKING:
     from rltrain.api import train

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import signal
 import sys
 from collections import defaultdict
@@ -65,6 +66,14 @@ def pytest_timeout_set_timer():
     if callable(fail := signal.getsignal(signal.SIGALRM)):
         signal.signal(signal.SIGALRM, time_out)
     return result
+
+
+def pytest_runtest_setup(item):
+    """The dev extra leaves out two simulators on the Pythons for which they have no wheels."""
+    given = str(item.callspec.params) if hasattr(item, "callspec") else ""
+    for module, since, ids in (("dm_control", (3, 13), "dm_control[/']"), ("Box2D", (3, 14), "LunarLander|Bipedal")):
+        if sys.version_info >= since and re.search(ids, given):
+            pytest.importorskip(module)
 
 
 @pytest.fixture(scope="session", autouse=True)

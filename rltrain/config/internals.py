@@ -1,14 +1,14 @@
 """What Hydra's own ``main`` does, through its private parts: read the arguments, and print the config or run it."""
 
 import argparse
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.hydra import Hydra
-from hydra._internal.utils import get_args_parser
+from hydra._internal.utils import get_args_parser as _hydras_parser
 from hydra.core.utils import run_job
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -33,6 +33,15 @@ _FLAGS = (
     "--info",
     "--config-dir",
 )
+
+
+def get_args_parser() -> ArgumentParser:
+    """From Python 3.14 on, argparse checks each help text as it is added, and Hydra has one that is no string."""
+    ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
+    try:
+        return _hydras_parser()
+    finally:
+        del ArgumentParser._check_help  # type: ignore[attr-defined]
 
 
 def print_if_asked(loader: Loader, options: Namespace) -> bool:

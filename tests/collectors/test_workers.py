@@ -80,8 +80,9 @@ def test_a_check_reports_the_error_of_an_env_that_runs_ahead():
 
 
 @pytest.mark.slow
-def test_a_spawned_worker_prints_no_notice_of_legacy_gym(capfd):
-    with collecting("parallel", rltrain.make_env("dm_control/cartpole-swingup-v0"), start_method="spawn") as collector:
+@pytest.mark.parametrize("env_id", ["dm_control/cartpole-swingup-v0"])
+def test_a_spawned_worker_prints_no_notice_of_legacy_gym(env_id, capfd):
+    with collecting("parallel", rltrain.make_env(env_id), start_method="spawn") as collector:
         collector.collect()
     assert "Gym" not in capfd.readouterr().err
 
