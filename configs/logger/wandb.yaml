@@ -1,7 +1,7 @@
 # Weights & Biases (needs the wandb extra).
 wandb:
   _target_: rltrain.loggers.WandbLogger
-  project: rltrain
+  project: ${oc.env:WANDB_PROJECT,rltrain} # (YAML only)
   entity: null
   group: null
   tags: []

@@ -1,5 +1,6 @@
 """Weights & Biases."""
 
+import os
 import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -22,7 +23,8 @@ class WandbLogger(Logger):
         mode: Literal["online", "offline"] | None = None,
     ) -> None:
         self._wandb = import_extra("wandb", "wandb")
-        self._options = {"project": project, "entity": entity, "group": group, "tags": list(tags), "mode": mode}
+        tags = list(dict.fromkeys(filter(None, [*os.environ.get("WANDB_TAGS", "").split(","), *tags])))
+        self._options = {"project": project, "entity": entity, "group": group, "tags": tags, "mode": mode}
 
     def open(self, folder: Path, config: Mapping[str, Any], frames: int) -> None:
         id_file = folder / "wandb" / "run-id"
@@ -35,7 +37,7 @@ class WandbLogger(Logger):
                 resume="allow" if resumed else None,
                 allow_val_change=True,
                 dir=folder,
-                name=f"{config.get('name', 'run')}/{folder.name}",
+                name=os.environ.get("WANDB_NAME") or f"{config.get('name', 'run')}/{folder.name}",
                 config=dict(config),
                 reinit="create_new",  # calls of rltrain.train share a process, and must not share a run
                 settings=self._wandb.Settings(console="off", quiet=True),

@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from rltrain.cli.main import run_command
 from rltrain.core.errors import InputError
 from rltrain.loggers import JsonLinesLogger, Logger
-from tests.support import read_metrics, series, tiny, train
+from tests.support import command, read_metrics, series, tiny, train
 
 RUN = ["env.id=tests.toy_envs:Wander", *tiny("ppo"), "trainer.log_interval=64", "recorder.episodes=1"]
 
@@ -69,6 +69,17 @@ def wandb_records(file):
         if kind in (1, 4):
             yield Record.FromString(record)
             record = b""
+
+
+@pytest.mark.slow
+def test_wandb_keeps_what_its_variables_say(monkeypatch):
+    for name, value in {"TAGS": "a,b", "PROJECT": "mine", "NAME": "first"}.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    program = [*RUN, "logger=wandb", "logger.wandb.mode=offline", "logger.wandb.tags=[b,c]", "hydra.run.dir=run"]
+    assert command(*program).returncode == 0
+    (file,) = Path("run").glob("wandb/offline-run-*/*.wandb")
+    run = next(record.run for record in wandb_records(file) if record.HasField("run"))
+    assert (list(run.tags), run.project, run.display_name) == (["a", "b", "c"], "mine", "first")
 
 
 @pytest.mark.slow
