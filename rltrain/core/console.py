@@ -2,6 +2,7 @@
 
 import logging
 import os
+import select
 import sys
 import traceback
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -32,11 +33,19 @@ def _show(text: str, stream: TextIO) -> None:
     """A run outlives the reader of its output. Ctrl-C ends a ``tee`` at once, while the run has yet to save."""
     try:
         print(text, file=stream, flush=True)
-    except BrokenPipeError:  # sent nowhere from now on, or the user's own prints and Python's last flush would fail too
-        with Path(os.devnull).open("w") as nowhere:
-            os.dup2(nowhere.fileno(), stream.fileno())
     except OSError:  # a full disk gets its own error
-        pass
+        discard_unread_output()
+
+
+def discard_unread_output() -> None:
+    """Once a terminal or a pipe has closed, the user's own prints and Python's last flush would fail too."""
+    poller = select.poll()
+    for descriptor in (1, 2):
+        poller.register(descriptor, select.POLLHUP)
+    for descriptor, event in poller.poll(0):
+        if event & (select.POLLHUP | select.POLLERR):
+            with Path(os.devnull).open("w") as nowhere:
+                os.dup2(nowhere.fileno(), descriptor)
 
 
 class _Labelled:

@@ -1,11 +1,38 @@
-"""Writes that a crash or a power cut cannot leave half done."""
+"""Writes that a crash, a power cut or a moved folder cannot leave half done."""
 
 import os
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rltrain.core.errors import InputError, RunError
+
+
+class FollowedFolder:
+    """Finds a folder that has been moved, which only Linux can, even if another has taken its old path."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._descriptor = path, os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def find(self) -> Path | None:
+        with suppress(OSError):
+            held = os.fstat(self._descriptor)
+            for path in (self._path, Path(os.path.realpath(f"/proc/self/fd/{self._descriptor}"))):
+                if path.exists() and os.path.samestat(path.stat(), held):
+                    return path
+            if not held.st_nlink:
+                return None
+        return self._path if os.path.isdir(self._path) else None  # noqa: PTH112 - a mounted bucket renumbers folders
+
+    def path(self) -> Path:
+        if (found := self.find()) is None:
+            raise RunError(
+                f"The folder {self._path} was deleted or moved while it was being written. "
+                "If it was moved, give its new place to rltrain resume."
+            )
+        return found
 
 
 def sync(path: Path) -> None:

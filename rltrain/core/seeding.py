@@ -42,6 +42,7 @@ def global_random_state() -> dict[str, Any]:
     return {
         "python": random.getstate(),
         "numpy": np.random.get_state(legacy=False),
+        "mps": torch.mps.get_rng_state() if torch.mps.is_available() else None,
         "torch": torch.get_rng_state(),
         "cuda": torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else [],
         "isolated": [ENVS.parked, HOOKS.parked],
@@ -52,6 +53,8 @@ def global_random_state() -> dict[str, Any]:
 def set_global_random_state(state: dict[str, Any]) -> None:
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])
+    if state.get("mps") is not None and torch.mps.is_available():
+        torch.mps.set_rng_state(state["mps"])
     torch.set_rng_state(state["torch"])
     ENVS.parked, HOOKS.parked = state.get("isolated", (None, None))
     if torch.cuda.is_initialized():

@@ -1,4 +1,4 @@
-"""SIGINT and SIGTERM: the first asks for a stop at the next safe point, and a second stops at once."""
+"""SIGINT, SIGTERM and SIGHUP: the first asks for a stop at the next safe point, and a second stops at once."""
 
 import os
 import signal
@@ -7,11 +7,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from time import monotonic
 
+from rltrain.core.console import discard_unread_output
 from rltrain.core.errors import Interrupted, PauseError
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
 _ECHO = 0.02  # seconds; launchers such as timeout(1) send one signal to both the process and its group
+
+
+def stop_signals() -> list[signal.Signals]:
+    """Under ``nohup``, SIGHUP stays ignored."""
+    return [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)]
 
 
 @contextmanager
@@ -34,27 +38,37 @@ class StopSignals:
     def __init__(self, on_first: Callable[[signal.Signals], None] = _announce, patient: bool = False) -> None:
         """A ``patient`` one lets a scheduler repeat its SIGTERM, since that has SIGKILL to cut a save short."""
         self.received: signal.Signals | None = None
-        self._on_first, self._patient = on_first, patient
+        self._on_first = on_first
+        # A terminal that closes sends SIGHUP, and so does its shell.
+        self._may_repeat = {signal.SIGHUP, *[signal.SIGTERM] * patient}
 
     @contextmanager
     def handled(self) -> Iterator[None]:
         if threading.current_thread() is not threading.main_thread():  # which alone may handle signals
             yield
             return
-        before = {number: signal.signal(number, self._handle) for number in STOP_SIGNALS}
+        before = {number: signal.signal(number, self._handle) for number in stop_signals()}
         try:
             yield
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
 
+    @staticmethod
+    def ask_to_stop() -> None:
+        """From any thread, with the effect of a first SIGTERM and never of a second."""
+        handling = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
+        if isinstance(handling, StopSignals) and handling.received is None:
+            handling._handle(signal.SIGTERM, None)
+
     def pause_if_received(self) -> None:
         if self.received:
             raise PauseError(self.received)
 
     def _handle(self, number: int, frame: object) -> None:
+        discard_unread_output()
         if self.received is None:
             self.received, self._time = signal.Signals(number), monotonic()
             self._on_first(self.received)
-        elif monotonic() - self._time > _ECHO and not (self._patient and number == signal.SIGTERM):
+        elif monotonic() - self._time > _ECHO and number not in self._may_repeat:
             raise Interrupted(number, f"Stopped at once by a second signal ({signal.Signals(number).name}), unsaved.")

@@ -14,7 +14,7 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
     """``tensor`` on ``device``. CUDA is not waited for, and yet the original may be refilled at once."""
     if device.type == "cuda" and tensor.is_cpu:
         return _pinned_like(tensor).copy_(tensor).to(device, non_blocking=True)
-    return tensor.to(device)
+    return _moved(tensor, device)
 
 
 def upload_into(target: Tensor, tensor: Tensor) -> None:
@@ -22,7 +22,7 @@ def upload_into(target: Tensor, tensor: Tensor) -> None:
     if target.is_cuda:
         target.copy_(_pinned_like(tensor).copy_(tensor), non_blocking=True)
     else:
-        target.copy_(tensor)
+        target.copy_(tensor.to(target.dtype))
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:
@@ -43,7 +43,7 @@ class Mirror:
     """A tree of host tensors, and ``tensors`` that stand for them in a step. On the CPU they are the same ones."""
 
     def __init__(self, host: Any, device: torch.device) -> None:
-        self.tensors = map_leaves(lambda tensor: tensor.to(device), host)
+        self.tensors = map_leaves(lambda tensor: _moved(tensor, device), host)
         pairs = zip(leaves(host), leaves(self.tensors), strict=True)
         self._pairs = [(original, twin) for (_, original), (_, twin) in pairs if twin is not original]
 
@@ -54,7 +54,7 @@ class Mirror:
     def download(self) -> None:
         """Waits for the device."""
         for original, twin in self._pairs:
-            original.copy_(_pinned_like(twin).copy_(twin) if twin.is_cuda else twin)
+            original.copy_(_pinned_like(twin).copy_(twin) if twin.is_cuda else twin.cpu())
 
 
 def between(inputs: Mirror, step: Callable[[], None], outputs: Mirror) -> Callable[[], None]:
@@ -66,6 +66,12 @@ def between(inputs: Mirror, step: Callable[[], None], outputs: Mirror) -> Callab
         outputs.download()
 
     return run if inputs._pairs or outputs._pairs else step
+
+
+def _moved(tensor: Tensor, device: torch.device) -> Tensor:
+    """Only the CPU and CUDA have float64."""
+    narrow = tensor.dtype == torch.float64 and device.type not in ("cpu", "cuda")
+    return (tensor.float() if narrow else tensor).to(device)
 
 
 def _pinned_like(tensor: Tensor) -> Tensor:

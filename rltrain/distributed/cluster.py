@@ -16,12 +16,15 @@ from urllib.parse import urlsplit
 
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, import_extra
-from rltrain.core.signals import blocked
+from rltrain.core.signals import StopSignals, blocked
 
 _LOOPBACK = "127.0.0.1"
 _TOKEN = secrets.token_hex(32)  # keeps the machine's other users out of a private Ray. Ray reads it once in a process
 _ANSWER_SECONDS = 5.0
+_MISSES = 3  # in a row, after which the head counts as lost
 _LONGEST_TEMPORARY_PATH = 20  # Ray adds some 80 characters, and a socket's path holds 107
+
+_heads_heard: set[str] = set()
 
 
 @contextmanager
@@ -51,6 +54,8 @@ def connected(address: str | None, cpus: int, setting: str, **options: Any) -> I
                 _start(ray, folder, {"num_cpus": cpus, **options})
             else:
                 _join(ray, address, setting, options)
+        cleanup.callback((ended := threading.Event()).set)
+        threading.Thread(target=_watch_head, args=(ray.get_runtime_context().gcs_address, ended), daemon=True).start()
         yield
 
 
@@ -76,8 +81,8 @@ def _start(ray: Any, folder: Path, options: dict[str, Any]) -> None:
     constants = ray._private.ray_constants  # it has read that variable when it was imported
     before, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
     try:
-        # Or a SIGTERM to the whole process group would end Ray before the run has saved.
-        with _environment(private), blocked([signal.SIGTERM]):
+        # Or a signal to the whole process group would end Ray before the run has saved.
+        with _environment(private), blocked([signal.SIGTERM, signal.SIGHUP]):
             ray.init(**options | fixed)
     finally:
         constants.ENABLE_RAY_CLUSTER = before
@@ -91,6 +96,26 @@ def _join(ray: Any, address: str, setting: str, options: dict[str, Any]) -> None
         ray.init(address, **options)
     except (ConnectionError, RuntimeError) as error:
         raise InputError(f"{setting}={address}: Ray cannot join it. {str(error).strip()}\n{fix}") from None
+
+
+def head_is_silent(address: str) -> bool:
+    """Whether it has stopped answering. One that is behind a proxy never began to."""
+    try:
+        _require_listener(address, address, "")
+    except InputError:
+        return address in _heads_heard
+    _heads_heard.add(address)
+    return False
+
+
+def _watch_head(address: str, ended: threading.Event) -> None:
+    """Ray ends a process that has lost the head for a minute, with no warning. That leaves time to save first."""
+    pause, misses = float(os.environ.get("RAY_gcs_rpc_server_reconnect_timeout_s", 60)) / 20, 0  # noqa: SIM112
+    while (misses := misses + 1 if head_is_silent(address) else 0) < _MISSES:
+        if ended.wait(pause):
+            return
+    log.warning(f"Ray's head node at {address} is gone, so this command saves and stops as on a SIGTERM.")
+    StopSignals.ask_to_stop()
 
 
 def _require_listener(address: str, blamed: str, fix: str) -> None:

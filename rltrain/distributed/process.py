@@ -21,7 +21,7 @@ from typing import Any, Literal, NoReturn
 import cloudpickle
 
 from rltrain.core.errors import InputError
-from rltrain.core.signals import STOP_SIGNALS, blocked
+from rltrain.core.signals import blocked, stop_signals
 from rltrain.core.startup import import_libraries
 
 StartMethod = Literal["auto", "fork", "spawn"]
@@ -72,7 +72,7 @@ class Process:
         self._leads_group = leads_group
         pickled = b"" if fork else cloudpickle.dumps(main)
         flush(sys.stdout, sys.stderr)  # or a fork would print it again
-        with blocked(STOP_SIGNALS), ExitStack() as stack:
+        with blocked(stop_signals()), ExitStack() as stack:
             ours, theirs = map(stack.enter_context, socket.socketpair())
             ours.setblocking(True)  # whatever socket.setdefaulttimeout says
             theirs.setblocking(True)

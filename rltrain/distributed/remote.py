@@ -14,6 +14,7 @@ from typing import Any
 from rltrain.core.console import divert_log
 from rltrain.core.errors import InputError, RunError, describe_fault, import_extra
 from rltrain.core.startup import import_libraries
+from rltrain.distributed.cluster import head_is_silent
 
 _POLL_SECONDS = 0.2
 
@@ -27,6 +28,9 @@ class Remote:
 
     def __init__(self, resources: Mapping[str, float], while_waiting: Callable[[], None]) -> None:
         self._ray, self._while_waiting = import_extra("ray", "ray"), while_waiting
+        while head_is_silent(self._ray.get_runtime_context().gcs_address):  # Ray would wait for it, deaf to a stop
+            while_waiting()
+            time.sleep(_POLL_SECONDS)
         others = {name: amount for name, amount in resources.items() if name not in ("CPU", "GPU")}
         wanted = {"num_cpus": resources.get("CPU", 0), "num_gpus": resources.get("GPU", 0), "resources": others}
         self._actor = _actor_class().options(**wanted).remote()

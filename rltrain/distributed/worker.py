@@ -14,8 +14,9 @@ from typing import Any, Protocol
 import torch
 
 from rltrain.core.console import divert_log
+from rltrain.core.devices import use_gpu
 from rltrain.core.errors import InputError, describe_fault
-from rltrain.core.signals import STOP_SIGNALS
+from rltrain.core.signals import stop_signals
 from rltrain.distributed.shipping import unpack
 
 # Waking a sleeping process costs as much as a step of a quick env, so a worker stays awake this long for its next call.
@@ -54,10 +55,12 @@ class Link:
         return pickle.loads(self.connection.recv_bytes())
 
 
-def run_worker(job: WorkerJob | None, connection: Connection) -> None:
+def run_worker(job: WorkerJob | None, gpu: int | None, connection: Connection) -> None:
     """Serve calls until the learner hangs up or one fails. Without a ``job``, the first message is a packed one."""
     _leave_stopping_to_the_learner()
     torch.set_num_threads(1)
+    if gpu:  # the learner's, for an env that says "cuda"
+        use_gpu(gpu)
     link = Link(connection)
     _forward_logs(link)
     try:
@@ -89,10 +92,10 @@ def _progress_reporter(link: Link, interval: float) -> Callable[[], None]:
 
 def _leave_stopping_to_the_learner() -> None:
     """A scheduler signals every process of a job, and the learner needs its workers for one last checkpoint."""
-    for number in STOP_SIGNALS:
+    for number in stop_signals():
         signal.signal(number, lambda *_: None)  # not SIG_IGN, which the programs that an env starts would inherit
     signal.set_wakeup_fd(-1)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, stop_signals())
 
 
 def _forward_logs(link: Link) -> None:

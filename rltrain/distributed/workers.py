@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from threadpoolctl import threadpool_limits
 
 from rltrain.core.console import log
+from rltrain.core.devices import gpu_in_use
 from rltrain.core.errors import InputError, RunError
 from rltrain.distributed.process import THREAD_VARIABLES, Process, StartMethod, should_fork
 from rltrain.distributed.shared import SharedTensors
@@ -135,7 +136,7 @@ class Workers:
         try:
             with threadpool_limits(1) if fork else nullcontext():  # a fork has loaded its libraries already
                 for number, job in enumerate(jobs):
-                    main = partial(run_worker, job if fork else None)
+                    main = partial(run_worker, job if fork else None, gpu_in_use())
                     self._processes.append(process := Process(main, fork, descriptors, _ONE_THREAD, leads_group=True))
                     self._numbers[process.connection.fileno()] = number
                     self._poller.register(process.connection, select.POLLIN)

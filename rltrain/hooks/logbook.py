@@ -34,11 +34,7 @@ class Logbook(Hook):
         self._reported: set[int] = set()
 
     def on_start(self, trainer: Trainer) -> None:
-        for logger in self.loggers:
-            assert trainer.folder is not None
-            with self._forgiving(logger):
-                logger.open(trainer.folder, self.config, trainer.metrics.frames)
-                self._open.append(logger)
+        self._open_loggers(trainer)
         self._start = perf_counter()
 
     def on_iteration_end(self, trainer: Trainer) -> None:
@@ -62,7 +58,19 @@ class Logbook(Hook):
         self._start, self._spent = perf_counter() - state["seconds"], state["spent"]
         self.latest.update(state["latest"])
 
+    def _open_loggers(self, trainer: Trainer) -> None:
+        self._folder, self._open = trainer.folder, []
+        for logger in self.loggers:
+            assert self._folder is not None
+            with self._forgiving(logger):
+                logger.open(self._folder, self.config, trainer.metrics.frames)
+                self._open.append(logger)
+
     def _write(self, trainer: Trainer) -> None:
+        if trainer.folder != self._folder:  # the loggers go on as after a resume
+            log.info(f"The run's folder has moved, and the run goes on in {trainer.folder}.")
+            self.close(trainer)
+            self._open_loggers(trainer)
         totals = {name: trainer.timers.seconds[name] for name in _ACTIVITIES} | {"all": perf_counter() - self._start}
         spent = {name: total - self._spent.get(name, 0.0) for name, total in totals.items()}
         new_frames, self._spent = trainer.frames - trainer.metrics.frames, totals

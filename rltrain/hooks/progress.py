@@ -1,6 +1,7 @@
 """Progress on the console: a bar on a terminal, plain lines elsewhere."""
 
 import sys
+from contextlib import suppress
 from datetime import timedelta
 from time import perf_counter
 
@@ -65,10 +66,12 @@ class ProgressBar(Progress):
         self._bar.start()
 
     def show(self, frames: int, text: str) -> None:
-        self._bar.update(self._task, completed=frames, description=text, refresh=True)
+        with suppress(OSError):  # the terminal has closed
+            self._bar.update(self._task, completed=frames, description=text, refresh=True)
 
     def close(self, trainer: Trainer) -> None:
-        self._bar.stop()
+        with suppress(OSError):
+            self._bar.stop()
 
 
 def make_progress(logbook: Logbook, stopping: Stopping) -> Progress:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from rltrain.collectors import make_collector
 from rltrain.core.console import log
@@ -35,18 +36,29 @@ from rltrain.transforms import Transform
 T = TypeVar("T")
 Config = Mapping[str, Any]
 
+_SMALL_NETWORKS = 100_000  # trained weights
+
 
 @standard_switches()
-def build_trainer(config: Config, folder: Path, ranks: Ranks = ALONE) -> Trainer:
+def build_trainer(config: Config, folder: Path, ranks: Ranks = ALONE, was_on_gpu: bool = False) -> Trainer:
     """Everything that a run needs. Nothing is written yet, so a mistake found here leaves no trace."""
-    seed, device = config["seed"], choose_device(config["device"], ranks)
+    # A run that is resumed stays on its GPU, since the CPU would draw other random numbers.
+    by_size = config["device"] == "auto" and config["runtime"] not in ("native", "cudagraph") and not was_on_gpu
+    begins_on_cpu = by_size or (config["device"], config["runtime"]) == ("auto", "native")
+    seed, device = config["seed"], choose_device("cpu" if begins_on_cpu else config["device"], ranks)
     seed_globals(seed)
     runtime = Runtime(config["runtime"], device)
     loggers = build_all(config["logger"], "logger", Logger)
     envs = build_envs(config)
     envs.batches = ranks.count
     choose_threads(config, envs, runtime)
-    loss = build_loss(config, envs.specs).to(device)
+    loss = build_loss(config, envs.specs)
+    if by_size and torch.cuda.is_available() and _needs_gpu(loss, envs.specs):
+        runtime = Runtime(config["runtime"], choose_device("auto", ranks))
+        choose_threads(config, envs, runtime)
+    loss.to(runtime.device)
+    if has_images(envs.specs) and config["threads"] == "auto" and allowed_cpus() > 1 and runtime.name == "native":
+        log.info(f"Convolutions run on one thread. If the machine is free, threads={allowed_cpus()} is faster.")
     set_precision(loss, config.get("precision", "float32"))
     if not ranks.is_first:  # the same first weights, but experience of its own
         seed_globals(seed := derive_seed(seed, "rank", ranks.rank))
@@ -73,15 +85,20 @@ def build_trainer(config: Config, folder: Path, ranks: Ranks = ALONE) -> Trainer
     return trainer
 
 
+def _needs_gpu(loss: Loss, specs: Specs) -> bool:
+    """With small networks, sending each observation to the GPU and waiting for the action costs more than it saves."""
+    size = sum(weight.numel() for weight in loss.parameters() if weight.requires_grad and not is_lazy(weight))
+    if not (needed := has_images(specs) or size >= _SMALL_NETWORKS):
+        log.info(f"device=auto takes the CPU for networks this small ({size:,} weights). For the GPU, set device=cuda.")
+    return needed
+
+
 def choose_threads(config: Config, envs: EnvFactory, runtime: Runtime) -> None:
     """torch's own threads change its sums and crawl on a busy machine, so it gets several only when asked to."""
     threads = config["threads"]
     set_threads(threads)
-    convolves = has_images(envs.specs)
-    torch_does_the_work = convolves or runtime.name != "native"
+    torch_does_the_work = has_images(envs.specs) or runtime.name != "native"
     torch.set_num_threads(threads if threads != "auto" and torch_does_the_work else 1)
-    if convolves and threads == "auto" and allowed_cpus() > 1 and runtime.name == "native":
-        log.info(f"Convolutions run on one thread. If the machine is free, threads={allowed_cpus()} is faster.")
 
 
 def build_envs(config: Config) -> EnvFactory:

@@ -113,7 +113,7 @@ class Checkpoints(Hook):
             self._save(trainer)
 
     def _save(self, trainer: Trainer) -> None:
-        start = perf_counter()
+        start, self._run = perf_counter(), trainer.folder or self._run  # it may have been moved
         with trainer.timers("checkpoint"):
             for name, parameter in trainer.loss.named_parameters():
                 if not parameter.isfinite().all():
@@ -121,9 +121,9 @@ class Checkpoints(Hook):
             for logged in (*self._run.glob("metrics.jsonl"), *self._run.glob("tensorboard/*")):
                 with suppress(OSError):  # or a power cut would leave a gap in the curve up to this checkpoint
                     sync(logged)
-            ranks = trainer.ranks
+            ranks, device = trainer.ranks, trainer.learner.device.type
             parts = self._policy_part(trainer.policy.state_dict()) if ranks.is_first else {}
-            parts[_training_part(ranks.rank)] = {"config": self.config, **trainer.state_dict()}
+            parts[_training_part(ranks.rank)] = {"config": self.config, "device": device, **trainer.state_dict()}
             write_checkpoint(ranks.from_first(self._new_folder("last", trainer.frames)), parts, ranks)
             if ranks.is_first:  # keeps one for each frame count, the newest
                 newest = {frames_of(checkpoint): checkpoint for checkpoint in list_checkpoints(self._run, "last")}
@@ -134,6 +134,7 @@ class Checkpoints(Hook):
         """Also after a resume, which goes back to the best policy of its checkpoint."""
         best = self.recorder.best if self.recorder else {}
         if best and best["frames"] != self._best_frames:
+            self._run = trainer.folder or self._run
             with trainer.timers("checkpoint"):
                 write_checkpoint(folder := self._new_folder("best", best["frames"]), self._policy_part(best["policy"]))
                 self._prune("best", keep=[folder])

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from rltrain.core.console import labelled_output, log
-from rltrain.core.devices import allowed_cpus, limit_cpus, resolve_device, share_memory
+from rltrain.core.devices import allowed_cpus, limit_cpus, resolve_device, share_memory, use_gpu
 from rltrain.core.errors import InputError
 from rltrain.core.settings import Positive, check_value
 from rltrain.distributed.ranks import Ranks, joined_ranks
@@ -81,6 +81,8 @@ def require_as_many(config: Mapping[str, Any], ranks: Ranks, shown: str) -> None
 def choose_device(name: str, ranks: Ranks) -> torch.device:
     """Each rank on a machine takes the GPU of its own number, since NCCL lets no two share one."""
     device, place = resolve_device(name), ranks.place
+    if ranks.count == 1 and device.type == "cuda":
+        use_gpu(device.index)
     if ranks.count == 1 or device.type == "cpu":
         return device
     if device.type != "cuda":

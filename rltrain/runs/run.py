@@ -33,7 +33,7 @@ from rltrain.runtime import get_threads, set_threads
 from rltrain.trainer import Trainer
 from rltrain.trainer.trainer import require_no_checkpoints
 
-Build = Callable[[Config, Path, Ranks], Trainer]
+Build = Callable[[Config, Path, Ranks, bool], Trainer]
 
 
 class Result(NamedTuple):
@@ -82,7 +82,7 @@ class Run:
                 require_unused(self.folder)
                 require_no_checkpoints(self.folder)
                 config = _as_launched(check_config(config), ranks.count, launch_dir)
-                trainer = self._cleanup.enter_context(closing(self._build(config, self.folder, ranks)))
+                trainer = self._cleanup.enter_context(closing(self._build(config, self.folder, ranks, False)))
             self._cleanup.enter_context(locked_by_first(self.folder, ranks))
             with ranks.together():
                 require_unused(self.folder)  # again, now that no other process can take it
@@ -108,7 +108,8 @@ class Run:
                     return
             elif (self.folder / "train.log").exists():  # or else it is a sweep's job that never started
                 log.warning("The run stopped before its first checkpoint, so it starts again from frame 0.")
-            with closing(self._build(config, self.folder, ranks)) as trainer:
+            was_on_gpu = saved is not None and saved.get("device", "cuda") == "cuda"  # without it, auto took any GPU
+            with closing(self._build(config, self.folder, ranks, was_on_gpu)) as trainer:
                 if saved is not None:
                     say_what_is_restored(trainer, config, saved)
                 self._train(trainer, config, saved)
@@ -131,7 +132,8 @@ class Run:
             return {"status": "finished", **trainer.train(saved)}
         self._announce(trainer, config)
         try:
-            summary = write_summary(self.folder, {"status": "finished", **trainer.train(saved)})
+            summary = {"status": "finished", **trainer.train(saved)}
+            summary = write_summary(self._follow(trainer), summary)
         except BaseException as error:
             self._record_failure(trainer, error)
             raise
@@ -139,6 +141,12 @@ class Run:
         if trainer.signals.received:  # too late to matter to this run, but a sweep must stop
             raise Interrupted(trainer.signals.received, f"{trainer.signals.received.name} came as the run finished.")
         return summary
+
+    def _follow(self, trainer: Trainer) -> Path:
+        """The folder may have been moved while the run trained."""
+        self.folder = trainer.folder or self.folder
+        self._shown = as_typed(self.folder)
+        return self.folder
 
     def _announce(self, trainer: Trainer, config: Config) -> None:
         envs, ranks = trainer.envs, trainer.ranks.count
@@ -154,11 +162,11 @@ class Run:
     def _record_failure(self, trainer: Trainer, error: BaseException) -> None:
         status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
         cause = cause_of(error)
+        with suppress(RunError):  # the first fault is the one to report
+            write_summary(self._follow(trainer), {"status": status, "cause": cause, **trainer.summary()})
         if isinstance(error, Interrupted) and self._hints:
             error.message += f" Continue with: {resume_command(trainer.ranks.count)} {self._shown}"
         log.error(f"The run {'failed' if status == 'failed' else 'was interrupted'}. {explain(error)}")
-        with suppress(RunError):  # the first fault is the one to report
-            write_summary(self.folder, {"status": status, "cause": cause, **trainer.summary()})
 
     def _conclude(self, summary: Mapping[str, Any], config: Config) -> None:
         log.info("Finished {frames:,} frames in {train_seconds:.1f} s ({fps:,.0f} frames/s)".format_map(summary))

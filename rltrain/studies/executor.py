@@ -6,10 +6,12 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import count, filterfalse
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from rltrain.core.errors import Interrupted
+from rltrain.core.errors import Interrupted, RunError
+from rltrain.core.files import FollowedFolder
 from rltrain.core.signals import StopSignals
 from rltrain.core.startup import import_libraries
 
@@ -21,6 +23,7 @@ class Allotment(NamedTuple):
 
     cpus: int | None = None  # its share, if it does not have the machine to itself
     scheduled: bool = False  # by Slurm or Ray, out of the terminal's sight
+    seat: int = 0  # the order's
 
 
 class Order(NamedTuple):
@@ -28,6 +31,7 @@ class Order(NamedTuple):
     call: Callable[[Allotment], Any]  # it and its result must pickle
     environment: Mapping[str, str] = {}
     watch: Callable[[], None] = lambda: None  # called by the loop, again and again until the call has ended
+    seat: int = 0  # given by the loop: the lowest number that no other open order has
 
 
 # How a call ended: its result, or `Interrupted` by a signal, or the RLTrainError that says how it was lost.
@@ -89,16 +93,19 @@ class StopRequest:
 
         import_libraries()
         self._file.unlink(missing_ok=True)  # of a command that was killed while it stopped
+        followed = FollowedFolder(self.folder)
         try:
             with StopSignals(on_first).handled():
                 yield
         finally:
             self._file.unlink(missing_ok=True)
+            if (moved := followed.path()) != self.folder:
+                raise RunError(f"{self.folder} was moved, so its runs have saved and stopped. Continue in {moved}.")
 
 
 def drive(executor: Executor, works: Iterable[Work], stop: StopRequest) -> None:
     """Until all works are done, or the runs under way have saved after a ``stop``."""
-    waiting = iter(works)
+    waiting, followed = iter(works), FollowedFolder(stop.folder)
     due: list[tuple[Order, Work]] = []
     running: dict[Path, tuple[Order, Work]] = {}
 
@@ -110,6 +117,9 @@ def drive(executor: Executor, works: Iterable[Work], stop: StopRequest) -> None:
         while len(running) + len(due) < executor.at_once and not stop.signal_number() and (new := next(waiting, None)):
             advance(new, None)
         if due and not stop.signal_number():
+            taken = {order.seat for order, _ in running.values()}
+            free = filterfalse(taken.__contains__, count())
+            due[:] = [(order._replace(seat=next(free)), work) for order, work in due]
             executor.submit([order for order, _ in due])
             running |= {order.folder: (order, work) for order, work in due}
         due.clear()
@@ -119,6 +129,10 @@ def drive(executor: Executor, works: Iterable[Work], stop: StopRequest) -> None:
             executor.stop(number)
         time.sleep(executor.pause)
         ends = list(executor.poll())
+        if followed.find() != stop.folder:  # the works know only the old paths
+            stop.make(signal.SIGTERM)
+            running = {folder: each for folder, each in running.items() if folder not in dict(ends)}
+            continue
         for order, _ in running.values():
             order.watch()
         for folder, end in ends:

@@ -20,7 +20,7 @@ from threadpoolctl import ThreadpoolController
 
 from rltrain.core.console import console_logging, log
 from rltrain.core.errors import Interrupted, RunError
-from rltrain.core.signals import STOP_SIGNALS
+from rltrain.core.signals import stop_signals
 from rltrain.core.startup import import_libraries
 from rltrain.distributed.process import THREAD_VARIABLES, Process, flush, should_fork
 from rltrain.studies.executor import POLL_SECONDS, Allotment, Ends, Executor, Order, interrupt
@@ -40,7 +40,8 @@ class LocalExecutor(Executor):
 
     def submit(self, orders: Sequence[Order]) -> None:
         for order in orders:
-            self._running[order.folder] = RunningCall(partial(order.call, self._allotment), order.environment)
+            call = partial(order.call, self._allotment._replace(seat=order.seat))
+            self._running[order.folder] = RunningCall(call, order.environment)
 
     def poll(self) -> Ends:
         for folder in [folder for folder, call in self._running.items() if call.has_ended()]:
@@ -75,9 +76,9 @@ class RunningCall:
         connection = self._process.connection
         with suppress(ConnectionError):
             heard = os.read(connection.fileno(), 1 << 16) if connection.poll() else b""
-            self._signalled |= any(received in STOP_SIGNALS for received in heard)
+            self._signalled |= any(received in stop_signals() for received in heard)
         if not self._signalled and not self.has_ended():
-            os.kill(self._process.pid, number)
+            os.kill(self._process.pid, number if number in stop_signals() else signal.SIGTERM)  # as under nohup
             self._signalled = True
 
     def wait(self, stop_signal: Callable[[], int | None] = lambda: None) -> Any:
@@ -113,14 +114,14 @@ def _serve(function: Callable[[], object], result_file: int, connection: Connect
     os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
     try:
         try:
-            for number in STOP_SIGNALS:
+            for number in stop_signals():
                 signal.signal(number, interrupt)
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, stop_signals())
             with console_logging():
                 result = function()
         except Interrupted as error:
             result = error
-        for number in STOP_SIGNALS:  # ignored rather than blocked, since another thread would take them
+        for number in stop_signals():  # ignored rather than blocked, since another thread would take them
             signal.signal(number, signal.SIG_IGN)
         os.pwrite(result_file, pickle.dumps(result), 0)
     finally:  # what Python does at its exit: the user's code may count on it, and wandb does

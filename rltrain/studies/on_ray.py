@@ -22,6 +22,7 @@ class RayExecutor(ScheduledExecutor):
     def __init__(self, settings: dict[str, Any], configs: Sequence[Config], stop: StopRequest) -> None:
         super().__init__(settings["ray"], configs, stop)
         self._ray = import_extra("ray", "ray-launcher")
+        self.asks_for_gpu = bool(without_nulls(self.settings["remote"]).get("num_gpus", self.asks_for_gpu))
         self._connection = ExitStack()
         self._open: dict[Any, Path] = {}  # the folders, by Ray's references to the results
 
@@ -72,7 +73,8 @@ class RayExecutor(ScheduledExecutor):
         total = int(sum(node.get("CPU", 0) for node in nodes))
         cpus = self.cpus_each(options.get("num_cpus"), f"{_REMOTE}.num_cpus", spare=total * private)
         self._cpus = math.ceil(cpus)
-        options = {"num_cpus": min(cpus, total or 1) if private else cpus, "num_gpus": int(self.needs_gpu), **options}
+        needs = {"num_cpus": min(cpus, total or 1) if private else cpus, "num_gpus": int(self.asks_for_gpu)}
+        options = needs | options
         wanted = {"CPU": options["num_cpus"], "GPU": options["num_gpus"], **options.get("resources", {})}
         each = ", ".join(f"{amount} {name}" for name, amount in wanted.items() if amount)
         if not any(all(node.get(name, 0) >= amount for name, amount in wanted.items()) for node in nodes):

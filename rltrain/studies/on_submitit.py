@@ -19,7 +19,7 @@ from rltrain.core.signals import blocked
 from rltrain.runs.folder import as_typed
 from rltrain.studies.executor import Ends, Order, StopRequest
 from rltrain.studies.local import Config, local_cpus
-from rltrain.studies.scheduled import JobLostError, ScheduledCall, ScheduledExecutor
+from rltrain.studies.scheduled import VISIBLE_GPUS, JobLostError, ScheduledCall, ScheduledExecutor
 
 SUBMITIT = ".submitit"
 
@@ -70,8 +70,11 @@ class _SubmititExecutor(ScheduledExecutor):
         for key in ("nodes", "tasks_per_node"):
             if self.settings.get(key, 1) != 1:
                 raise InputError(f"{_KEY}{key} must be 1: a job of a sweep is one learner, which each task would run.")
-        keys = [*self.settings, *self.settings.get("additional_parameters", ())]
-        if self.needs_gpu and not any(key.startswith(("gpus", "gres")) for key in keys):
+        exported = {name[7:].lower(): value for name, value in os.environ.items() if name.startswith("SBATCH_")}
+        given = exported | self.settings | self.settings.get("additional_parameters", {})
+        if gpus := [value for key, value in given.items() if key.startswith(("gpus", "gres"))]:
+            self.asks_for_gpu = any(gpus)
+        elif self.asks_for_gpu:
             self.settings["gpus_per_node"] = 1
 
     def _submit(self, orders: Sequence[Order], cpus: int | None, cluster: str, signal_delay: Any, python: str) -> None:
@@ -115,7 +118,12 @@ class LocalSubmititExecutor(_SubmititExecutor):
         log.info(f"Jobs at once: {self.at_once}. Each gets {min(self._cpus, cpus)} of the {cpus} CPUs.")
 
     def enqueue(self, orders: Sequence[Order]) -> None:
-        with blocked([signal.SIGINT]):  # on Ctrl-C, submitit's controller would give the job one second to save
+        import torch
+
+        # submitit would show every job the first GPU alone.
+        gpus = os.environ.get(VISIBLE_GPUS, ",".join(map(str, range(torch.cuda.device_count()))))
+        orders = [order._replace(environment={VISIBLE_GPUS: gpus, **order.environment}) for order in orders]
+        with blocked([signal.SIGINT, signal.SIGHUP]):  # submitit's controller would leave the job no time to save
             self._submit(orders, self._cpus, "local", self._SIGNAL_DELAY, _PYTHON)
 
     def poll(self) -> Ends:

@@ -16,13 +16,14 @@ import cloudpickle
 
 from rltrain.core.console import console_logging, log
 from rltrain.core.errors import InputError, Interrupted, RunError
-from rltrain.core.signals import STOP_SIGNALS, blocked
+from rltrain.core.signals import blocked, stop_signals
 from rltrain.core.tree import without_nulls
 from rltrain.runs.folder import OUTPUT, as_typed, summary_so_far
 from rltrain.studies.executor import POLL_SECONDS, Allotment, Executor, Order, StopRequest
 from rltrain.studies.local import Config, ProcessDiedError, RunningCall, cpus_needed
 from rltrain.studies.unattended import record_failure
 
+VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 _KILL_WAIT = 60.0  # seconds after a SIGTERM in which a job expects to be killed. Slurm's default is 30
 
 
@@ -48,12 +49,13 @@ class ScheduledExecutor(Executor):
 
     def __init__(self, settings: dict[str, Any], configs: Sequence[Config], stop: StopRequest) -> None:
         self.settings, self.stop_request, self.at_once = without_nulls(settings), stop, len(configs)
-        self.needs_gpu = any(config["device"].startswith("cuda") for config in configs)
+        self.asks_for_gpu = any(config["device"].startswith("cuda") for config in configs)
         self.has_begun = self.is_stopping = False
         self._needed_cpus = cpus_needed(configs)
 
     def submit(self, orders: Sequence[Order]) -> None:
-        self.enqueue(orders)
+        hidden = {} if self.asks_for_gpu else {VISIBLE_GPUS: ""}  # not every scheduler hides others' GPUs
+        self.enqueue([order._replace(environment={**hidden, **order.environment}) for order in orders])
         if not self.has_begun:
             log.info(f"Each job prints to its own file, such as {as_typed(orders[0].folder / OUTPUT)}.")
         self.has_begun = True
@@ -93,7 +95,8 @@ class ScheduledCall:
 
     def __init__(self, order: Order, cpus: int | None, stop: StopRequest) -> None:
         self._folder, self._environment, self._stop = order.folder, order.environment, stop
-        self._pickled = cloudpickle.dumps(partial(order.call, Allotment(cpus, scheduled=True)))  # it may need torch
+        allotment = Allotment(cpus, scheduled=True, seat=order.seat)
+        self._pickled = cloudpickle.dumps(partial(order.call, allotment))  # it may need torch
 
     def __call__(self) -> Any:
         if not (self._folder / "config.yaml").exists():
@@ -101,7 +104,7 @@ class ScheduledCall:
             return UnseenFolderError(f"{socket.gethostname()} does not see {self._folder}.", remedy)
         with console_logging():
             while not self._stop.signal_number():
-                with _noted(filter(None, [*STOP_SIGNALS, self.requeue_signal])) as heard:
+                with _noted(filter(None, [*stop_signals(), self.requeue_signal])) as heard:
                     end = self._attempt(heard)
                     if summary_so_far(self._folder)["status"] == "finished":
                         return None if isinstance(end, BaseException) else end

@@ -22,12 +22,13 @@ if TYPE_CHECKING:
 
 def finish_run(folder: Path, allotment: Allotment, hook: "Hook | None" = None) -> None:
     """Start the run or go on with it. ``hook`` is no part of its config."""
+    from rltrain.core.devices import take_turn_of_gpus
     from rltrain.runs.build import build_trainer
     from rltrain.runs.run import Run
 
-    def build(config: Config, folder: Path, ranks: "Ranks") -> "Trainer":
+    def build(config: Config, folder: Path, ranks: "Ranks", was_on_gpu: bool) -> "Trainer":
         with keep_within(allotment.cpus, config):
-            trainer = build_trainer(config, folder, ranks)
+            trainer = build_trainer(config, folder, ranks, was_on_gpu)
         if allotment.scheduled:
             line = "Asked to stop: saving after this iteration."
             trainer.signals = StopSignals(lambda _: say_in_handler(line), patient=True)
@@ -35,6 +36,7 @@ def finish_run(folder: Path, allotment: Allotment, hook: "Hook | None" = None) -
             trainer.hooks.insert(1, hook)
         return trainer
 
+    take_turn_of_gpus(allotment.seat)
     with locked(folder):
         if summary_so_far(folder)["status"] == "finished":
             return

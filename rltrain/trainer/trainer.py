@@ -16,6 +16,7 @@ from rltrain.collectors import Collector
 from rltrain.core.changes import Changes
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, Interrupted, PauseError, RunError
+from rltrain.core.files import FollowedFolder
 from rltrain.core.isolation import HOOKS, standard_switches
 from rltrain.core.seeding import global_random_state, set_global_random_state
 from rltrain.core.signals import StopSignals
@@ -48,7 +49,8 @@ class Trainer:
         self.collector, self.learner, self.hooks = collector, learning, list(hooks)
         self.loss, self.sampler, self.runtime = self.learner.loss, self.learner.sampler, self.learner.runtime
         self.metrics, self.ranks = self.learner.metrics, self.learner.ranks
-        self.total_frames, self.folder = total_frames, folder
+        self.total_frames, self._folder = total_frames, folder
+        self._followed: FollowedFolder | None = None
         if collector is None:
             assert envs is not None
             self.envs, self.policy = envs, Policy(self.learner.transforms, self.loss.actor)
@@ -70,6 +72,11 @@ class Trainer:
     def learning(self) -> Sampler:
         """The sampler that holds ``batch_size``, and ``epochs`` or ``updates_per_frame``, by its saved name."""
         return self.sampler.layers[-1]
+
+    @property
+    def folder(self) -> Path | None:
+        """Where it is now, since it may be moved while the run trains."""
+        return self._followed.path() if self._followed else self._folder
 
     @property
     def updates(self) -> int:
@@ -115,6 +122,7 @@ class Trainer:
             cleanup.callback(self.close)
             if self.folder is not None:
                 self.folder.mkdir(parents=True, exist_ok=True)
+                self._followed = FollowedFolder(self.folder)
             if saved:
                 self._load_position(saved)
             elif self.folder is not None:
@@ -158,6 +166,7 @@ class Trainer:
         with ExitStack() as cleanup:
             if self.collector is not None:
                 cleanup.callback(self.collector.close)
+            self.runtime.release_graphs()
             self.sampler.close()
 
     def close_envs(self) -> None:

@@ -17,6 +17,7 @@ from rltrain.replay.replay_sampler import ReplaySampler
 from rltrain.runtime import Runtime
 from rltrain.runtime.cudagraph import GraphStep
 from rltrain.runtime.delegated import DeviceRecording
+from rltrain.runtime.outward import outward_operation
 from rltrain.runtime.recording import Recording
 from rltrain.trainer.learner import Learner
 from rltrain.trainer.metrics import Metrics
@@ -41,6 +42,9 @@ class Graph(TorchDispatchMode):
             raise RuntimeError("operation not permitted when stream is capturing\nand more advice")
         self.calls.append((op, args, kwargs or {}))
         return args[0]
+
+    def reset(self):
+        self.calls = None
 
     def replay(self):
         for op, args, kwargs in self.calls:
@@ -87,6 +91,31 @@ def test_a_failed_capture_runs_eagerly_exactly_once_and_says_why(graph_step, cap
         graph_step(lambda: total.add_(1).cos(), strict=True).run()
     assert total == 2
     assert torch.distributions.Distribution._validate_args
+
+
+def test_auto_never_captures_an_exchange_with_other_ranks(graph_step, caplog):
+    total, exchanges = torch.zeros(()), []
+    exchange = outward_operation("exchange_in_a_graph", lambda tensor: exchanges.append(tensor.add_(1)))
+    step = graph_step(lambda: total.add_(exchange(total)), strict=False)
+    step.run()
+    step.run()
+    assert (total, len(exchanges), step.eager) == (3, 2, True)
+    assert "it averages over ranks" in caplog.text
+
+
+def test_closing_a_trainer_releases_its_graphs_and_a_later_call_captures_again(graph_step):
+    envs, total, runtime = rltrain.make_env("Pendulum-v1"), torch.zeros(()), Runtime("cudagraph", "cuda")
+    runtime.device = CPU
+    step, loss = runtime.step(lambda: total.add_(1), name="it"), rltrain.make_sac_loss(envs.specs)
+    replay = rltrain.make_replay_buffer(envs, size=8)
+    trainer = rltrain.make_trainer(None, loss, envs=envs, runtime=runtime, total_frames=1, replay_buffer=replay)
+    for _ in range(3):
+        step()
+    graph = step.__self__.program.run.__self__
+    trainer.close()
+    assert graph.calls is None
+    step()
+    assert total == 4
 
 
 @pytest.mark.parametrize(

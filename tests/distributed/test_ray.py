@@ -93,6 +93,22 @@ def test_a_run_survives_the_loss_of_a_node_that_never_had_its_files(namespace):
 
 
 @slow
+def test_a_run_saves_when_the_head_is_lost_together_with_a_worker(namespace):
+    run = [*tiny("ppo", 10**9), "env.id=CartPole-v1", "trainer.log_interval=64", "trainer.checkpoint_interval=0"]
+    process = namespace.start(*COMMAND, *run, "recorder.episodes=0", "collector=ray", "hydra.run.dir=run")
+    eventually(lambda: frames_so_far() or process.poll() is not None, seconds=300)
+    names = {pid: Path(f"/proc/{pid}/comm").read_text() for pid in namespace.pids()}
+    lost = [pid for pid, name in names.items() if name.startswith(("gcs_server", "ray::_Host"))]
+    assert len(lost) == 2
+    for pid in lost:
+        os.kill(pid, signal.SIGKILL)
+    said = process.communicate(timeout=300)[0]
+    assert process.returncode == 143, said
+    assert "head node at 127.0.0.1" in said
+    assert Path(f"run/checkpoints/last-{read_summary('run')['frames']}").exists()
+
+
+@slow
 @pytest.mark.parametrize(("address", "message"), [("127.0.0.1:6379", "does not answer"), ("head", "neither HOST:PORT")])
 def test_a_wrong_address_is_refused_at_once(namespace, address, message):
     assert message in namespace.rltrain("env.id=Pendulum-v1", "collector=ray", f"collector.address={address}", code=2)

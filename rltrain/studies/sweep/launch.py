@@ -76,7 +76,7 @@ class JobLauncher:
             error.message += f" {self._how_to_go_on()}" * bool(jobs)
             raise
         finally:
-            if jobs:
+            if jobs and self.folder.exists():  # it may have been moved
                 show_table(self.folder, jobs)
         if self.failures:
             kind = InputError if set(self.failures.values()) == {2} else RunError
