@@ -1,5 +1,6 @@
 """Other systems, and other versions of torch."""
 
+import gc
 import subprocess
 import sys
 
@@ -34,6 +35,22 @@ def test_a_private_call_that_has_changed_leaves_only_eager(owner, name, monkeypa
     assert f"private calls of torch {torch.__version__} have changed" in line
     with pytest.raises(InputError, match="runtime=native cannot run: private calls"):
         Runtime("native")
+
+
+def test_a_callback_of_the_garbage_collector_is_no_part_of_a_step():
+    collections, total = [], torch.zeros(())
+
+    def add_and_make_garbage():
+        total.add_(len([[] for _ in range(10_000)]))
+
+    step = Runtime("native").step(add_and_make_garbage, name="it")
+    gc.callbacks.append(lambda phase, _: collections.append(phase))
+    try:
+        for _ in range(3):
+            step()
+    finally:
+        gc.callbacks.pop()
+    assert total == 30_000
 
 
 @pytest.mark.parametrize("name", ["_fused_adam_", "_foreach_norm", "_foreach_lerp_"])

@@ -1,6 +1,7 @@
 """Which Python code a step runs, and so which Python state it can have read or changed."""
 
 import dis
+import gc
 import re
 import sys
 import weakref
@@ -65,11 +66,15 @@ class Uses:
             sys.settrace(on_call)
             return local
 
+        collects = gc.isenabled()
+        gc.disable()  # or its callbacks and the finalisers that it runs would pass for the step's own code
         sys.settrace(on_call)
         try:
             yield
         finally:
             sys.settrace(outer)
+            if collects:
+                gc.enable()
 
     def _note(self, code: CodeType, scope: dict[str, Any]) -> bool:
         """Returns whether it is the user's."""

@@ -104,11 +104,8 @@ def _reads_in_backward(m):
     m.total.add_(torch.autograd.grad(ReadsInBackward.apply(x), x, m.total)[0])
 
 
-with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
-
-    @torch.jit.script
-    def scripted_scale(x, speed: float):
-        return x * torch.tensor([1.0, speed, 1.0])
+def _scale(x, speed: float):
+    return x * torch.tensor([1.0, speed, 1.0])
 
 
 OBSTACLES = {
@@ -132,7 +129,6 @@ OBSTACLES = {
     "new of tensors": (lambda m: m.total.add_(m.x.new([m.total[0]])), "torch.stack"),
     "tensors as a keyword": (lambda m: m.total.add_(torch.tensor(data=[m.total[0]])), "torch.stack"),
     "list of indices": (lambda m: m.total.add_(m.x[None][:, [m.total.argmax()]][0]), "torch.stack"),
-    "TorchScript constant": (lambda m: m.total.add_(scripted_scale(m.x, 2.0)), "outside torch's operations"),
     "from_numpy": (lambda m: m.total.add_(torch.from_numpy(m.array * 2)), "from a numpy array"),
     "tensor of numpy": (lambda m: m.total.add_(torch.tensor(m.array)), "from a numpy array"),
     "numpy index": (lambda m: m.total.add_(m.x[m.array.astype(np.int32)]), "from a numpy array"),
@@ -152,6 +148,10 @@ OBSTACLES = {
     "numpy generator": (lambda m: m.total.add_(m.rng.random()), r"state of Model\.rng"),
     "seed": (lambda m: m.total.add_(torch.rand(3, generator=m.generator.manual_seed(1))), "seeds or sets"),
 }
+if hasattr(torch.jit, "script"):  # which later releases of torch have dropped
+    with warnings.catch_warnings(action="ignore"):  # that it is deprecated
+        scripted = torch.jit.script(_scale)
+    OBSTACLES["TorchScript constant"] = (lambda m: m.total.add_(scripted(m.x, 2.0)), "outside torch's operations")
 
 
 def after_a_draw(obstacle):

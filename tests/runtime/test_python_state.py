@@ -147,6 +147,7 @@ def test_an_attribute_that_is_reached_by_a_computed_name_is_followed():
     assert run("auto", Computed, 25, lambda module, call: call == 20 and module.gain_0.fill(2))[0].tolist() == [30] * 3
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 def test_a_scripted_module_follows_its_mode(caplog):
     def make():
         return nn.Sequential(torch.jit.script(nn.Dropout(1.0)))
