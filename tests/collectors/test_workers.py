@@ -142,7 +142,7 @@ def test_no_file_stays_open_and_none_is_named_in_shared_memory(kind):
 
 
 def test_a_system_without_memory_files_shares_through_the_disk_if_it_has_room(monkeypatch):
-    monkeypatch.delattr(os, "memfd_create")
+    monkeypatch.delattr(os, "memfd_create", raising=False)
     with collecting("parallel", world("Counter"), steps=3) as collector:
         assert collector.collect()["obs"][:, 1, 0].tolist() == [0, 1, 2]
     usage = shutil.disk_usage(".")._replace(free=1_000_000)

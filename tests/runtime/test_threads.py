@@ -102,7 +102,11 @@ def status(thread, field):
 
 
 def in_a_fork(function):
-    child = multiprocessing.get_context("fork").Process(target=function, daemon=True)
+    def on_one_torch_thread():
+        torch.set_num_threads(1)  # LLVM's OpenMP forgets that in a fork
+        function()
+
+    child = multiprocessing.get_context("fork").Process(target=on_one_torch_thread, daemon=True)
     child.start()
     child.join(120)
     child.kill()
