@@ -30,7 +30,7 @@ OPEN_MODULES = [
 ]
 OTHER_PATHS = ["rltrain.cli.main.main", "rltrain.cli.api.train", "rltrain.cli.api.load_policy"]
 # Between rltrain's own parts, and named nowhere in the manual.
-INTERNAL = ("acting_step", "exploring_step")
+INTERNAL = ("acting_step", "exploring_step", "close_envs", "closed_collector_state", "check_interval")
 # Values that only a user can know.
 NEEDED = {
     "transforms=crop": ["transforms.crop.height=8", "transforms.crop.width=8"],
