@@ -19,6 +19,6 @@ from tests.support import train
     ],
 )
 def test_the_recipe_learns(recipe, score):
-    summary = train(f"+experiment={recipe}", "recorder.episodes=100").summary
+    summary = train(f"+experiment={recipe}", "recorder.episodes=100", "recorder.interval=0").summary
     assert summary["eval_return_mean"] >= score
     assert summary["runtime"] == "native"

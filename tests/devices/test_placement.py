@@ -36,10 +36,10 @@ RUNS = {
 def on_device(free=10**9):
     update = Learner.update
 
-    def update_without_traffic(learner, layout):
+    def update_without_traffic(learner):
         before = traffic.copy()
         assert learner.device == DEVICE
-        update(learner, layout)
+        update(learner)
         assert traffic == before
 
     with (

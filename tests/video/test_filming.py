@@ -9,7 +9,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rltrain.cli.main import run_command
-from rltrain.collectors import Collector
+from rltrain.collectors.sync import SyncCollector
 from rltrain.core.errors import InputError, Interrupted, RunError
 from rltrain.envs import make_env
 from rltrain.hooks.evaluation import film
@@ -86,7 +86,7 @@ def test_a_workers_fault_during_filming_does_end_it(monkeypatch):
         if Path("drawn").read_text() == "3":
             raise RunError("A worker died.")
 
-    monkeypatch.setattr(Collector, "check", check)
+    monkeypatch.setattr(SyncCollector, "check", check)
     with pytest.raises(RunError, match="A worker died"):
         train(*FILMED)
 
