@@ -71,7 +71,7 @@ def test_both_flags_at_once_are_a_termination(loss):
 def assert_value(loss, end, value, *overrides):
     name = "tests.losses.tasks:ConstantWithOneOption" if loss == "dqn" else "tests.toy_envs:Constant"
     env = [f"env.id={name}", f"+env.kwargs.end={end}", "env.num_envs=2"]
-    run = train(*env, *plain_values(loss), "trainer.log_interval=250", *overrides).folder
+    run = train(*env, *plain_values(loss), "trainer.log_interval=250", "runtime=native", *overrides).folder
     assert series(run, "value/mean")[-1] == pytest.approx(value, rel=0.03)
     assert set(series(run, "train/return")) == {5}
 

@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from rltrain.runtime.outward import rehearsing
 from rltrain.runtime.recording import Recording
@@ -13,13 +16,14 @@ from rltrain.runtime.recording import Recording
 _SHARE_OF_CHANGE, _SHARE_OF_SIZE = 0.02, 1e-5
 _FLUSHED = 1e-30  # the kernels take denormal numbers for 0
 _NUDGE, _NUDGES, _MARGIN = 1e-5, 8, 4
+_SATURATING = {"tanh", "sigmoid", "_softmax", "exp", "erf", "sin", "cos"}
 
 
 def replay_agrees(recording: Recording, expected: list[Tensor], replay: Callable[[], object]) -> bool:
     """``expected`` is what the recording, which has been undone, left in its ``written``. This has no effect either.
 
     Rounding can move a result far, as at a tie or where Adam divides a gradient of nearly 0 by its own size. So what
-    differs is let pass if a nudge of the inputs moves it about as much.
+    differs is let pass if a nudge of the inputs, or of the results of saturating functions, moves it about as much.
     """
 
     def results(run: Callable[[], object]) -> list[Tensor]:
@@ -35,9 +39,10 @@ def replay_agrees(recording: Recording, expected: list[Tensor], replay: Callable
         if (error := _distance(eager, replayed)) > 0 and not error <= _tolerance(before, eager):
             errors[place] = error
     generator = torch.Generator().manual_seed(0)
+    rounded_otherwise = partial(_OtherRounding(generator).run, recording.function)
     for attempt in range(_NUDGES):
         if errors:
-            run, unmoved = (replay, found) if attempt % 2 else (recording.function, expected)
+            run, unmoved = (replay, found) if attempt % 2 else (rounded_otherwise, expected)
             originals = _nudge(recording, generator)
             try:
                 moved = results(run)
@@ -46,6 +51,29 @@ def replay_agrees(recording: Recording, expected: list[Tensor], replay: Callable
                     tensor.copy_(original)
             errors = {n: error for n, error in errors.items() if error > _MARGIN * _distance(unmoved[n], moved[n])}
     return not errors
+
+
+class _OtherRounding(TorchDispatchMode):
+    """Where tanh is nearly 1, no nudge of its input moves it, and yet its last bit decides its whole gradient."""
+
+    def __init__(self, generator: torch.Generator) -> None:
+        super().__init__()
+        self._generator = generator
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # the default imports torch._dynamo, which takes seconds
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **(kwargs or {}))
+        if op.overloadpacket.__name__.removesuffix("_") in _SATURATING and result.is_floating_point():
+            bits = torch.randint(3, result.shape, generator=self._generator, device="cpu").to(result)
+            result.mul_(1 - bits * torch.finfo(result.dtype).eps)  # towards 0, so that it stays in its range
+        return result
+
+    def run(self, function: Callable[[], None]) -> None:
+        with self:
+            function()
 
 
 def _distance(first: Tensor, second: Tensor) -> float:

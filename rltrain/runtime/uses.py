@@ -18,7 +18,8 @@ _ANY_NAME = {"getattr", "vars", "__dict__", "attrgetter"}  # with these, code re
 
 def is_users(module: object) -> bool:
     """Whether a module of this name is outside the libraries, which keep no state that bears on a step's results."""
-    return str(module).partition(".")[0] not in _LIBRARIES
+    package = str(module).partition(".")[0]
+    return package not in _LIBRARIES and not package.startswith("namedtuple_")  # where collections puts its own code
 
 
 @dataclass

@@ -39,10 +39,9 @@ CONSTANT_RATE = "loss.lr_schedule=constant"
     [
         ("ppo", ["env.id=CartPole-v1", "trainer.total_frames=512", *HOOK], "trainer.hooks.own.clip=0.2"),
         ("ddpg", [*OFF_POLICY, "replay_buffer=prioritized", "replay_buffer.n_step=2"], CONSTANT_RATE),
-        ("sac", [*OFF_POLICY, "transforms=vecnorm"], CONSTANT_RATE),
-        ("redq", [*OFF_POLICY, "loss.actor_interval=1", "loss.num_critics=3"], CONSTANT_RATE),
+        ("redq", [*OFF_POLICY, "transforms=vecnorm", "loss.actor_interval=1", "loss.num_critics=3"], CONSTANT_RATE),
     ],
-    ids=["ppo", "ddpg", "sac", "redq"],
+    ids=["ppo", "ddpg", "redq"],  # REDQ stands for SAC too, which it extends
 )
 def test_a_compiled_run_follows_the_eager_one_through_changing_rates_and_hooks(loss, settings, unlike):
     common = [*tiny(loss, 96), "model.hidden_sizes=[8]", "loss.lr=3e-3", "loss.lr_schedule=cosine", *settings]

@@ -191,7 +191,7 @@ def test_a_replay_that_gives_other_results_is_not_trusted(monkeypatch, caplog):
     monkeypatch.setitem(lowering.RULES, "tanh", lowering.RULES["sigmoid"])
     total, ran = run("auto", nn.Tanh, 3)
     assert (total.tolist(), ran) == (pytest.approx([3 * np.tanh(1)] * 3), "eager")
-    assert "its replay gives other results" in caplog.text
+    assert f"its replay gives other results than the function itself ({__file__}:" in caplog.text
 
 
 def test_a_write_that_bypasses_torch_is_noticed(caplog):
@@ -213,6 +213,15 @@ def test_rounding_that_adam_blows_up_is_no_disagreement():
     for _ in range(12):
         step()
     assert runtime.name == "native"
+
+
+@pytest.mark.parametrize(("function", "saturated"), [(torch.tanh, (7, 10)), (torch.sigmoid, (14, 18))])
+def test_the_last_bit_of_a_saturated_function_is_no_disagreement(function, saturated):
+    x, slope, runtime = torch.zeros(1, requires_grad=True), torch.zeros(1), Runtime()
+    for value in np.linspace(*saturated, 25):
+        x.data.fill_(value)
+        runtime.step(lambda: slope.copy_(torch.autograd.grad(function(x), x)[0]), name="it")()
+        assert runtime.name == "native"
 
 
 def test_the_spread_of_a_constant_is_zero_and_so_is_its_gradient():
