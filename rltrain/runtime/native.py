@@ -20,9 +20,9 @@ from rltrain.runtime.watch import Snapshot
 _RESTLESS_CALLS = 10  # recording again on this many calls in a row makes a step eager, or earns a warning
 _CHECKING_SHARE = 0.01  # of a step's time, in the long run
 # Rough costs, counted in multiplications.
-_WORK_TO_RECORD_A_CALL = 5_000_000
+_WORK_TO_RECORD_A_CALL = 10_000_000
 _WORK_TO_REPLAY_A_CALL = 2_000
-_EAGER_SLOWDOWN = 3
+_REPLAYS_IN_A_CHECK = 5  # the eager run, the copies and the replay that it is compared with
 
 _active_dispatch_modes = torch._C._len_torch_dispatch_stack
 
@@ -198,5 +198,5 @@ def _has_lazy_weights(roots: Iterable[object]) -> bool:
 def _longest_gap(program: Program) -> int:
     """The calls between checks that hold their cost to a small share of the time. It never looks at a clock."""
     calls = len(program.trace.calls) + 30  # the snapshots cost about this many
-    check_in_replays = _WORK_TO_RECORD_A_CALL * calls / (program.work + _WORK_TO_REPLAY_A_CALL * calls)
-    return round((check_in_replays + _EAGER_SLOWDOWN) / _CHECKING_SHARE)
+    recording_in_replays = _WORK_TO_RECORD_A_CALL * calls / (program.work + _WORK_TO_REPLAY_A_CALL * calls)
+    return round((recording_in_replays + _REPLAYS_IN_A_CHECK) / _CHECKING_SHARE)
