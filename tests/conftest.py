@@ -27,6 +27,8 @@ def pytest_sessionstart():
 
 
 def pytest_unconfigure():
+    if wandb := sys.modules.get("wandb"):
+        wandb.teardown()  # or it would look for its service at exit, and print a traceback
     end_children()
 
 
