@@ -8,7 +8,7 @@ import dataclasses
 import inspect
 import types
 import typing
-from collections import ChainMap, abc, defaultdict
+from collections import ChainMap, abc, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
@@ -43,6 +43,8 @@ def convert_arguments(
             except InputError:
                 if isinstance(value, str):
                     raise
+        if key in parameters and isinstance(value, dict):
+            value = _fields_of(parameters[key].default) | value
         kind, annotated = next(_kinds(target, key), (_kind_of(defaults.get(key)), False))
         try:
             arguments[key] = _convert(value, kind)
@@ -63,7 +65,9 @@ def _kinds(target: Callable[..., Any], key: str) -> Iterator[tuple[Any, bool]]:
         if parameter := parameters.get(key):
             annotation = _evaluated(parameter.annotation, function)
             default = None if parameter.default is parameter.empty else parameter.default
-            if annotation not in (parameter.empty, Any, type(default)):
+            if isinstance(default, type) and annotation in default.__mro__:  # a loose way to write type[Base]
+                yield Callable, False
+            elif annotation not in (parameter.empty, Any, type(default)):
                 yield annotation, True
             elif (kind := _kind_of(default)) is not Any:  # it also tells what a bare tuple or array holds
                 yield kind, False
@@ -71,8 +75,21 @@ def _kinds(target: Callable[..., Any], key: str) -> Iterator[tuple[Any, bool]]:
             return
 
 
-def _evaluated(annotation: Any, function: Callable[..., Any]) -> Any:
-    own = getattr(inspect.unwrap(function), "__globals__", {})
+def _fields_of(default: Any) -> dict[str, Any]:
+    """The values of a dataclass or a named tuple, which a mapping keeps where it names none."""
+    if dataclasses.is_dataclass(type(default)):
+        return {field.name: getattr(default, field.name) for field in dataclasses.fields(default) if field.init}
+    return default._asdict() if hasattr(type(default), "_asdict") else {}
+
+
+def _field_kinds(record: type) -> dict[str, Any]:
+    """Of a named tuple or a TypedDict, which wrap an annotation that is written as text."""
+    written = inspect.get_annotations(record)
+    return {name: _evaluated(getattr(kind, "__forward_arg__", kind), record) for name, kind in written.items()}
+
+
+def _evaluated(annotation: Any, owner: Callable[..., Any]) -> Any:
+    own = getattr(inspect.unwrap(owner), "__globals__", getattr(inspect.getmodule(owner), "__dict__", {}))
     names: Mapping[str, Any] = ChainMap(own, vars(builtins), _USUAL_NAMES, defaultdict(lambda: Any))
     try:
         return eval(annotation, {}, names) if isinstance(annotation, str) else annotation
@@ -102,7 +119,9 @@ def _convert(value: Any, annotation: Any) -> Any:
     kind, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
     if hasattr(kind, "__value__"):  # an alias from a type statement
         return _convert(value, kind.__value__[arguments] if arguments else kind.__value__)
-    if kind is Annotated:
+    if isinstance(kind, typing.NewType):
+        return _convert(value, kind.__supertype__)
+    if kind in (Annotated, typing.Required, typing.NotRequired):
         return _convert(value, arguments[0])
     if kind in (typing.Union, types.UnionType):
         return _convert_to_any(value, arguments)
@@ -134,18 +153,28 @@ def _convert_list(items: list[Any], kind: Any, arguments: tuple[Any, ...]) -> An
         except (TypeError, ValueError, OverflowError):
             raise InputError(f"{items} makes no array. Give numbers, in rows of equal length.") from None
     if hasattr(kind, "_fields"):  # a named tuple
-        try:
-            return kind(*items)
-        except TypeError:
-            raise InputError(f"{kind.__name__} takes [{','.join(kind._fields)}], not {items}.") from None
-    if kind not in (tuple, set, frozenset, *_SEQUENCES):
+        return _named_tuple(kind, items)
+    if kind not in (tuple, set, frozenset, deque, *_SEQUENCES):
         return items
     one_each = kind is tuple and len(arguments) == len(items) and ... not in arguments
     kinds = arguments if one_each else (arguments[0] if arguments else Any,) * len(items)
     converted = list(map(_convert, items, kinds))
     if kind in (set, frozenset):  # which can hold no list
         return kind(tuple(item) if isinstance(item, list) else item for item in converted)
-    return tuple(converted) if kind is tuple else converted
+    return kind(converted) if kind in (tuple, deque) else converted
+
+
+def _named_tuple(kind: Any, given: list[Any] | dict[str, Any]) -> Any:
+    try:
+        plain = kind(*given) if isinstance(given, list) else kind(**given)
+    except TypeError:
+        raise InputError(f"{kind.__name__} takes [{','.join(kind._fields)}], not {given}.") from None
+    return kind(**_convert_fields(plain._asdict(), kind))
+
+
+def _convert_fields(entries: dict[str, Any], record: type) -> dict[str, Any]:
+    kinds = _field_kinds(record)
+    return {name: _convert(item, kinds.get(name, Any)) for name, item in entries.items()}
 
 
 def _array(items: list[Any], arguments: tuple[Any, ...]) -> np.ndarray:
@@ -161,8 +190,12 @@ def _array(items: list[Any], arguments: tuple[Any, ...]) -> np.ndarray:
 def _convert_mapping(entries: dict[Any, Any], kind: type, arguments: tuple[Any, ...]) -> Any:
     if dataclasses.is_dataclass(kind):
         return kind(**convert_arguments(kind, check_settings(kind, entries), ""))
+    if hasattr(kind, "_fields"):
+        return _named_tuple(kind, entries)
+    if typing.is_typeddict(kind):
+        return _convert_fields(entries, kind)
     if kind in (dict, Mapping) and arguments[1:]:
-        return {key: _convert(item, arguments[1]) for key, item in entries.items()}
+        return {_convert(key, arguments[0]): _convert(item, arguments[1]) for key, item in entries.items()}
     return entries
 
 

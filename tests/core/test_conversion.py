@@ -1,5 +1,6 @@
 import enum
 import typing
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +34,16 @@ class Cell(NamedTuple):
 @dataclass
 class Layout:
     goal: tuple[int, int] = (0, 0)
+    level: Level = Level.EASY
+
+
+class Spawn(NamedTuple):
+    place: tuple[int, int]
+    level: "Level" = Level.EASY
+
+
+class Options(typing.TypedDict):
+    goal: typing.NotRequired[tuple[int, int]]
 
 
 def half(reward):
@@ -58,6 +69,12 @@ def converted(value, annotation=None, default=None):
         ([[1, 2]], set[tuple[int, int]] | None, {(1, 2)}),
         ({"a": [1, 2]}, dict[str, tuple[float, ...]], {"a": (1, 2)}),
         ([1, 2], Cell, Cell(1, 2)),
+        ([[1, 2], "HARD"], Spawn, Spawn((1, 2), Level.HARD)),
+        ({"place": [1, 2]}, Spawn, Spawn((1, 2))),
+        ({"goal": [1, 2]}, Options, {"goal": (1, 2)}),
+        ({"HARD": 1.0}, dict[Level, float], {Level.HARD: 1.0}),
+        ([[1, 2]], deque[tuple[int, int]], deque([(1, 2)])),
+        ([1, 2], typing.NewType("Place", tuple[int, int]), (1, 2)),
         ({"goal": [1, 2]}, Layout, Layout((1, 2))),
         ([1, 2], NDArray[np.float32], np.float32([1, 2])),
         ([0.5], float | np.ndarray, np.array([0.5])),
@@ -95,10 +112,16 @@ def test_a_value_becomes_what_its_annotation_asks_for(value, annotation, expecte
         ("tanh", nn.ReLU, "tanh"),
         ("random", (1, 1), "random"),
         ([2, 1], None, [2, 1]),
+        ({"goal": [1, 2]}, Layout((7, 7), Level.HARD), Layout((1, 2), Level.HARD)),
+        ({"level": "HARD"}, Spawn((7, 7)), Spawn((7, 7), Level.HARD)),
     ],
 )
 def test_without_an_annotation_it_follows_the_default(value, default, expected):
     assert repr(converted(value, default=default)) == repr(expected)
+
+
+def test_a_default_that_is_a_class_outweighs_an_annotation_of_its_base():
+    assert converted("torch.nn.Tanh", nn.Module, nn.ReLU) is nn.Tanh
 
 
 @pytest.mark.parametrize(
@@ -110,6 +133,7 @@ def test_without_an_annotation_it_follows_the_default(value, default, expected):
         ("hrd", Level, "Did you mean 'HARD'"),
         ([[1], [1, 2]], np.ndarray, "rows of equal length"),
         ([1], Cell, r"takes \[row,column\]"),
+        ({"row": 1, "col": 2}, Cell, r"takes \[row,column\]"),
     ],
 )
 def test_what_cannot_be_converted_is_refused_by_its_key(value, annotation, message):
