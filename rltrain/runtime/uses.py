@@ -13,7 +13,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 _LIBRARIES = sys.stdlib_module_names | {"gymnasium", "numpy", "rltrain", "tensordict", "torch"}
-_ANY_NAME = {"getattr", "vars", "__dict__", "attrgetter"}  # with these, code reaches attributes that it does not spell
+_ANY_NAME = {"getattr", "vars", "globals", "__dict__", "attrgetter"}  # with these, code reaches names it does not spell
 
 
 def is_users(module: object) -> bool:
@@ -35,10 +35,14 @@ class Uses:
         selves = {key: one for key, one in (self.selves | other.selves).items() if one() is not None}
         return Uses(self.names | other.names, other.own_names | self.own_names, self.own_code | other.own_code, selves)
 
+    @property
+    def computes_names(self) -> bool:
+        return not _ANY_NAME.isdisjoint(self.own_names)
+
     def may_reach(self, owner: object, name: str, own_only: bool = False) -> bool:
         if name in (self.own_names if own_only else self.names):
             return True
-        return is_users(type(owner).__module__) and not _ANY_NAME.isdisjoint(self.own_names)
+        return is_users(type(owner).__module__) and self.computes_names
 
     def where(self, path: str = "") -> str | None:
         """The user's line that names the last part of ``path``, or else the first of the user's code."""

@@ -1,5 +1,6 @@
 """Snapshots of Python state, to notice when it changes and to put it back."""
 
+import gc
 import logging
 import pickle
 import random
@@ -7,8 +8,8 @@ import re
 import struct
 import sys
 import weakref
-from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections import OrderedDict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import _lru_cache_wrapper, partial
@@ -32,11 +33,15 @@ from torch import Tensor
 from rltrain.runtime import _native
 from rltrain.runtime.uses import Uses, global_names, is_users
 
-_VALUES = (type(None), int, float, complex, str, bytes, range, slice, np.generic, PurePath, torch.dtype, torch.device)
+_VALUES = (
+    *(type(None), int, float, complex, str, bytes, range, slice, PurePath),
+    *(np.number, np.bool_, np.datetime64, torch.dtype, torch.device),
+)
 _CONTAINERS = (list, set, deque)
+_BASES = (*_VALUES, *_CONTAINERS, tuple, dict, np.ndarray)
 _STATELESS = (
     *(type(...), type(int.__add__), type(str.join), type(FunctionType.__code__), MemberDescriptorType),
-    *(frozenset, re.Pattern, logging.Logger, np.dtype, np.ufunc, _lru_cache_wrapper),  # a cache changes no result
+    *(frozenset, re.Pattern, logging.Logger, np.dtype, np.ufunc),
     *(torch.finfo, torch.iinfo, torch.layout, torch.memory_format, torch.jit.ScriptFunction),
     *(torch._ops.OperatorBase, torch._ops.OpOverloadPacket),
 )
@@ -147,15 +152,18 @@ class Snapshot:
                 yield name, self._entry(scope, name)
                 if is_users(name):  # it may be imported inside the function
                     yield name, sys.modules.get(name)
+            if "globals" in code.co_names:
+                yield from ((name[1:], item) for name, item in self._named_entries(scope, self._uses.own_names))
         yield from ((type(one).__name__, one) for each in self._uses.selves.values() if (one := each()) is not None)
 
     def _visit(self, path: str, value: Any, whole: bool) -> None:
         """Unless ``whole``, only those of an object's attributes are followed that the user's code names."""
         if isinstance(value, _VALUES):
             self._note(path, (type(value), repr(value)))  # by repr, NaN equals itself
-            return
+            if not is_users(type(value).__module__):
+                return
         # A container stands for its items, so an equal one may replace it. Anything else must be the same object.
-        if isinstance(value, (tuple, *_CONTAINERS)):
+        elif isinstance(value, (tuple, *_CONTAINERS)):
             self._note(path, (type(value), len(value)))
         else:
             self._note(path, type(value) if isinstance(value, dict) or is_dataclass(type(value)) else id(value))
@@ -172,6 +180,11 @@ class Snapshot:
             whole = whole or isinstance(value, torch.nn.Module)  # torch's own code reads the rest of a module
             for step, item in self._parts(path, value, whole):
                 self._visit(path + step, item, whole)
+            if is_users(type(value).__module__):
+                self.probe(f"{path}.__class__", type, value)
+                if isinstance(value, _BASES):  # a subclass has attributes besides its contents
+                    for step, item in self._attributes(path, value, whole=False):
+                        self._visit(path + step, item, whole)
             if is_users(type(value).__module__) or len(type(value).__mro__) > 2:
                 self._visit_classes(type(value))
 
@@ -190,7 +203,9 @@ class Snapshot:
         if isinstance(value, type):
             return self._class_attributes(value)
         if isinstance(value, ModuleType):
-            return self._named_entries(vars(value), self._uses.own_names if is_users(value.__name__) else ())
+            return self._named_entries(vars(value), self._uses.own_names) if is_users(value.__name__) else ()
+        if isinstance(value, _lru_cache_wrapper):
+            return self._cached(value) if is_users(value.__module__) else ()
         if isinstance(value, weakref.ref):
             return [("()", value())]
         return () if isinstance(value, _STATELESS) else None
@@ -206,14 +221,26 @@ class Snapshot:
 
     def _class_attributes(self, kind: type) -> Parts:
         self._visit_classes(kind)
-        for name in vars(kind) if is_users(kind.__module__) else ():
-            if name in self._uses.names and not (name.startswith("__") and name != "__call__"):
+        if is_users(kind.__module__):
+            for name in self._reached(vars(kind), self._uses.names):
                 yield f".{name}", self._follow(lambda kind, name=name: vars(kind)[name], _setter(name), kind)  # type: ignore[misc]
+
+    def _cached(self, function: Any) -> Parts:
+        """What a cache of functools holds, which it shows only to the garbage collector. It may gain entries."""
+        held = [each for each in gc.get_referents(function) if each is not vars(function)]
+        end, table = [(place, each) for place, each in enumerate(held) if type(each) is dict][-1]
+        for key, entry in table.items():
+            self._facts += [table.get, key, entry]
+        # The table of a cache with a limit holds links, whose keys and results are listed before it.
+        results = table.values() if function.cache_info().maxsize is None else held[:end]
+        return [(f"(<{id(result)}>)", result) for result in sorted(results, key=id)]
 
     def _parts(self, path: str, value: Any, whole: bool) -> Parts:
         """Watch one object's own state, and list what it holds."""
         if isinstance(value, Tensor):
             return self._tensor(path, value)
+        if isinstance(value, _VALUES):
+            return ()
         if isinstance(value, tuple):
             return ((f"[{index}]", item) for index, item in enumerate(value))
         if isinstance(value, _CONTAINERS):
@@ -278,7 +305,17 @@ class Snapshot:
                 yield f".{name}", item
 
     def _named_entries(self, scope: dict[str, Any], names: Collection[str]) -> Parts:
-        return [(f".{name}", self._entry(scope, name)) for name in list(scope) if name in names]
+        return [(f".{name}", self._entry(scope, name)) for name in self._reached(scope, names)]
+
+    def _reached(self, scope: Mapping[str, Any], names: Collection[str]) -> Iterator[str]:
+        """Those names of a class, a function or a module that the step may use."""
+        self._facts += [len, scope, len(scope)]  # a new one may hide another, or take the place of a default
+        for name, item in list(scope.items()):
+            if name.startswith("__") and name not in ("__call__", "__wrapped__"):  # an operator calls it unnamed
+                if isinstance(item, FunctionType) and item.__code__ in self._uses.own_code:
+                    yield name
+            elif name in names or (isinstance(item, _VALUES) and self._uses.computes_names):
+                yield name
 
     def _entry(self, scope: dict[str, Any], name: str) -> Any:
         put = partial(_put, name) if name in scope else lambda scope, _: scope.pop(name, None)
@@ -287,6 +324,9 @@ class Snapshot:
     def _entries(self, mapping: dict[Any, Any]) -> list[tuple[Any, Any]]:
         entries = list(dict.items(mapping))
         self._facts += [None, mapping, tuple(chain.from_iterable(entries))]
+        if isinstance(mapping, OrderedDict) and len(entries) > 1:  # it keeps its order apart from its entries
+            entries = list(OrderedDict.items(mapping))
+            self._facts += [None, OrderedDict.keys(mapping), tuple(key for key, _ in entries)]
         self._restorers.append(partial(_refill, mapping, dict(entries)))
         return entries
 

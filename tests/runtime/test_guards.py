@@ -81,6 +81,7 @@ def assert_like_eager(function, ran, **options):
 
 @pytest.fixture
 def recordings(monkeypatch):
+    Runtime("native")  # the first of a process records an example
     made, run = [], Recording.run
     monkeypatch.setattr(Recording, "run", lambda self: (made.append(None), run(self)))
     return made
@@ -391,7 +392,7 @@ def test_checks_grow_rare_but_never_stop(recordings):
     step = Runtime("native").step(lambda: x[:128].copy_(x[128:256] @ x), name="it")
     counts = []
     for _ in range(3):
-        for _ in range(900):
+        for _ in range(1800):
             step()
         counts.append(len(recordings))
     assert counts[0] < counts[1] < counts[2] <= 8

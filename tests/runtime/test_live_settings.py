@@ -35,6 +35,7 @@ class Shrink(rltrain.Hook):
     "loss", [loss if loss in UNSET else pytest.param(loss, marks=pytest.mark.slow) for loss in LOSSES]
 )
 def test_every_float_of_a_shipped_loss_is_followed_exactly_without_a_new_recording(loss, monkeypatch):
+    Runtime("native")  # the first of a process records an example
     recordings, record = [], Recording.run
     monkeypatch.setattr(Recording, "run", lambda self: (recordings.append(None), record(self)))
 

@@ -9,6 +9,7 @@ import re
 import sys
 import threading
 import types
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -69,6 +70,18 @@ def in_class(module, counter):
     return module.shared
 
 
+def in_attribute(module, counter):
+    counter.count_so_far += 1
+    return counter.count_so_far
+
+
+def subclass_of(base, **attributes):
+    """An instance, with attributes of its own."""
+    made = type("Mine", (base,), {})()
+    vars(made).update(attributes)
+    return made
+
+
 COUNTERS = {
     "count": (lambda: itertools.count(1), lambda _, counter: next(counter)),
     "cycle": (lambda: itertools.cycle([1, 2, 3, 4, 5]), lambda _, counter: next(counter)),
@@ -83,6 +96,8 @@ COUNTERS = {
     "array": (lambda: array.array("i", [0]), in_place),
     "ctypes": (ctypes.c_int * 1, in_place),
     "class attribute": (lambda: None, in_class),
+    "row of a structured array": (lambda: np.zeros(1, "i4,i4")[0], in_place),
+    "attribute of a list": (lambda: subclass_of(list, count_so_far=0), in_attribute),
 }
 
 
@@ -132,6 +147,96 @@ CHANGES = {
 def test_a_change_outside_the_modules_attributes_takes_effect_on_the_next_call(name, monkeypatch):
     settings.gain = 1.0
     total, ran = run("auto", Reading, 25, lambda module, call: call == 20 and CHANGES[name](module, monkeypatch))
+    assert (total.tolist(), ran) == ([20 + 2 * 5] * 3, "native")
+
+
+def heir(**inherited):
+    return type("Heir", (type("Base", (), inherited),), {})()
+
+
+def cached(decorate):
+    """A function whose result is known before any step calls it."""
+    source = {"gain": 1.0}
+    function = decorate(lambda: dict(source))
+    function.source = source
+    function()
+    return function
+
+
+def compute_again(function):
+    function.source["gain"] = 2.0
+    function.cache_clear()
+    function()
+
+
+def gain_or_one(owner):
+    return getattr(owner, "gain", 1.0)
+
+
+def set_gain(owner):
+    owner.gain = 2.0
+
+
+def set_gain_of_class(instance):
+    set_gain(type(instance))
+
+
+# How to make some state, to read 1 from it, and to change that to 2.
+HIDDEN = {
+    **{
+        f"attribute of a {base.__name__}": (lambda base=base: subclass_of(base, gain=1.0), gain_or_one, set_gain)
+        for base in (dict, list, tuple, set, float)
+    },
+    "class attribute that hides its base's": (lambda: heir(gain=1.0), lambda one: one.gain, set_gain_of_class),
+    "new attribute of a class": (heir, gain_or_one, set_gain_of_class),
+    "new attribute of a function": (lambda: lambda: None, gain_or_one, set_gain),
+    "new attribute of a module": (lambda: types.ModuleType("users_settings"), gain_or_one, set_gain),
+    "class attribute by a computed name": (
+        lambda: type("Mine", (), {"gain": 1.0})(),
+        lambda one: getattr(one, "GAIN".lower()),
+        set_gain_of_class,
+    ),
+    "entry of globals()": (
+        lambda: globals().update(LEVEL=1.0),
+        lambda _: globals()["LEVEL"],
+        lambda _: globals().update(LEVEL=2.0),
+    ),
+    "class": (
+        lambda: heir(gain=1.0),
+        lambda one: one.gain,
+        lambda one: setattr(one, "__class__", type(heir(gain=2.0))),
+    ),
+    "operator": (
+        lambda: heir(__neg__=lambda _: 1.0),
+        lambda one: -one,
+        lambda one: setattr(type(one).__base__, "__neg__", lambda _: 2.0),
+    ),
+    "order of an OrderedDict": (
+        lambda: OrderedDict(a=1.0, b=2.0),
+        lambda entries: next(iter(entries.values())),
+        lambda entries: entries.move_to_end("a"),
+    ),
+    **{
+        f"{how} of {decorate.__name__}": (functools.partial(cached, decorate), lambda get: get()["gain"], change)
+        for decorate in (functools.cache, functools.lru_cache)
+        for how, change in {"clearing": compute_again, "result": lambda get: get().update(gain=2.0)}.items()
+    },
+}
+
+
+@pytest.mark.parametrize("name", HIDDEN)
+def test_state_in_an_unusual_place_is_followed(name):
+    make, read, change = HIDDEN[name]
+
+    class Holding(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.held = make()
+
+        def forward(self, x):
+            return x * read(self.held)
+
+    total, ran = run("auto", Holding, 25, lambda module, call: call == 20 and change(module.held))
     assert (total.tolist(), ran) == ([20 + 2 * 5] * 3, "native")
 
 
