@@ -28,10 +28,15 @@ def blocked(numbers: Iterable[int]) -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
+def announcement(received: signal.Signals) -> str:
+    hurry = "" if received == signal.SIGHUP else " Repeat it to stop at once."
+    return f"\n{received.name}: saving after this iteration.{hurry}"
+
+
 def _announce(received: signal.Signals) -> None:
     """Not through logging or print, whose buffers the interrupted code may be in the middle of using."""
     with suppress(OSError):
-        os.write(2, f"\n{received.name}: saving after this iteration. Repeat it to stop at once.\n".encode())
+        os.write(2, f"{announcement(received)}\n".encode())
 
 
 class StopSignals:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from rltrain.core.errors import Interrupted, RunError
 from rltrain.core.files import FollowedFolder
-from rltrain.core.signals import StopSignals
+from rltrain.core.signals import StopSignals, announcement
 from rltrain.core.startup import import_libraries
 
 POLL_SECONDS = 0.02
@@ -89,7 +89,7 @@ class StopRequest:
         def on_first(received: signal.Signals) -> None:
             self.make(received)
             if announce:
-                say_in_handler(f"\n{received.name}: saving after this iteration. Repeat it to stop at once.")
+                say_in_handler(announcement(received))
 
         import_libraries()
         self._file.unlink(missing_ok=True)  # of a command that was killed while it stopped
