@@ -130,7 +130,7 @@ def test_resume_refuses_while_a_job_of_the_sweep_still_trains(capfd):
 )
 def test_without_its_plugin_one_line_says_how_to_install_a_launcher(launcher, extra, monkeypatch, capfd):
     Plugins.instance()
-    monkeypatch.delitem(ConfigStore.instance().repo["hydra"]["launcher"], f"{launcher}.yaml")
+    monkeypatch.delitem(ConfigStore.instance().repo["hydra"]["launcher"], f"{launcher}.yaml", raising=False)
     assert run_command([*fates("pass"), f"hydra/launcher={launcher}", "hydra.launcher.name=mine"]) == 2
     (line,) = capfd.readouterr().err.splitlines()
     assert f"pip install '.[{extra}]'" in line

@@ -15,7 +15,10 @@ from tests.studies.test_tune import trials_of
 from tests.support import COMMAND
 from tests.warm import run_warm
 
-pytestmark = pytest.mark.slow
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.version_info >= (3, 14), reason="its plugin cannot be installed"),
+]
 
 RAY = "hydra/launcher=ray"
 CLUSTER = """
