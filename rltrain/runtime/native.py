@@ -97,8 +97,12 @@ class NativeStep:
             self.program = self.program or self._build(recording.trace)
             if self.program is None:
                 return
+            # The comparison may run the function again, with effects that only the next check can know of.
+            once = self._surroundings() if ran_new_code else None
             if not self._replay_agrees(recording, expected):
                 obstacle = f"its replay gives other results than the function itself ({self._where()})"
+            if once and not once.checker()():
+                once.restore()
         if obstacle:
             before.restore()
             self._give_up(obstacle)
@@ -133,21 +137,21 @@ class NativeStep:
             return None
         after = self._surroundings()
         change = before.first_difference(after)
-        if change is None or (after.only_adds_to(before) and self._has_settled(recording, after)):
-            return None
-        return f"it changes {change} ({self._where(change, uses)})"
+        if change and after.only_adds_to(before):
+            change = self._lasting(change, recording, uses)
+        return change and f"it changes {change} ({self._where(change, uses)})"
 
-    def _has_settled(self, first: Recording, after: Snapshot) -> bool:
-        """Whether a second run does as the first did and adds nothing more, as when a cache has been filled."""
+    def _lasting(self, change: str, first: Recording, uses: Uses) -> str | None:
+        """None if a second run does as the first did and changes nothing more, as when a cache has been filled."""
+        after = self._surroundings(uses)  # with what the first run has shown to matter
         second, settled = self._recording(after.generators), False
         with suppress(Exception):  # this run is only a trial; a real one would raise in its own time
             second.run()
             settled = not (second.obstacle or second.trace.first_difference(first.trace))
         second.undo()
-        if after.first_difference(self._surroundings()):
+        if again := after.first_difference(self._surroundings(uses)):
             after.restore()
-            return False
-        return settled
+        return again or (None if settled else change)
 
     def _surprise(self, recording: Recording) -> str | None:
         if self.program and (where := recording.trace.first_difference(self.program.trace)):
@@ -163,9 +167,9 @@ class NativeStep:
     def _where(self, path: str = "", uses: Uses | None = None) -> str:
         return (self._uses | (uses or Uses())).where(path) or source_of(self._function)
 
-    def _surroundings(self) -> Snapshot:
+    def _surroundings(self, uses: Uses | None = None) -> Snapshot:
         """What the function might change as it runs."""
-        return Snapshot(self._watched, self._function, self._uses, streams=True)
+        return Snapshot(self._watched, self._function, self._uses | (uses or Uses()), streams=True)
 
     def _take_snapshot(self, trace: Trace) -> Snapshot:
         snapshot = Snapshot(self._watched, self._function, self._uses, self._live.free(self._uses))

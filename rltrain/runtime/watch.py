@@ -8,7 +8,7 @@ import re
 import struct
 import sys
 import weakref
-from collections import OrderedDict, deque
+from collections import OrderedDict, deque, namedtuple
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import is_dataclass
@@ -41,6 +41,7 @@ _CONTAINERS = (list, set, deque)
 _BASES = (*_VALUES, *_CONTAINERS, tuple, dict, np.ndarray)
 _STATELESS = (
     *(type(...), type(int.__add__), type(str.join), type(FunctionType.__code__), MemberDescriptorType),
+    type(vars(namedtuple("Any", "field"))["field"]),
     *(frozenset, re.Pattern, logging.Logger, np.dtype, np.ufunc),
     *(torch.finfo, torch.iinfo, torch.layout, torch.memory_format, torch.jit.ScriptFunction),
     *(torch._ops.OperatorBase, torch._ops.OpOverloadPacket),

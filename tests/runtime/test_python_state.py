@@ -9,7 +9,7 @@ import re
 import sys
 import threading
 import types
-from collections import OrderedDict
+from collections import OrderedDict, namedtuple
 
 import numpy as np
 import pytest
@@ -110,6 +110,28 @@ def test_a_counter_of_any_kind_counts_and_the_users_line_is_named(name, caplog):
     assert re.search("count|shared", inspect.getsourcelines(sys.modules[__name__])[0][line - 1])
 
 
+def test_a_global_counter_misses_no_beat_beside_a_cache_that_the_first_call_fills(caplog):
+    class Caching(nn.Module):
+        def forward(self, x):
+            TALLY["calls"] += 1
+            return x * vars(self).setdefault("gain", 1.0)
+
+    TALLY["calls"] = 0
+    assert (run("auto", Caching, 10)[1], TALLY["calls"]) == ("eager", 10)
+    assert "it changes TALLY['calls']" in caplog.text
+
+
+def test_a_global_counter_misses_no_beat_where_rounding_has_to_be_ruled_out():
+    class Cancelling(nn.Module):
+        def forward(self, x):
+            TALLY["calls"] += 1
+            return (x * torch.linspace(-3, 3, 1001)[:, None]).tanh().sum(0)  # 0, but for rounding
+
+    TALLY["calls"] = 0
+    assert (run("auto", Cancelling, 10)[1], TALLY["calls"]) == ("eager", 10)
+
+
+TALLY = {}
 GAIN = 1.0
 settings = types.ModuleType("users_settings")
 
@@ -210,6 +232,11 @@ HIDDEN = {
         lambda: heir(__neg__=lambda _: 1.0),
         lambda one: -one,
         lambda one: setattr(type(one).__base__, "__neg__", lambda _: 2.0),
+    ),
+    "field of a named tuple": (
+        lambda: namedtuple("Gains", "each", module=__name__)([1.0]),
+        lambda gains: gains.each[0],
+        lambda gains: gains.each.insert(0, 2.0),
     ),
     "order of an OrderedDict": (
         lambda: OrderedDict(a=1.0, b=2.0),
