@@ -28,19 +28,19 @@ def blocked(numbers: Iterable[int]) -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def announcement(received: signal.Signals) -> str:
-    hurry = "" if received == signal.SIGHUP else " Repeat it to stop at once."
-    return f"\n{received.name}: saving after this iteration.{hurry}"
-
-
-def _announce(received: signal.Signals) -> None:
+def say_in_handler(line: str) -> None:
     """Not through logging or print, whose buffers the interrupted code may be in the middle of using."""
     with suppress(OSError):
-        os.write(2, f"{announcement(received)}\n".encode())
+        os.write(2, f"{line}\n".encode())
+
+
+def announce_stop(received: signal.Signals) -> None:
+    hurry = "" if received == signal.SIGHUP else " Repeat it to stop at once."
+    say_in_handler(f"\n{received.name}: saving after this iteration.{hurry}")
 
 
 class StopSignals:
-    def __init__(self, on_first: Callable[[signal.Signals], None] = _announce, patient: bool = False) -> None:
+    def __init__(self, on_first: Callable[[signal.Signals], None] = announce_stop, patient: bool = False) -> None:
         """A ``patient`` one lets a scheduler repeat its SIGTERM, since that has SIGKILL to cut a save short."""
         self.received: signal.Signals | None = None
         self._on_first = on_first

@@ -38,10 +38,10 @@ _VALUES = (
     *(np.number, np.bool_, np.datetime64, torch.dtype, torch.device),
 )
 _CONTAINERS = (list, set, deque)
-_BASES = (*_VALUES, *_CONTAINERS, tuple, dict, np.ndarray)
+_WATCHED_BY_CONTENTS = (*_VALUES, *_CONTAINERS, tuple, dict, np.ndarray)
 _STATELESS = (
     *(type(...), type(int.__add__), type(str.join), type(FunctionType.__code__), MemberDescriptorType),
-    type(vars(namedtuple("Any", "field"))["field"]),
+    type(vars(namedtuple("Any", "field"))["field"]),  # what reads a field of a named tuple
     *(frozenset, re.Pattern, logging.Logger, np.dtype, np.ufunc),
     *(torch.finfo, torch.iinfo, torch.layout, torch.memory_format, torch.jit.ScriptFunction),
     *(torch._ops.OperatorBase, torch._ops.OpOverloadPacket),
@@ -179,13 +179,13 @@ class Snapshot:
                 self._visit(path + step, item, whole=False)
         else:
             whole = whole or isinstance(value, torch.nn.Module)  # torch's own code reads the rest of a module
-            for step, item in self._parts(path, value, whole):
-                self._visit(path + step, item, whole)
+            parts = self._parts(path, value, whole)
             if is_users(type(value).__module__):
                 self.probe(f"{path}.__class__", type, value)
-                if isinstance(value, _BASES):  # a subclass has attributes besides its contents
-                    for step, item in self._attributes(path, value, whole=False):
-                        self._visit(path + step, item, whole)
+                if isinstance(value, _WATCHED_BY_CONTENTS):  # a subclass has attributes too
+                    parts = chain(parts, self._attributes(path, value, whole=False))
+            for step, item in parts:
+                self._visit(path + step, item, whole)
             if is_users(type(value).__module__) or len(type(value).__mro__) > 2:
                 self._visit_classes(type(value))
 

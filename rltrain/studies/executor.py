@@ -1,6 +1,5 @@
 """What runs the runs of a sweep or a study, each in a process of its own, and the loop that keeps it busy."""
 
-import os
 import signal
 import time
 from abc import ABC, abstractmethod
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from rltrain.core.errors import Interrupted, RunError
 from rltrain.core.files import FollowedFolder
-from rltrain.core.signals import StopSignals, announcement
+from rltrain.core.signals import StopSignals, announce_stop
 from rltrain.core.startup import import_libraries
 
 POLL_SECONDS = 0.02
@@ -89,7 +88,7 @@ class StopRequest:
         def on_first(received: signal.Signals) -> None:
             self.make(received)
             if announce:
-                say_in_handler(announcement(received))
+                announce_stop(received)
 
         import_libraries()
         self._file.unlink(missing_ok=True)  # of a command that was killed while it stopped
@@ -143,9 +142,3 @@ def drive(executor: Executor, works: Iterable[Work], stop: StopRequest) -> None:
 
 def interrupt(number: int, frame: object = None) -> NoReturn:
     raise Interrupted(number, f"Stopped by {signal.Signals(number).name}.")
-
-
-def say_in_handler(line: str) -> None:
-    """A signal may have come in the middle of a print, whose buffer is then in use."""
-    with suppress(OSError):
-        os.write(2, f"{line}\n".encode())

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from rltrain.core.console import explain
 from rltrain.core.errors import RunError
-from rltrain.core.signals import StopSignals
+from rltrain.core.signals import StopSignals, say_in_handler
 from rltrain.runs.folder import cause_of, locked, summary_so_far, write_summary
-from rltrain.studies.executor import Allotment, say_in_handler
+from rltrain.studies.executor import Allotment
 from rltrain.studies.local import Config, keep_within
 
 if TYPE_CHECKING:

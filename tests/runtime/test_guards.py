@@ -19,7 +19,6 @@ from torch import nn
 
 from rltrain.core.errors import InputError
 from rltrain.runtime import Runtime
-from rltrain.runtime.recording import Recording
 
 
 @dataclasses.dataclass(slots=True)
@@ -77,14 +76,6 @@ def assert_like_eager(function, ran, **options):
     state, name = play("auto", function, **options)
     torch.testing.assert_close(state, play("eager", function, **options)[0])
     assert name == ran
-
-
-@pytest.fixture
-def recordings(monkeypatch):
-    Runtime("native")  # the first of a process records an example
-    made, run = [], Recording.run
-    monkeypatch.setattr(Recording, "run", lambda self: (made.append(None), run(self)))
-    return made
 
 
 # At recording

@@ -9,7 +9,6 @@ from torch import nn
 import rltrain
 from rltrain.losses import Loss
 from rltrain.runtime import Runtime
-from rltrain.runtime.recording import Recording
 from tests.support import LOSSES, assert_same_run, env_for, tiny, train
 
 # Adam's kernel takes its epsilon as a constant, and the networks are built from the other.
@@ -34,11 +33,7 @@ class Shrink(rltrain.Hook):
 @pytest.mark.parametrize(
     "loss", [loss if loss in UNSET else pytest.param(loss, marks=pytest.mark.slow) for loss in LOSSES]
 )
-def test_every_float_of_a_shipped_loss_is_followed_exactly_without_a_new_recording(loss, monkeypatch):
-    Runtime("native")  # the first of a process records an example
-    recordings, record = [], Recording.run
-    monkeypatch.setattr(Recording, "run", lambda self: (recordings.append(None), record(self)))
-
+def test_every_float_of_a_shipped_loss_is_followed_exactly_without_a_new_recording(loss, recordings, monkeypatch):
     def shrinking(factor):
         recordings.clear()
         hook = [f"+trainer.hooks.own._target_={__name__}:Shrink", f"+trainer.hooks.own.factor={factor}"]
