@@ -27,7 +27,7 @@ def main(arguments: list[str]) -> None:
     video = options.video and _check_video(options.video.expanduser())
     read_config(run := options.run.resolve())
     import_libraries()  # only now, since --help and a mistyped folder need not wait for torch
-    from rltrain.runs.policy import evaluate_run
+    from rltrain.runs.evaluate import evaluate_run
 
     with redirect_stdout(sys.stderr):  # whatever an env prints must not spoil the result
         result = evaluate_run(run, options.checkpoint, episodes, seed, video)

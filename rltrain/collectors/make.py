@@ -14,6 +14,7 @@ from rltrain.core.console import log
 from rltrain.core.devices import allowed_cpus, device_of, require_memory
 from rltrain.core.errors import InputError
 from rltrain.core.isolation import standard_switches
+from rltrain.core.origins import remembered
 from rltrain.core.seeding import seed_isolated
 from rltrain.core.settings import Count, NonNegative, Positive, Whole, checked
 from rltrain.core.tree import without_nulls
@@ -24,6 +25,7 @@ from rltrain.models import Actor, Policy
 from rltrain.runtime import Runtime
 
 
+@remembered
 @standard_switches()
 @checked
 def make_collector(

@@ -14,6 +14,7 @@ from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.core.frames import FrameField, declared_fields, frame_schema, with_fields, zero_frames
 from rltrain.core.isolation import ENVS, standard_switches
+from rltrain.core.origins import remembered
 from rltrain.core.seeding import derive_seed, make_generator, separate_randomness
 from rltrain.core.settings import Count, Positive, checked
 from rltrain.envs.assembly import Assembly
@@ -187,6 +188,7 @@ class EnvFactory:
             )
 
 
+@remembered
 @standard_switches()
 @checked
 def make_env(

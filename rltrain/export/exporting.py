@@ -29,7 +29,8 @@ from rltrain.export.formats import FORMATS, Run
 from rltrain.export.module import ExportedPolicy, Port
 from rltrain.models import Policy
 from rltrain.runs.checkpoints import Kind
-from rltrain.runs.policy import read_policy, saved_envs
+from rltrain.runs.evaluate import saved_envs
+from rltrain.runs.policy import read_policy
 from rltrain.transforms import Transform
 from rltrain.transforms.transform import name_of, overrides
 

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from rltrain.core.files import append_whole
+from rltrain.core.origins import Remembered
 
 
-class Logger(ABC):
+class Logger(Remembered, ABC):
     """Every logger gets the same tags. None touches the disk before ``open``."""
 
     @abstractmethod
@@ -21,10 +22,10 @@ class Logger(ABC):
     @abstractmethod
     def log(self, frames: int, values: Mapping[str, float]) -> None: ...
 
-    def log_video(self, frames: int, tag: str, file: Path) -> None:  # noqa: B027 - not all can show one
+    def log_video(self, frames: int, tag: str, file: Path) -> None:
         """An MP4 in the run's folder. It follows the ``log`` of the same frame count."""
 
-    def close(self, failed: bool) -> None:  # noqa: B027 - most hold nothing open
+    def close(self, failed: bool) -> None:
         pass
 
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from rltrain.core.errors import InputError
 from rltrain.core.isolation import standard_switches
+from rltrain.core.origins import remembered
 from rltrain.core.settings import Count, Fraction, NonNegative, Positive, PositiveFraction, checked
 from rltrain.core.specs import Obs
 from rltrain.models import Actor
@@ -129,6 +130,14 @@ class Loss(nn.Module):
         """On-policy: from a ``[time, env]`` rollout, which also has ``done``, to the fields of its minibatches."""
         raise NotImplementedError
 
+    def estimate_value(self, obs: Obs) -> Tensor | None:
+        """The value of each observation of a batch, after the transforms. None if the algorithm has none."""
+        return None
+
+    def estimate_q_value(self, obs: Obs, action: Tensor) -> Tensor | None:
+        """The value of each action in its observation, as the mean over the critics. None if the algorithm has none."""
+        return None
+
     def has_drifted(self, epoch_mean: Callable[[str], float]) -> bool:
         """On-policy: whether to leave this rollout, given the mean of any logged tag over the last epoch."""
         return False
@@ -147,7 +156,7 @@ def loss_maker(maker: Callable[P, L]) -> Callable[P, L]:
         loss.built_from = tuple(defaults)
         return loss
 
-    return standard_switches()(checked(make))
+    return remembered(standard_switches()(checked(make)))
 
 
 def frozen_copy(module: M) -> M:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from rltrain.core.devices import require_memory
 from rltrain.core.errors import InputError
 from rltrain.core.isolation import standard_switches
+from rltrain.core.origins import remembered
 from rltrain.core.seeding import make_generator
 from rltrain.core.settings import Count, Fraction, Positive, Rule, Whole, checked
 from rltrain.core.tree import without_nulls
@@ -23,6 +24,7 @@ _AT_MOST_1000 = Rule(lambda value: value <= 1000, "at most 1000")
 _Folder = Annotated[Path, Rule(lambda value: isinstance(value, Path), "a path")]
 
 
+@remembered
 @standard_switches()
 @checked
 def make_replay_buffer(

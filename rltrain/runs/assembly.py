@@ -29,6 +29,7 @@ from rltrain.runs.warm_start import take_weights
 from rltrain.runtime import Runtime
 from rltrain.trainer.hook import Hook
 from rltrain.trainer.learner import Learner
+from rltrain.trainer.optimizers import OptimizerChoice, check_optimizer
 from rltrain.trainer.trainer import Trainer
 
 
@@ -64,6 +65,7 @@ def make_trainer(
     sampler: Callable[[Any], Sampler] | None = None,
     envs: EnvFactory | None = None,
     runtime: Runtime | None = None,
+    optimizer: OptimizerChoice = None,
 ) -> Trainer:
     """An on-policy loss takes ``epochs`` (10); any other takes ``replay_buffer`` and ``updates_per_frame`` (1).
 
@@ -97,7 +99,8 @@ def make_trainer(
     if not loss.on_policy and replay_buffer is None and sampler is None:
         raise InputError(f"{type(loss).__name__} learns from replay. Use replay_buffer=uniform.")
     standard = make_sampler(loss, replay_buffer, batch_size, epochs, updates_per_frame, seed)
-    learner = Learner(loss, envs.transforms, sampler(standard) if sampler else standard, schema, runtime, ranks)
+    chosen = sampler(standard) if sampler else standard
+    learner = Learner(loss, envs.transforms, chosen, schema, runtime, ranks, check_optimizer(optimizer))
     logbook = Logbook([JsonLinesLogger(), *loggers] if folder and ranks.is_first else [], log_interval, config)
     # The user's hooks see the Recorder's score, and what they log is in the same line.
     in_order = [

@@ -74,6 +74,7 @@ def build_trainer(config: Config, folder: Path, ranks: Ranks = ALONE, was_on_gpu
             loss,
             **{**config["trainer"], "hooks": hooks, "sampler": sampler and _bind(sampler, "trainer.sampler")},
             replay_buffer=replay_buffer,
+            optimizer=config.get("optimizer"),
             recorder=Recorder(seed=seed, **config["recorder"]),
             loggers=loggers,
             folder=folder,

@@ -22,6 +22,7 @@ from rltrain.models.precision import Precision
 from rltrain.replay import make_replay_buffer
 from rltrain.runs.assembly import make_trainer
 from rltrain.runs.ranks import RANK_TIMEOUT
+from rltrain.trainer.optimizers import check_optimizer
 
 Section = dict[str, Any]
 
@@ -53,6 +54,7 @@ def config_root(
     transforms: Section | list[Any] | None = None,
     replay_buffer: Section | None = None,
     logger: Section | list[Any] | None = None,
+    optimizer: Section | None = None,
     precision: Precision = "float32",
     rank_timeout: Positive = RANK_TIMEOUT,
     ranks: Count = 1,
@@ -63,7 +65,7 @@ def config_root(
 
 config_root.__qualname__ = "rltrain"
 _TRAINER_PARTS = ("collector", "loss", "replay_buffer", "recorder", "loggers", "folder", "config", "seed", "ranks")
-_PYTHON_ONLY = ("sampler", "envs", "runtime")
+_PYTHON_ONLY = ("sampler", "envs", "runtime", "optimizer")
 _COLLECTOR_PARTS = ("envs", "actor", "seed", "runtime")
 
 
@@ -84,6 +86,7 @@ def check_config(config: Mapping[str, Any]) -> dict[str, Any]:
         "env": check_settings(make_env, checked["env"], "env.", ["transforms"]),
         "trainer": check_settings(make_trainer, trainer, "trainer.", _TRAINER_PARTS + _PYTHON_ONLY) | own,
         "loss": _check_target(checked["loss"], "loss", "specs", "network"),
+        "optimizer": check_optimizer(checked.get("optimizer")),
         "transforms": _check_named(checked.get("transforms"), "transforms"),
         "model": _check_target(_without_foreign_keys(checked["model"]), "model", "in_features", "out_features"),
         "replay_buffer": replay and check_settings(make_replay_buffer, replay, "replay_buffer.", ["envs", "seed"]),

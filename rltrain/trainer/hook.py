@@ -4,11 +4,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from tensordict import TensorDict
 
+from rltrain.core.origins import Remembered
+
 if TYPE_CHECKING:
     from rltrain.trainer.trainer import Trainer
 
 
-class Hook:
+class Hook(Remembered):
     """Watches or steers a run. Override the methods that you need."""
 
     state_key: ClassVar[str | None] = None  # names its state in checkpoints. By default, and in a subclass: its class

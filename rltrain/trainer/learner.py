@@ -39,6 +39,7 @@ class Learner:
         schema: Schema,
         runtime: Runtime,
         ranks: Ranks = ALONE,
+        optimizer: dict[str, Any] | None = None,
     ) -> None:
         self.loss, self.transforms, self.sampler, self.runtime = loss, transforms, sampler, runtime
         self.device, self.ranks, self.metrics, self.updates = device_of(loss), ranks, Metrics(), 0

@@ -13,13 +13,14 @@ from torch import Tensor, nn
 
 from rltrain.core.console import log
 from rltrain.core.errors import InputError
+from rltrain.core.origins import Remembered
 from rltrain.core.specs import Field, Obs, Specs
 from rltrain.core.transfers import upload
 from rltrain.core.tree import KeyPath, leaves, map_leaves, map_with_paths
 from rltrain.distributed.ranks import ALONE, Ranks
 
 
-class Transform(nn.Module):
+class Transform(Remembered, nn.Module):
     """Override the methods that you need. Buffers are saved and evaluated with the policy.
 
     Rollouts and replay hold raw data. ``observation`` and ``reward`` are applied whenever a network is about to see
