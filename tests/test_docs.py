@@ -1,33 +1,29 @@
 import re
-import runpy
-import shlex
-from pathlib import Path
 
 import pytest
 
-from rltrain.cli.main import run_command
+from tests import pages
 from tests.support import ROOT, read_summary
 
-BLOCKS = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / "extending.md").read_text(), re.DOTALL)
-COMMANDS = [shlex.split(text.replace("\\\n", "")) for language, text in BLOCKS if language == "sh"]
+# Each command on these pages needs only the page's files. A page that tells one story has a test with pages.follow.
+EXAMPLES = ["docs/extending.md"]
+
+
+def examples():
+    for page in EXAMPLES:
+        for command in pages.commands(page):
+            own = re.search(r"\w+\.py", str(command))
+            yield pytest.param(page, command, id=f"{page} {own[0] if own else ' '.join(command[1:4])}")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("command", COMMANDS, ids=lambda command: re.search(r"\w+\.py|actor_critic", str(command))[0])
-def test_the_examples_of_extending_run_natively(command):
-    for language, text in BLOCKS:
-        if language != "sh":
-            name, _, body = text.partition("\n")
-            file = Path(name.removeprefix("# "))
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(body)
-    if command[0] == "python":
-        runpy.run_path(command[1])
-    else:
-        assert run_command(command[1:]) == 0
-    (run,) = Path("outputs").glob("*/*")
-    assert (read_summary(run)["status"], read_summary(run)["runtime"]) == ("finished", "native")
-    assert read_summary(run)["updates"] > 0
+@pytest.mark.parametrize(("page", "command"), list(examples()))
+def test_an_example_trains_natively(page, command):
+    pages.write_files(page)
+    pages.run(command)
+    summaries = [read_summary(run) for run in pages.runs()]
+    assert {(summary["status"], summary["runtime"]) for summary in summaries} == {("finished", "native")}
+    assert all(summary["updates"] > 0 for summary in summaries)
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
