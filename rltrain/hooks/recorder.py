@@ -110,6 +110,7 @@ class Recorder(Hook):
                 "return_mean": result["return_mean"],
                 "played": played,
                 "policy": copy.deepcopy(trainer.policy.state_dict()),
+                "loss": copy.deepcopy(trainer.loss.state_dict()),
             }
 
     def _play(self, trainer: Trainer, policy: Policy) -> dict[str, Any]:
