@@ -17,9 +17,12 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, ParamSpec, TypeVar
 
 from rltrain.core.errors import InputError, suggest
+from rltrain.core.signatures import ReadableSignature
+from rltrain.core.synonyms import SYNONYMS, keys_for, translate, translate_keyword
 
 P = ParamSpec("P")
 R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,9 @@ class Rule:
 
     holds: Callable[[Any], bool]
     wording: str
+
+    def __repr__(self) -> str:
+        return repr(self.wording)
 
 
 Count = Annotated[int, Rule(lambda value: value >= 1, "at least 1")]
@@ -50,6 +56,8 @@ def check_settings(
     for name in settings:
         if name not in parameters and not takes_any:
             hint = suggest_key(f"{prefix}{name}", [prefix + known for known in parameters])
+            if not prefix and name in SYNONYMS:  # a call from Python
+                hint = translate_keyword(name, parameters)
             raise InputError(f"{prefix}{name} is not a setting of {_name_of(target)}. {hint}")
     for name, parameter in parameters.items():
         if parameter.default is parameter.empty and name not in settings:
@@ -70,19 +78,25 @@ def check_argument(value: Any, parameter: inspect.Parameter, name: str) -> Any:
 
 
 def suggest_key(key: str, known: Collection[str]) -> str:
-    """A sentence that offers the nearest of the ``known`` dotted keys."""
+    """A sentence that offers the nearest of the ``known`` dotted keys, or rltrain's key for another library's name."""
+    if key.startswith(("recorder.", "eval")):  # a key of env would change training too
+        known = {f"recorder.{one}" if one.startswith("env.") else one for one in known} - {key}
     section, name = key[: key.rfind(".") + 1], key.rpartition(".")[2]
     # Compared without the section that they share, which would make any two look alike.
     beside = [rest for one in known if one.startswith(section) and "." not in (rest := one.removeprefix(section))]
     if elsewhere := sorted((one for one in known if one.rpartition(".")[2] == name), key=lambda one: (len(one), one)):
         return f"Did you mean '{elsewhere[0]}'?"
+    if beside and section.count(".") > 1:  # a part's own arguments, such as a hook's: the key is meant for that part
+        name = next((own for one in keys_for(name) if (own := one.rpartition(".")[2]) in beside), name)
+    elif foreign := [part for part in key.split(".") if part in SYNONYMS and key not in keys_for(part)]:
+        return translate(foreign[-1])
     if beside:
         return suggest(name, beside).replace("mean '", f"mean '{section}")
     return hint if (hint := suggest(key, known)).startswith("Did") else "Remove it, or see --cfg job for the keys."
 
 
 def checked(function: Callable[P, R]) -> Callable[P, R]:
-    """Give callers from Python the checks that a config gets."""
+    """Give callers from Python the checks that a config gets, and a ``readable`` signature."""
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> R:
@@ -93,7 +107,36 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
                 values[place] = check_value(values[place], parameter.annotation, parameter.name)
         return function(*values, **check_settings(function, kwargs, supplied=[one.name for one in positional]))
 
-    return typing.cast("Callable[P, R]", call)
+    return typing.cast("Callable[P, R]", _show_signature(call, function))
+
+
+def readable(kind: type[R]) -> type[R]:
+    """For ``help()``: show a class's settings with plain types, and those that ``**settings`` stands for by name."""
+    if (initialise := vars(kind).get("__init__")) is not None:
+
+        @functools.wraps(initialise)
+        def __init__(*args: Any, **kwargs: Any) -> None:
+            initialise(*args, **kwargs)
+
+        kind.__init__ = _show_signature(__init__, kind)  # type: ignore[method-assign]
+    return kind
+
+
+def _show_signature(wrapper: F, target: Callable[..., Any]) -> F:
+    declared = inspect.signature(_declared(wrapper.__wrapped__))  # type: ignore[attr-defined]
+    settings, takes_any = parameters_of(target)
+    own = [each for each in declared.parameters.values() if takes_any or each.kind is not each.VAR_KEYWORD]
+    passed_on = [each for name, each in settings.items() if name not in declared.parameters]
+    parameters = sorted([*own, *passed_on], key=lambda each: each.kind)
+    vars(wrapper)["__signature__"] = ReadableSignature(parameters, return_annotation=declared.return_annotation)
+    return wrapper
+
+
+def _declared(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Without the wrappers that show another signature, which was made before all names in it may have existed."""
+    while inspect.isfunction(function) and isinstance(vars(function).get("__signature__"), ReadableSignature):
+        function = vars(function)["__wrapped__"]
+    return function
 
 
 def parameters_of(target: Callable[..., Any]) -> tuple[dict[str, inspect.Parameter], bool]:
@@ -132,6 +175,7 @@ def call_chain(target: Callable[..., Any]) -> list[Callable[..., Any]]:
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    function = _declared(function)
     # A name that exists only for type checkers stands for any value, and the other annotations still count.
     names = ChainMap(getattr(inspect.unwrap(function), "__globals__", {}), vars(builtins), defaultdict(lambda: Any))
     with contextlib.suppress(AttributeError, SyntaxError, TypeError, ValueError):
