@@ -1,7 +1,7 @@
-"""Turns the policy's actions into the env's."""
+"""Turns the policy's actions into the env's, and back."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,13 @@ from gymnasium import Space, spaces
 
 from rltrain.core.errors import InputError
 from rltrain.core.specs import ActionSpec
+from rltrain.core.transfers import as_array
+from rltrain.core.tree import leaf_at
 from rltrain.envs.observations import choice_ranges
-from rltrain.transforms.arrays import map_parts
+from rltrain.transforms.arrays import map_parts, parts_of
 
 _UNBOUNDED = 1e12  # bounds beyond this stand for infinity, as the largest float32 often does
+_COUNTED = spaces.Discrete | spaces.MultiDiscrete
 
 Decode = Callable[[np.ndarray], Sequence[Any]]
 
@@ -44,7 +47,7 @@ class ActionDecoder:
             return lambda actions: _rows(members, actions)
         if isinstance(space, spaces.Box) and space.low.size:
             return self._plan_box(space)
-        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        if isinstance(space, _COUNTED):
             return self._plan_choices(space, *choice_ranges(space))
         if isinstance(space, spaces.MultiBinary):
             return self._plan_choices(space, (2,) * math.prod(space.shape), (0,))
@@ -88,6 +91,41 @@ class ActionDecoder:
 
 def _rows(parts: list[Decode], actions: np.ndarray) -> list[tuple[Any, ...]]:
     return list(zip(*(decode(actions) for decode in parts), strict=True))
+
+
+def encode_actions(space: Space, actions: Sequence[Any]) -> np.ndarray:
+    """The inverse of ``ActionDecoder``. An action outside the space is refused, since no network was trained on it."""
+    continuous, choices = [], []
+    for place, part in parts_of(space):
+        name = ".".join(map(str, ("action", *place)))
+        try:
+            values = np.array([as_array(leaf_at(action, place)).ravel() for action in actions], np.float64)
+            values = values.reshape(len(actions), math.prod(part.shape or ()))
+        except (LookupError, TypeError, ValueError):
+            raise InputError(f"The {name} must be an element of {part}.") from None
+        if isinstance(part, spaces.Box):
+            low, high = part.low.astype(np.float64).ravel(), part.high.astype(np.float64).ravel()
+            rounding = 1e-6 * np.maximum(abs(low), abs(high))
+            inside = (low - rounding <= values) & (values <= high + rounding)
+            continuous.append(((2 * values - high - low) / np.where(high > low, high - low, 1)).clip(-1, 1))
+        else:
+            counts, starts = choice_ranges(part) if isinstance(part, _COUNTED) else ((2,), (0,))
+            choices.append(index := values - starts)
+            inside = (index == index.round()) & (index >= 0) & (index < counts)
+        if not inside.all():
+            raise InputError(f"The {name} holds {values[~inside][0]:g}, which is outside {part}.")
+    return np.concatenate(continuous + choices, axis=1).astype(np.float32)
+
+
+def arrange_choices(space: Space, values: Iterator[Any]) -> Any:
+    """One of ``values`` for each choice, arranged as the space is: a list for several, and None for a Box."""
+    if isinstance(space, spaces.Dict):
+        return {key: arrange_choices(part, values) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(arrange_choices(part, values) for part in space)
+    if isinstance(space, spaces.Box):
+        return None
+    return [next(values) for _ in range(math.prod(space.shape))] if space.shape else next(values)
 
 
 def limit_actions(space: Space, limit: float | None) -> Space:

@@ -56,9 +56,12 @@ class Preprocessor:
         self.needs_mask, self._started = ACTION_MASK in spaces.steps, False
         self._relay = Relay(spaces.raw, spaces.action)
         env: gym.Env = self._relay
+        self.remembers = False
         for transform in with_pixel_defaults(transforms, FROM_PIXELS in spaces.env_changes):
             if isinstance(transform, Preprocessing):
                 env = transform.wrap(env, training=False)
+                # A user's wrapper may keep earlier frames without saying so.
+                self.remembers |= transform.remembers or not type(transform).__module__.startswith("rltrain.")
         self._env = MaskInObservation(env) if self.needs_mask else env
 
     def reset(self) -> None:

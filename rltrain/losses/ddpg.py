@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.core.settings import Count, Fraction, NonNegative
-from rltrain.core.specs import Specs
+from rltrain.core.specs import Obs, Specs
 from rltrain.losses.functional import td_loss
 from rltrain.losses.loss import Batch, Loss, Objective, frozen_copy, loss_maker
 from rltrain.losses.networks import ModelSettings, actor_and_critics
@@ -46,6 +46,12 @@ class DDPGLoss(Loss):
 
     def targets(self) -> list[tuple[nn.Module, nn.Module]]:
         return [(self.target_actor, self.actor), (self.target_critic, self.critic)]
+
+    def estimate_value(self, obs: Obs) -> Tensor:
+        return self.estimate_q_value(obs, self.actor(obs))
+
+    def estimate_q_value(self, obs: Obs, action: Tensor) -> Tensor:
+        return self.critic(obs, action).mean(0)
 
     def critic_loss(self, batch: Batch) -> Tensor:
         with torch.no_grad(), in_mode(self.target_actor, training=False):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.core.settings import Count, Fraction, Positive
-from rltrain.core.specs import Specs
+from rltrain.core.specs import Obs, Specs
 from rltrain.losses.functional import td_loss
 from rltrain.losses.loss import Batch, Loss, Objective, frozen_copy, loss_maker
 from rltrain.models import MLP, GreedyActor, GreedyNoise, ImageEncoder, Network, in_mode, make_encoder
@@ -38,6 +38,12 @@ class DQNLoss(Loss):
 
     def targets(self) -> list[tuple[nn.Module, nn.Module]]:
         return [(self.target_actor, self.actor)]
+
+    def estimate_value(self, obs: Obs) -> Tensor:
+        return self.estimate_q_value(obs, self.actor(obs))
+
+    def estimate_q_value(self, obs: Obs, action: Tensor) -> Tensor:
+        return self.actor.values(obs, noisy=False).gather(-1, self.actor.actions.index(action)).squeeze(-1)
 
     def critic_loss(self, batch: Batch) -> Tensor:
         with torch.no_grad(), in_mode(self, training=False):

@@ -103,6 +103,9 @@ class PPOLoss(Loss):
         batch.log("value/mean", value)
         return errors.mean()
 
+    def estimate_value(self, obs: Obs) -> Tensor:
+        return self.critic(obs)
+
     def has_drifted(self, epoch_mean: Callable[[str], float]) -> bool:
         return self.target_kl is not None and epoch_mean("policy/kl") > self.target_kl
 

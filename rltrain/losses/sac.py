@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rltrain.core.errors import InputError
 from rltrain.core.settings import Count, NonNegative
-from rltrain.core.specs import Specs
+from rltrain.core.specs import Obs, Specs
 from rltrain.losses.functional import td_loss
 from rltrain.losses.loss import Batch, Loss, Objective, frozen_copy, loss_maker
 from rltrain.losses.networks import ModelSettings, actor_and_critics
@@ -52,6 +52,12 @@ class SACLoss(Loss):
 
     def targets(self) -> list[tuple[nn.Module, nn.Module]]:
         return [(self.target_critic, self.critic)]
+
+    def estimate_value(self, obs: Obs) -> Tensor:
+        return self.estimate_q_value(obs, self.actor(obs))
+
+    def estimate_q_value(self, obs: Obs, action: Tensor) -> Tensor:
+        return self.critic(obs, action).flatten(0, -2).mean(0)  # over any quantiles too
 
     def temperature(self) -> Tensor:
         return self.alpha * self.log_alpha_factor.detach().exp()

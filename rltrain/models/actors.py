@@ -50,6 +50,10 @@ class Actor(nn.Module):
         """The action for collecting."""
         raise NotImplementedError
 
+    def probabilities(self, obs: Obs) -> list[Tensor] | None:
+        """A ``[batch, option]`` tensor for each discrete choice of the action. None if the actor learns none."""
+        return None
+
     def exploration_state(self, num_envs: int) -> dict[str, Tensor]:
         """What ``explore`` remembers between steps."""
         return {}
@@ -129,6 +133,11 @@ class StochasticActor(NetworkActor):
         features = self.encoder(obs)
         noise = self.noise(features, first, state) if self.noise else None
         return self._distribution(obs, features, noise).sample()
+
+    def probabilities(self, obs: Obs) -> list[Tensor] | None:
+        distribution = self.distribution(obs)
+        parts = distribution.parts if isinstance(distribution, Joint) else [distribution]
+        return [part.log_probs.exp() for part in parts if isinstance(part, Categorical)] or None
 
     def _distribution(self, obs: Obs, features: Tensor, noise: Tensor | None = None) -> Distribution:
         output = self.network(features)

@@ -20,14 +20,15 @@ class Policy(nn.Module):
         return {name: tensor.to(device_of(self)) for name, tensor in self.actor.initial_state(count).items()}
 
     def act(self, obs: Obs, first: Tensor, state: dict[str, Tensor], explore: bool) -> Tensor:
-        return self.actor.act(self._prepare(obs), first.to(device_of(self)), state, explore)
+        return self.actor.act(self.prepare(obs), first.to(device_of(self)), state, explore)
 
     def forward(self, obs: Obs) -> Tensor:
-        return self.actor(self._prepare(obs))
+        return self.actor(self.prepare(obs))
 
     def explore(self, obs: Obs, first: Tensor, state: dict[str, Tensor]) -> Tensor:
         return self.act(obs, first, state, explore=True)
 
-    def _prepare(self, obs: Obs) -> Obs:
+    def prepare(self, obs: Obs) -> Obs:
+        """Stored observations as the networks take them: on their device, and after the transforms."""
         device = device_of(self)
         return self.transforms.observation(map_leaves(lambda tensor: tensor.to(device), obs))

@@ -13,6 +13,7 @@ from rltrain.core.errors import InputError, RunError
 from rltrain.core.files import sync
 from rltrain.distributed.ranks import ALONE, Ranks
 from rltrain.hooks.recorder import Recorder
+from rltrain.models.noise import Noise
 from rltrain.runs.storage import DamagedCheckpointError, read_checkpoint, require_savable, verify, write_checkpoint
 from rltrain.trainer.hook import Hook
 from rltrain.trainer.trainer import Trainer
@@ -48,6 +49,8 @@ def find_checkpoint(run: Path, kind: Kind, parts: tuple[str, ...] = ("policy",))
         return checkpoint
     if damage:
         raise DamagedCheckpointError(f"{damage[0]} There is no older whole checkpoint. Restore it from a copy.")
+    if kind == "last" and parts == ("policy",) and list_checkpoints(run, "best"):
+        raise InputError(f"{run} has only a 'best' checkpoint. Pass --checkpoint best, or checkpoint=\"best\".")
     reason = "was never evaluated" if kind == "best" else "has not saved one yet"
     raise InputError(f"{run} has no '{kind}' checkpoint: the run {reason}.")
 
@@ -122,7 +125,11 @@ class Checkpoints(Hook):
                 with suppress(OSError):  # or a power cut would leave a gap in the curve up to this checkpoint
                     sync(logged)
             ranks, device = trainer.ranks, trainer.learner.device.type
-            parts = self._policy_part(trainer.policy.state_dict()) if ranks.is_first else {}
+            parts = (
+                self._agent_parts(trainer, trainer.policy.state_dict(), trainer.loss.state_dict())
+                if ranks.is_first
+                else {}
+            )
             parts[_training_part(ranks.rank)] = {"config": self.config, "device": device, **trainer.state_dict()}
             write_checkpoint(ranks.from_first(self._new_folder("last", trainer.frames)), parts, ranks)
             if ranks.is_first:  # keeps one for each frame count, the newest
@@ -136,12 +143,16 @@ class Checkpoints(Hook):
         if best and best["frames"] != self._best_frames:
             self._run = trainer.folder or self._run
             with trainer.timers("checkpoint"):
-                write_checkpoint(folder := self._new_folder("best", best["frames"]), self._policy_part(best["policy"]))
+                parts = self._agent_parts(trainer, best["policy"], best.get("loss"))
+                write_checkpoint(folder := self._new_folder("best", best["frames"]), parts)
                 self._prune("best", keep=[folder])
             self._best_frames = best["frames"]
 
-    def _policy_part(self, state: dict[str, Any]) -> dict[str, Any]:
-        return {"policy": {"spaces": self._spaces, "state": state}}
+    def _agent_parts(self, trainer: Trainer, policy: dict[str, Any], loss: dict[str, Any] | None) -> dict[str, Any]:
+        """The critics are apart from the policy, which loads without them, and from replay, which may be huge."""
+        noises = [module for module in trainer.policy.modules() if isinstance(module, Noise)]
+        noise = {name: getattr(each, name) for each in noises for name in each.settings}  # a hook may have set them
+        return {"policy": {"spaces": self._spaces, "state": policy, "noise": noise}} | ({"loss": loss} if loss else {})
 
     def _new_folder(self, kind: Kind, frames: int) -> Path:
         same = [path for path in list_checkpoints(self._run, kind) if frames_of(path) == frames]

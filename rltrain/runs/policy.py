@@ -1,83 +1,91 @@
 """Opens the policy that a run saved."""
 
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
+from torch import nn
 
-from rltrain.core.errors import InputError, RunError
-from rltrain.core.frames import arrays
+from rltrain.core.errors import InputError
 from rltrain.core.isolation import standard_switches
 from rltrain.core.seeding import separate_randomness
 from rltrain.core.settings import checked
-from rltrain.envs.observations import BadOutputError
-from rltrain.envs.preprocessing import PreprocessedSpaces, Preprocessor
+from rltrain.envs.preprocessing import PreprocessedSpaces
+from rltrain.losses import Loss
 from rltrain.models import Policy
 from rltrain.runs.build import build_loss, build_transforms
 from rltrain.runs.check import check_config
-from rltrain.runs.checkpoints import Kind, find_checkpoint
+from rltrain.runs.checkpoints import Kind, find_checkpoint, frames_of
 from rltrain.runs.folder import in_launch_dir, read_config
 from rltrain.runs.storage import read_checkpoint
+from rltrain.trainer.agent import Agent
 from rltrain.transforms import Transforms
 
 
-def read_policy(run: Path, config: dict[str, Any], checkpoint: Kind) -> tuple[Policy, PreprocessedSpaces]:
+class Saved(NamedTuple):
+    policy: Policy
+    spaces: PreprocessedSpaces
+    frames: int  # the run's count when it was saved, by which exploration is annealed
+    read_loss: Callable[[], Loss]  # with its critics, which acting does not need
+
+
+def read_saved_policy(run: Path, config: dict[str, Any], checkpoint: Kind) -> Saved:
     """On the CPU, for evaluation. No env is made, and no hook or logger is imported."""
-    saved = read_checkpoint(find_checkpoint(run, checkpoint), "policy")
+    folder = find_checkpoint(run, checkpoint)
+    manifest, saved = _manifest(folder), read_checkpoint(folder, "policy")
     config = check_config(config | {"logger": None, "trainer": config["trainer"] | {"hooks": None}})
     spaces = PreprocessedSpaces.from_data(saved["spaces"])
     with standard_switches(), separate_randomness(0):  # making the networks must not move the caller's generators
         transforms = Transforms(build_transforms(config))
-        policy = Policy(transforms, build_loss(config, transforms.setup(spaces.specs)).actor)
-    try:
-        policy.load_state_dict(saved["state"])
-    except RuntimeError as error:
-        raise InputError(f"The saved policy no longer fits the code that {run}/config.yaml names. {error}") from None
-    return policy.eval(), spaces
+        loss = build_loss(config, transforms.setup(spaces.specs))
+    policy = Policy(transforms, loss.actor)
+    _load(policy, saved["state"], run)
+    for name, value in saved.get("noise", {}).items():
+        setattr(loss, name, value)
+    return Saved(policy.eval(), spaces, frames_of(folder), cache(partial(_with_critics, loss, folder, manifest)))
 
 
-class SavedPolicy:
-    """Call it with one raw observation of the env, and get the deterministic action that the env takes.
-
-    It applies the transforms named in ``preprocessing`` itself, outside its torch module. Those in ``env_changes``
-    act on the env, such as a frame skip, and are the caller's to apply.
-    """
-
-    def __init__(self, policy: Policy, spaces: PreprocessedSpaces) -> None:
-        self._policy, self._spaces = policy, spaces
-        self.preprocessing, self.env_changes = spaces.steps, spaces.env_changes
-        self._preprocess = Preprocessor(spaces, policy.transforms)
-        self._obs = spaces.specs.zero_obs(1)
-        self._arrays = arrays(self._obs)
-        self._writer = spaces.reader.writer(self._arrays)
-        self._first, self._state = torch.ones(1, dtype=torch.bool), policy.initial_state(1)
-
-    def reset(self) -> None:
-        """Call this before each episode, to empty the stack of earlier frames and the actor's memory."""
-        self._first.fill_(True)
-        self._preprocess.reset()
-
-    @torch.no_grad()
-    def __call__(self, obs: Any, action_mask: Any = None) -> Any:
-        if self._preprocess.needs_mask and action_mask is None:
-            raise InputError("This policy was trained with env.action_mask=true. Call policy(obs, action_mask=mask).")
-        if action_mask is not None and not self._preprocess.needs_mask:
-            raise InputError("This policy was trained without env.action_mask=true, so it takes no action_mask.")
-        try:
-            self._writer.write(0, self._preprocess(obs, action_mask))
-        except (BadOutputError, RunError) as fault:
-            reason = str(fault).removesuffix(".")
-            raise InputError(f"The policy takes one observation of {self._spaces.raw}, but {reason}.") from None
-        if invalid := self._writer.first_invalid() or self._spaces.first_stuck(self._arrays):
-            raise InputError(f"The policy cannot act: {invalid[1]}.")
-        action = self._policy.act(self._obs, self._first, self._state, explore=False)
-        self._first.fill_(False)
-        return self._spaces.decode_actions(action.numpy())[0]
+def read_policy(run: Path, config: dict[str, Any], checkpoint: Kind) -> tuple[Policy, PreprocessedSpaces]:
+    return read_saved_policy(run, config, checkpoint)[:2]
 
 
 @checked
-def load_policy(run: str | Path, checkpoint: Kind = "last") -> SavedPolicy:
-    """A callable from one raw env observation to the deterministic action that the env takes."""
+def load_policy(run: str | Path, checkpoint: Kind = "last") -> Agent:
+    """Load the agent that a run saved, on the CPU. It takes raw observations and gives the env's own actions.
+
+    ``run`` is the run's folder. ``checkpoint`` is "last", or "best" for the policy that evaluated best.
+    """
     folder = Path(run).resolve()
     with in_launch_dir(config := read_config(folder)):
-        return SavedPolicy(*read_policy(folder, config, checkpoint))
+        saved = read_saved_policy(folder, config, checkpoint)
+    return Agent(saved.policy, saved.spaces, saved.read_loss, lambda: saved.frames)
+
+
+def _with_critics(loss: Loss, folder: Path, manifest: bytes) -> Loss:
+    if _manifest(folder) != manifest:
+        raise InputError(f"The critics are in {folder}, which has been replaced or removed. Load the policy again.")
+    if (folder / "loss.json").exists():
+        state = read_checkpoint(folder, "loss")
+    elif (folder / "training.json").exists():
+        state = read_checkpoint(folder, "training", mapped="learning")["learner"]["loss"]
+    else:
+        raise InputError(
+            f"{folder} holds the policy without its critics, so it gives no values. Copy the whole checkpoint, "
+            'or load checkpoint="last": the best checkpoint of an older run has none.'
+        )
+    _load(loss, state, folder.parents[1])
+    return loss.eval()
+
+
+def _manifest(folder: Path) -> bytes:
+    """It holds the checksums, so it tells one checkpoint from a later one of the same name."""
+    file = folder / "checkpoint.json"
+    return file.read_bytes() if file.exists() else b""
+
+
+def _load(module: nn.Module, state: dict[str, Any], run: Path) -> None:
+    try:
+        module.load_state_dict(state)
+    except RuntimeError as error:
+        raise InputError(f"The saved policy no longer fits the code that {run}/config.yaml names. {error}") from None

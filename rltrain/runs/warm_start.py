@@ -77,6 +77,8 @@ def _warn_of_random_start(actor: nn.Module) -> None:
 def _find(source: Path, kind: Kind) -> Path:
     if (source / "checkpoint.json").is_file():
         return source
+    if kind == "last" and list_checkpoints(source, "best") and not list_checkpoints(source, "last"):
+        raise InputError(f"trainer.init_from={source} has only a 'best' checkpoint. Set trainer.init_checkpoint=best.")
     if (source / "checkpoints").is_dir() or (source / "config.yaml").is_file():
         return find_checkpoint(source, kind, ("policy", "training") if kind == "last" else ("policy",))
     inside = sorted(source.glob("*/checkpoints"))

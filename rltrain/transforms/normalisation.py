@@ -147,6 +147,9 @@ class VecNorm(Transform):
         # Not centred: a shift would change which policy is best wherever episodes can end early.
         return _clip(reward / self.return_statistics.std, self.clip) if self.rewards else reward
 
+    def unscale(self, value: Tensor) -> Tensor:
+        return value * self.return_statistics.std if self.rewards else value
+
     def update(self, obs: Obs, reward: Tensor, done: Tensor) -> None:
         self.obs_statistics.add(obs, self.decay)
         if self.rewards:

@@ -16,6 +16,9 @@ class RewardScale(Transform):
     def reward(self, reward: Tensor) -> Tensor:
         return reward * self.scale
 
+    def unscale(self, value: Tensor) -> Tensor:
+        return value / self.scale
+
 
 class RewardClip(Transform):
     @checked

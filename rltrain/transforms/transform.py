@@ -47,6 +47,10 @@ class Transform(Remembered, nn.Module):
     def reward(self, reward: Tensor) -> Tensor:
         return reward
 
+    def unscale(self, value: Tensor) -> Tensor:
+        """Undo any factor that ``reward`` applies, so that an agent reports its values in the env's own units."""
+        return value
+
     def update(self, obs: Obs, reward: Tensor, done: Tensor) -> None:
         """Learn statistics from ``[time, env]`` frames: the first rollout before its updates, later ones after.
 
@@ -112,6 +116,11 @@ class Transforms(nn.Module):
         for transform in self.members:
             reward = transform.reward(reward)
         return reward
+
+    def unscale(self, value: Tensor) -> Tensor:
+        for transform in reversed(self.members):
+            value = transform.unscale(value)
+        return value
 
     def end_episodes(self, envs: Collection[int]) -> None:
         for transform in self.members:

@@ -1,0 +1,200 @@
+"""A policy to act with and to question, in the env's own terms."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from gymnasium.vector.utils import concatenate, create_empty_array
+from torch import Tensor
+
+from rltrain.core.devices import device_of
+from rltrain.core.errors import InputError
+from rltrain.core.isolation import Isolation
+from rltrain.core.seeding import derive_seed, separate_randomness
+from rltrain.core.specs import Obs
+from rltrain.envs.actions import arrange_choices, encode_actions
+from rltrain.envs.preprocessing import PreprocessedSpaces
+from rltrain.envs.raw import RawReader, is_batch, unstack
+from rltrain.losses import Loss
+from rltrain.models import Policy, in_mode
+
+if TYPE_CHECKING:
+    from rltrain.trainer.trainer import Trainer
+
+
+class Agent:
+    """Takes raw observations of the env, and gives the env's own actions, their probabilities and their values.
+
+    ``load_policy`` returns one, and ``trainer.agent`` is one with the weights of the moment. It applies the transforms
+    named in ``preprocessing`` itself. Those in ``env_changes`` act on the env, such as a frame skip, and are yours to
+    apply. After training with ``env.action_mask=true``, every call also takes the ``action_mask``.
+
+    Calling it, or ``batch``, is a step of an episode: it advances any frame stack and memory. The other methods are
+    questions, which change nothing, and take one observation or a batch.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        spaces: PreprocessedSpaces,
+        loss: Callable[[], Loss],
+        frames: Callable[[], int],
+        guard: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
+        self._policy, self._spaces, self._loss, self._frames, self._guard = policy, spaces, loss, frames, guard
+        self.preprocessing, self.env_changes = spaces.steps, spaces.env_changes
+        self._batch: _Episodes | None = None
+        self._single = self._episodes_of_batch(1)
+
+    def reset(self) -> None:
+        """Call this before each episode, to empty the frame stack and the actor's memory."""
+        self._single.reset([0])
+        self._batch = None
+
+    def __call__(self, obs: Any, action_mask: Any = None, *, deterministic: bool = True) -> Any:
+        """The action for one observation. With ``deterministic=False`` it is drawn as training draws it."""
+        return self._act(self._single, [obs], None if action_mask is None else [action_mask], deterministic)[0]
+
+    def batch(
+        self, observations: Any, action_mask: Any = None, *, deterministic: bool = True, first: Any = None
+    ) -> Any:
+        """The actions for a list of observations, or for stacked ones, stacked as a vector env takes them.
+
+        Each row is an env with a frame stack and a memory of its own. ``first`` has a flag for each row, which is
+        true where the observation begins an episode.
+        """
+        rows, masks = self._rows(observations, action_mask)
+        self._batch = episodes = self._episodes_of_batch(len(rows))
+        if first is not None:
+            if np.shape(first) != (len(rows),):
+                raise InputError(f"first must have one flag for each of the {len(rows)} observations.")
+            episodes.reset(np.flatnonzero(first).tolist())
+        actions, space = self._act(episodes, rows, masks, deterministic), self._spaces.action
+        return concatenate(space, actions, create_empty_array(space, len(rows)))
+
+    @torch.no_grad()
+    def value(self, obs: Any, action_mask: Any = None) -> Any:
+        """The discounted return that the critics expect, in the env's units: a float, or an array for a batch.
+
+        An algorithm with Q-values gives that of its deterministic action.
+        """
+        loss = self._loss()
+        with self._guard():
+            values = loss.estimate_value(self._look(obs, action_mask))
+        if values is None:
+            raise InputError(f"{loss.title} gives no values. A loss of your own needs the method estimate_value.")
+        return self._in_env_units(values, obs)
+
+    @torch.no_grad()
+    def q_value(self, obs: Any, action: Any, action_mask: Any = None) -> Any:
+        """The discounted return that the critics expect after ``action``, which is given as the env takes it.
+
+        It is their mean, in the env's units: a float, or an array for a batch with an action for each observation.
+        """
+        loss, space = self._loss(), self._spaces.action
+        actions = [action]
+        if is_batch(self._spaces.raw, obs):
+            actions, count = unstack(space, action, "actions"), len(unstack(self._spaces.raw, obs, "observations"))
+            if len(actions) != count:
+                raise InputError(f"q_value needs an action for each of the {count} observations, not {len(actions)}.")
+        with self._guard():
+            seen = self._look(obs, action_mask)
+            values = loss.estimate_q_value(seen, torch.from_numpy(encode_actions(space, actions)).to(device_of(loss)))
+        if values is None:
+            raise InputError(
+                f"{loss.title} learns no Q-values. Ask for value(obs), or give a loss of your own estimate_q_value."
+            )
+        return self._in_env_units(values, obs)
+
+    @torch.no_grad()
+    def probabilities(self, obs: Any, action_mask: Any = None) -> Any:
+        """The probability of each discrete option, as an array whose first element is for the space's ``start``.
+
+        Several choices give a list of such arrays, and a Dict or Tuple gives the same structure, with None for a Box.
+        For a batch, each array has a row for each observation.
+        """
+        actor = self._policy.actor
+        if not self._spaces.specs.action.choices:
+            raise InputError("Continuous actions have no probabilities. Draw some with deterministic=False.")
+        if actor.is_stateful:
+            raise InputError(f"{type(actor).__name__} keeps state, so an observation alone gives no probabilities.")
+        with self._guard():
+            choices = actor.probabilities(self._look(obs, action_mask))
+        if choices is None:
+            raise InputError(f"{type(actor).__name__} learns no probabilities. For DQN, ask for q_value(obs, action).")
+        rows = slice(None) if is_batch(self._spaces.raw, obs) else 0
+        return arrange_choices(self._spaces.action, (each[rows].numpy(force=True) for each in choices))
+
+    @torch.no_grad()
+    def _act(self, episodes: "_Episodes", rows: list[Any], masks: list[Any] | None, deterministic: bool) -> Any:
+        if not deterministic and (clock := episodes.state.get("frames")) is not None and clock.ndim == 0:
+            clock.fill_(self._frames())  # exploration is annealed by it
+        with self._guard():
+            obs = episodes.reader.read(rows, masks, advance=True)
+            actions = self._policy.act(obs, episodes.first, episodes.state, explore=not deterministic)
+        episodes.first.fill_(False)
+        return self._spaces.decode_actions(actions.numpy(force=True))
+
+    def _look(self, obs: Any, mask: Any) -> Obs:
+        """What the networks see of one observation or a batch, with no step taken."""
+        if is_batch(self._spaces.raw, obs):
+            rows, masks = self._rows(obs, mask)
+            episodes = self._episodes_of_batch(len(rows))
+        else:
+            episodes, rows, masks = self._single, [obs], None if mask is None else [mask]
+        return self._policy.prepare(episodes.reader.read(rows, masks, advance=False))
+
+    def _rows(self, observations: Any, mask: Any) -> tuple[list[Any], list[Any] | None]:
+        rows = unstack(self._spaces.raw, observations, "observations")
+        masks = None if mask is None else unstack(None, mask, "masks")
+        if not rows or (masks is not None and len(masks) != len(rows)):
+            raise InputError("A batch needs at least one observation, and any action_mask needs a row for each.")
+        return rows, masks
+
+    def _episodes_of_batch(self, count: int) -> "_Episodes":
+        if self._batch is not None and (followed := len(self._batch.first)) == count:
+            return self._batch
+        if self._batch is not None and (self._batch.reader.remembers or self._policy.actor.is_stateful):
+            raise InputError(
+                f"The policy is in the episodes of {followed} envs, and this batch has {count}. Call reset() first."
+            )
+        with self._guard():
+            return _Episodes(self._policy, self._spaces, count)
+
+    def _in_env_units(self, values: Tensor, obs: Any) -> Any:
+        values = self._policy.transforms.unscale(values)
+        return values.numpy(force=True) if is_batch(self._spaces.raw, obs) else values.item()
+
+
+class _Episodes:
+    """What an agent keeps between the steps of ``count`` envs."""
+
+    def __init__(self, policy: Policy, spaces: PreprocessedSpaces, count: int) -> None:
+        self.reader = RawReader(spaces, policy.transforms, count)
+        self.first, self.state = torch.ones(count, dtype=torch.bool), policy.initial_state(count)
+
+    def reset(self, rows: Sequence[int]) -> None:
+        self.first[rows] = True
+        self.reader.reset(rows)
+
+
+def live_agent(trainer: "Trainer") -> Agent:
+    """It shares the trainer's networks, and leaves their modes and the run's generators as it found them."""
+    run_seed, own, frames, calls = torch.initial_seed(), Isolation(), -1, 0
+
+    @contextmanager
+    def guard() -> Iterator[None]:
+        nonlocal frames, calls
+        # Counted from the start of each iteration, so that a resumed run draws the same.
+        frames, calls = trainer.frames, calls + 1 if frames == trainer.frames else 0
+        own.seed(seed := derive_seed(run_seed, f"agent at {frames}", calls))
+        # The quick isolation does not cover the generator of MPS.
+        on_mps = separate_randomness(seed) if trainer.learner.device.type == "mps" else nullcontext()
+        with own, on_mps, torch.no_grad(), in_mode(trainer.loss, False), in_mode(trainer.policy, False):
+            yield
+
+    agent = Agent(trainer.policy, trainer.envs.spaces, lambda: trainer.loss, lambda: trainer.frames, guard)
+    frames = -1  # making it does not count, since a resumed run makes it later
+    return agent
