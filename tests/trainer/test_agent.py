@@ -236,8 +236,7 @@ def test_questions_from_a_hook_change_nothing_and_get_the_answers_of_the_checkpo
     for checkpoint, frames in (("last", 256), ("best", best)):
         policy = rltrain.load_policy(folder, checkpoint)
         np.testing.assert_array_equal(policy.batch(Ask.OBS), Ask.answers[frames][0])
-        if checkpoint == "last":
-            np.testing.assert_array_equal(policy.value(Ask.OBS), Ask.answers[frames][1])
+        np.testing.assert_array_equal(policy.value(Ask.OBS), Ask.answers[frames][1])
     assert (Ask.answers[128][1] != Ask.answers[256][1]).all()
 
 
