@@ -13,23 +13,26 @@ from rltrain.core.origins import Remembered
 
 
 class Logger(Remembered, ABC):
-    """Every logger gets the same tags. None touches the disk before ``open``."""
+    """Receives a run's metrics. Every logger gets the same tags, and none may write anything before ``open``."""
 
     @abstractmethod
     def open(self, folder: Path, config: Mapping[str, Any], frames: int) -> None:
-        """``frames`` is 0, or where a resumed run goes on from. Whatever was logged beyond it will be logged again."""
+        """Start logging. ``frames`` is 0, or where a resumed run continues: all after that will be logged again."""
 
     @abstractmethod
-    def log(self, frames: int, values: Mapping[str, float]) -> None: ...
+    def log(self, frames: int, values: Mapping[str, float]) -> None:
+        """Record the metrics in ``values``, by tag, at this frame count."""
 
     def log_video(self, frames: int, tag: str, file: Path) -> None:
-        """An MP4 in the run's folder. It follows the ``log`` of the same frame count."""
+        """Record an MP4 file from the run's folder. It is called after the ``log`` of the same frame count."""
 
     def close(self, failed: bool) -> None:
-        pass
+        """Stop logging, however the run ended."""
 
 
 class JsonLinesLogger(Logger):
+    """Writes ``metrics.jsonl``, with one JSON object for each call of ``log``. Every run's folder has one."""
+
     def open(self, folder: Path, config: Mapping[str, Any], frames: int) -> None:
         self._path = folder / "metrics.jsonl"
         self._path.touch()

@@ -29,7 +29,7 @@ _SCORES = ("eval/return_mean", "train/return")  # the metrics of the HParams pag
 
 
 class TensorBoardLogger(Logger):
-    """Writes events itself, with no thread: each is on disk when ``log`` returns, and a failure shows there."""
+    """Writes TensorBoard's event files. It uses no thread, so ``log`` either has written its values or raises."""
 
     def open(self, folder: Path, config: Mapping[str, Any], frames: int) -> None:
         (folder / "tensorboard").mkdir(exist_ok=True)

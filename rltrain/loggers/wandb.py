@@ -12,7 +12,7 @@ from rltrain.loggers.logger import Logger
 
 
 class WandbLogger(Logger):
-    """A setting left at None is wandb's own default, or comes from its environment variables."""
+    """Logs to Weights & Biases. A setting left at None comes from wandb's environment variables or defaults."""
 
     def __init__(
         self,

@@ -38,7 +38,7 @@ class ReplayBuffer:
 
     @property
     def storage(self) -> TensorDict:
-        """The rows themselves, in which an image is only a reference. Frame f lies in row ``f % size``."""
+        """The stored frames, in which an image is only a reference. Frame f lies in row ``f % size``."""
         self._require_open()
         return self.ring.rows
 
@@ -48,7 +48,7 @@ class ReplayBuffer:
         self.ring.add(rollout)
 
     def end_episodes(self, envs: Collection[int]) -> None:
-        """Say that the next frames of ``envs`` will not continue their latest, which now count as truncated."""
+        """Mark the latest frames of ``envs`` as truncated, because their next frames will begin new episodes."""
         self._settle()
         self.ring.cut(envs)
 
@@ -73,10 +73,11 @@ class ReplayBuffer:
         return out
 
     def zero_sample(self, batch_size: int) -> TensorDict:
+        """Zeros with the fields and shapes of a sample, to pass to ``sample`` as ``out``."""
         return self.ring.zero_transitions(batch_size)
 
     def state_dict(self) -> dict[str, Any]:
-        """Views of the filled part, not copies: save them before the buffer is used again."""
+        """The state for a checkpoint. It holds views and not copies, so save it before the buffer is used again."""
         self._settle()
         return {
             "ring": self.ring.state_dict(),
@@ -85,13 +86,14 @@ class ReplayBuffer:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore the frames and the random generator that ``state_dict`` saved."""
         self._settle()
         self.ring.load_state_dict(state["ring"])
         self._generator.bit_generator.state = state["generator"]
         self._prefetcher.load_state_dict(state["prefetched"])
 
     def close(self) -> None:
-        """Stop the prefetching thread and give back the files. A buffer in memory can still be used."""
+        """Stop the prefetching thread and release the files. A buffer in memory can still be used."""
         self._prefetcher.close()
         self.ring.close()
 

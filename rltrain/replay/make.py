@@ -42,7 +42,14 @@ def make_replay_buffer(
     eps: Positive | None = None,
     seed: Whole = 0,
 ) -> ReplayBuffer:
-    """Only a prioritized buffer takes ``alpha`` (0.6), ``beta`` (0.4), ``final_beta`` (1) and ``eps`` (1e-6)."""
+    """Make a replay buffer for the latest ``size`` frames of ``envs``.
+
+    A sampled transition sums the rewards of up to ``n_step`` steps. With ``storage="memmap"`` the frames are kept in a
+    file in ``scratch_dir``, and ``prefetch`` samples can be read ahead on a thread.
+
+    Only a prioritized buffer takes the other four. A frame's priority is ``(abs(error) + eps) ** alpha``, by default
+    with 1e-6 and 0.6. The exponent of the importance weights goes from ``beta`` (0.4) to ``final_beta`` (1).
+    """
     priorities = without_nulls({"alpha": alpha, "beta": beta, "final_beta": final_beta, "eps": eps})
     if kind == "uniform" and priorities:
         raise InputError(f"replay_buffer.{next(iter(priorities))} needs replay_buffer=prioritized.")

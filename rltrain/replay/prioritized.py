@@ -106,11 +106,11 @@ class PrioritizedBuffer(ReplayBuffer):
 
     @property
     def priorities(self) -> np.ndarray:
-        """A copy, by row."""
+        """A copy of the priorities, in the order of the rows of ``storage``."""
         return self._tree.leaves[: len(self)].copy()
 
     def anneal(self, progress: float) -> None:
-        """Move ``beta`` in a line from its first value, at 0, to its final one, at 1."""
+        """Move ``beta`` linearly from its first value, at ``progress`` 0, to ``final_beta``, at 1."""
         self.beta = self.first_beta + (self.final_beta - self.first_beta) * min(progress, 1.0)
 
     def add(self, rollout: TensorDict) -> None:

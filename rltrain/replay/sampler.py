@@ -36,8 +36,9 @@ class SamplerContext:
 
 
 class Sampler:
-    """An iteration calls ``add`` and ``plan``. Each update calls ``refill``, ``read``, ``write_back`` and ``settle``.
+    """Turns rollouts into the batches that a loss learns from.
 
+    An iteration calls ``add`` and ``plan``. Each update calls ``refill``, ``read``, ``write_back`` and ``settle``.
     ``read`` and ``write_back`` run inside the update's recorded step, and all others on the host. A method that is not
     overridden is passed on to ``inner``, so samplers wrap each other.
     """
@@ -60,7 +61,7 @@ class Sampler:
             self.inner.setup(self.context)
 
     def add(self, rollout: TensorDict) -> None:
-        """Take ``[time, env]`` raw frames."""
+        """Receive a rollout of ``[time, env]`` raw frames."""
         if self.inner is not None:
             self.inner.add(rollout)
 
@@ -74,6 +75,7 @@ class Sampler:
             self.inner.refill()
 
     def read(self) -> Batch:
+        """The batch for this update, from the tensors that ``refill`` wrote."""
         if self.inner is not None:
             return self.inner.read()
         raise NotImplementedError("Without a replay buffer, a sampler needs a read method.")
@@ -84,7 +86,7 @@ class Sampler:
             self.inner.write_back(batch)
 
     def settle(self) -> None:
-        """Use what ``write_back`` has kept."""
+        """After the update, use the values that ``write_back`` copied."""
         if self.inner is not None:
             self.inner.settle()
 
@@ -94,13 +96,15 @@ class Sampler:
             self.inner.end_episodes(envs)
 
     def state_dict(self) -> dict[str, Any]:
-        """Tensors may be views of live memory, so it must be saved before the next ``add``."""
+        """The state for a checkpoint. Its tensors may be views, so it must be saved before the next ``add``."""
         return self.inner.state_dict() if self.inner is not None else {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore what ``state_dict`` saved."""
         if self.inner is not None:
             self.inner.load_state_dict(state)
 
     def close(self) -> None:
+        """Release files and threads at the end of the run."""
         if self.inner is not None:
             self.inner.close()
