@@ -56,6 +56,10 @@ class Changes:
         """Those of a scan's attributes that are new or have changed."""
         return {key: value for key, value in plain.items() if self._initial.get(key, self) != value}
 
+    def count_all(self) -> None:
+        """From now on every attribute counts as changed, for parts whose config may not say all that was set."""
+        self._initial = {}
+
     def apply(self, values: Values) -> list[str]:
         """Returns the names of those that have no owner here."""
         owners = self._owners() | {".".join(key): tensor for key, tensor in self.scan()[1].items()} if values else {}

@@ -6,14 +6,27 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, ClassVar, Literal, ParamSpec, TypeVar
+from typing import Any, ClassVar, Literal, ParamSpec, TypeVar, cast
 
 from torch import Tensor, nn
 
 from rltrain.core.errors import InputError
 from rltrain.core.isolation import standard_switches
-from rltrain.core.origins import remembered
-from rltrain.core.settings import Count, Fraction, NonNegative, Positive, PositiveFraction, checked
+from rltrain.core.origins import Remembered, remembered
+from rltrain.core.seeding import seed_globals
+from rltrain.core.settings import (
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    PositiveFraction,
+    Whole,
+    call_chain,
+    check_value,
+    checked,
+    parameters_of,
+    readable,
+)
 from rltrain.core.specs import Obs
 from rltrain.models import Actor
 from rltrain.models.computed_weights import adapt_computed_weights
@@ -56,6 +69,8 @@ class Objective:
     """A scalar to minimise over the parameters of ``trains``, on every ``interval``-th update.
 
     It leaves alone the parameters that it shares with ``excludes``, such as an image encoder that the critic trains.
+    ``optimizer`` replaces the run's for this objective, and takes what ``make_trainer`` does. ``weight_decay=False``
+    spares its parameters the optimiser's weight decay.
     """
 
     name: str
@@ -63,20 +78,27 @@ class Objective:
     trains: nn.Module | nn.Parameter
     interval: int = 1
     excludes: nn.Module | None = None
+    optimizer: str | Mapping[str, Any] | Callable[..., Any] | None = None
+    weight_decay: bool = True
 
     def parameters(self) -> list[nn.Parameter]:
+        """Those that it trains, in the order of its optimiser's state."""
         own = [self.trains] if isinstance(self.trains, nn.Parameter) else self.trains.parameters()
         excluded = set() if self.excludes is None else set(self.excludes.parameters())
         return [parameter for parameter in own if parameter not in excluded]
 
 
-class Loss(nn.Module):
+class Loss(Remembered, nn.Module):
     """Holds an algorithm's networks and hyperparameters, and names its objectives.
 
     Each hyperparameter is an attribute named like its config key, and a hook may change it in mid-run, unless
-    the networks were built from it. The learner reads the ones below: ``lr_scales`` multiplies the rate of single
-    objectives, and every ``target_interval`` updates each target moves the fraction ``tau`` towards its source, so
-    that 1 is a hard update.
+    the networks were built from it. Every loss has the following ones.
+
+    ``gamma`` is the discount. ``lr`` is the learning rate, which ``lr_schedule`` takes to 0 over the run, and
+    ``lr_scales`` multiplies for single objectives, by their names. ``adam_eps`` is the epsilon of Adam and AdamW.
+    ``max_grad_norm`` clips each objective's gradient. Every ``target_interval`` updates, each target network moves the
+    fraction ``tau`` towards its source, so that 1 is a hard update. ``schedules`` moves real-valued settings over the
+    run, as in ``{"tau": "linear"}`` or ``{"lr": {"kind": "cosine", "end": 1e-5, "warmup": 1000}}``.
     """
 
     on_policy: ClassVar[bool] = False
@@ -96,11 +118,16 @@ class Loss(nn.Module):
         max_grad_norm: Positive | None = None,
         tau: PositiveFraction = 0.005,
         target_interval: Count = 1,
+        schedules: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
         self.gamma, self.lr, self.lr_schedule, self.lr_scales = gamma, lr, lr_schedule, dict(lr_scales or {})
         self.adam_eps, self.max_grad_norm = adam_eps, max_grad_norm
-        self.tau, self.target_interval = tau, target_interval
+        self.tau, self.target_interval, self.schedules = tau, target_interval, copy.deepcopy(dict(schedules or {}))
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        readable(cls)  # first, since the wrapper that remembers the call must be the outer one
+        super().__init_subclass__(**options)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.built_from and value != getattr(self, name):
@@ -143,10 +170,24 @@ class Loss(nn.Module):
         return False
 
 
+_makers: dict[Any, Callable[..., Loss]] = {}  # the first one of each class
+
+
 def loss_maker(maker: Callable[P, L]) -> Callable[P, L]:
-    """Check a maker's settings, and fix its own keywords on the loss: a later change to them could have no effect."""
-    parameters = inspect.signature(maker).parameters.values()
-    defaults = {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
+    """Decorates a function that builds a loss from ``(specs, network)`` and keywords.
+
+    Its settings are checked against their annotations. Its own keywords become attributes of the loss that cannot
+    change, since the networks are built from them. It gains ``seed``, which seeds the global generators of torch, numpy
+    and Python first, so that the weights and the training that follows can be repeated.
+    """
+    whole = _as_maker(maker)
+    _makers.setdefault(inspect.signature(maker).return_annotation, whole)
+    return whole
+
+
+def _as_maker(maker: Callable[P, L]) -> Callable[P, L]:
+    parameters = inspect.signature(maker).parameters
+    defaults = {name: each.default for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
 
     @functools.wraps(maker)
     def make(*args: P.args, **settings: P.kwargs) -> L:
@@ -156,7 +197,56 @@ def loss_maker(maker: Callable[P, L]) -> Callable[P, L]:
         loss.built_from = tuple(defaults)
         return loss
 
-    return remembered(standard_switches()(checked(make)))
+    return remembered(standard_switches()(_with_seed(checked(make))))
+
+
+def _with_seed(maker: Callable[P, L]) -> Callable[P, L]:
+    if "seed" in (shown := inspect.signature(maker)).parameters:  # a setting of its own
+        return maker
+
+    @functools.wraps(maker)
+    def make(*args: P.args, **settings: P.kwargs) -> L:
+        if (seed := check_value(settings.pop("seed", None), Whole | None, "seed")) is not None:
+            seed_globals(seed)
+        return maker(*args, **settings)
+
+    added = inspect.Parameter("seed", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Whole | None)
+    parameters = sorted([*shown.parameters.values(), added], key=lambda each: each.kind)
+    vars(make)["__signature__"] = shown.replace(parameters=parameters)
+    return make
+
+
+@functools.cache
+def maker_of(kind: Callable[..., L]) -> Callable[..., L]:
+    """The maker for a subclass of a loss that takes ready networks, such as ``PPOLoss``.
+
+    It builds them as the maker of that base class does, and takes the settings of both. Whatever takes
+    ``(specs, network)`` already is returned as it is.
+    """
+    base = next((base for base in getattr(kind, "__mro__", ()) if base in _makers), None)
+    if base is None or _networks_taken_by(kind)[:1] != ["actor"]:
+        return kind
+    if base is kind:
+        return cast("Callable[..., L]", _makers[base])
+    maker, declared = _makers[base], inspect.signature(inspect.unwrap(_makers[base]))
+
+    def make(*args: Any, **settings: Any) -> L:
+        plain = maker(*args, **{key: value for key, value in settings.items() if key in parameters_of(maker)[0]})
+        networks = [getattr(plain, name) for name in _networks_taken_by(base)]
+        return kind(*networks, **{key: value for key, value in settings.items() if key not in declared.parameters})
+
+    make.__name__, make.__qualname__, make.__module__ = kind.__name__, kind.__qualname__, kind.__module__
+    make.__annotations__, vars(make)["__signature__"] = {"return": kind}, declared.replace(return_annotation=kind)
+    return _as_maker(make)
+
+
+def _networks_taken_by(kind: Any) -> list[str]:
+    """The positional parameters of the first constructor that names any, from the class's own to those of its bases."""
+    for constructor in call_chain(kind):
+        _, *parameters = inspect.signature(constructor).parameters.values()
+        if names := [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]:
+            return names
+    return []
 
 
 def frozen_copy(module: M) -> M:

@@ -12,8 +12,9 @@ if TYPE_CHECKING:  # it needs torch, which a mistyped override should not wait f
     from rltrain.trainer import Trainer
 
 
-# None of these bears on what is learned from which frames.
+# Of these, only the learning rate bears on what is learned from which frames.
 _MAY_CHANGE = (
+    "loss.lr",
     "trainer.total_frames",
     "trainer.target_return",
     "trainer.patience",
@@ -39,12 +40,17 @@ _MAY_CHANGE = (
     "launch_dir",
 )
 WHAT_MAY_CHANGE = (
-    "A resumed run takes a larger trainer.total_frames, and changes to its stops, the device, loggers and evaluation."
+    "A resumed run takes a larger trainer.total_frames, "
+    "and changes to loss.lr, its stops, the device, loggers and evaluation."
 )
+_RELEASED_OPTIMIZER = {"_target_": "torch.optim.Adam"}  # of a run whose config names none
 
 
 def require_allowed_changes(before: Mapping[str, Any], after: Mapping[str, Any], where: str) -> None:
-    old, new = by_dotted_key(before), by_dotted_key(after)
+    old, new = (
+        by_dotted_key({**config, "optimizer": config.get("optimizer") or _RELEASED_OPTIMIZER})
+        for config in (before, after)
+    )
     for key in sorted(old.keys() | new.keys()):
         free = any(key == name or key.startswith(f"{name}.") for name in _MAY_CHANGE)
         if not free and repr(old.get(key)) != repr(new.get(key)):  # by repr, NaN equals itself
@@ -53,6 +59,18 @@ def require_allowed_changes(before: Mapping[str, Any], after: Mapping[str, Any],
     budget, new_budget = (check_value(config.get(key), Count, key) for config in (old, new))  # YAML reads 2e6 as text
     if new_budget < budget:
         raise InputError(f"{key} can grow from {budget:,}, but not shrink.{where}")
+
+
+def take_new_learning_rate(config: Mapping[str, Any], saved: Mapping[str, Any], asked: bool = False) -> None:
+    """Put ``loss.lr`` into the saved state, in place of any hook's, if it was ``asked`` for or has changed since."""
+    rate, settings = config["loss"].get("lr"), saved["hyperparameters"]
+    configured = saved["config"]["loss"].get("lr")
+    if rate is not None and (asked or rate != configured):
+        before = settings.get(("loss", "lr"), configured)
+        log.info(f"loss.lr changes {f'from {before:.3g} ' if before is not None else ''}to {rate:.3g}.")
+        settings["loss", "lr"] = rate
+    elif rate is not None and settings.get(("loss", "lr"), rate) != rate:
+        log.info(f"loss.lr stays at {settings['loss', 'lr']:.3g}, where the run had taken it from {rate:.3g}.")
 
 
 def say_what_is_restored(trainer: "Trainer", config: Mapping[str, Any], saved: Mapping[str, Any]) -> None:
@@ -70,12 +88,15 @@ def say_what_is_restored(trainer: "Trainer", config: Mapping[str, Any], saved: M
 def _say_what_becomes_of_schedules(trainer: "Trainer", config: Mapping[str, Any], saved: Mapping[str, Any]) -> None:
     total, frames = trainer.total_frames, saved["frames"]
     log.info(f"The budget grows from {saved['total_frames']:,} to {total:,} frames.")
-    old, new = (trainer.learner.rate(min(1.0, frames / budget)) for budget in (saved["total_frames"], total))
-    if trainer.loss.lr_schedule == "constant":
-        log.info(f"The constant schedule keeps loss.lr at {new:.3g}.")
+    schedules, rate = trainer.learner.schedules, saved["hyperparameters"].get(("loss", "lr"), trainer.loss.lr)
+    schedule = schedules.of_learning_rate()
+    old, new = (schedule.value(rate, frames, budget) for budget in (saved["total_frames"], total))
+    if old == new:
+        log.info(f"The {schedule.kind} schedule keeps loss.lr at {new:.3g}.")
     else:
-        log.info(
-            f"The {trainer.loss.lr_schedule} schedule of loss.lr stretches to it: from {old:.3g} to {new:.3g} now."
-        )
+        log.info(f"The {schedule.kind} schedule of loss.lr stretches to it: from {old:.3g} to {new:.3g} now.")
+    for key, schedule in schedules.by_key.items():
+        if key != "lr" and schedule.kind != "constant" and schedule.until is None:
+            log.info(f"The schedule of loss.{key} stretches too, and so moves back towards its start.")
     if "beta" in (config["replay_buffer"] or {}):
         log.info("The schedule of replay_buffer.beta stretches likewise.")

@@ -34,7 +34,7 @@ class CompiledStep(DelegatedStep):
         try:
             trial.run()  # only so that its undo also takes back the next run, which writes to the same places
             # The recording has shown that any value that is read is only checked.
-            with rehearsing():
+            with rehearsing(), self._live.standing_in():
                 module = make_fx(self._function, _DECOMPOSITIONS, _error_on_data_dependent_ops=False)()
         finally:
             trial.undo()

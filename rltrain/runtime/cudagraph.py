@@ -39,7 +39,7 @@ class GraphStep(DelegatedStep):
             if gc.isenabled():  # freeing an old graph, such as an evaluation's, would spoil the capture of a new one
                 restore.callback(gc.enable)
                 gc.disable()
-            with torch.cuda.graph(graph, stream=side):
+            with self._live.standing_in(), torch.cuda.graph(graph, stream=side):
                 self._function()  # a capture launches nothing and draws nothing
         return graph.replay
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rltrain.core.console import log
 from rltrain.core.errors import InputError
+from rltrain.runtime.live import LiveSettings
 from rltrain.runtime.native import NativeStep
 from rltrain.runtime.recording import Recording
 from rltrain.runtime.trace import Trace
@@ -31,15 +32,19 @@ class DelegatedStep(NativeStep):
     ) -> None:
         super().__init__(function, name, watch, strict)
         self._device = torch.empty(0, device=device).device  # with its ordinal
+        self._live = LiveSettings(self._watched, self._device)
 
     def _prepare(self) -> Callable[[], object]:
-        """Something with the function's effect. Making it has none, even if it raises."""
+        """Something with the function's effect, under ``_live.standing_in``. Making it has none, even if it raises."""
         raise NotImplementedError
 
     def _recording(self, generators: Iterable[torch.Generator] = ()) -> Recording:
         if self._device.type == "cpu":
-            return Recording(self._function, generators)
-        return DeviceRecording(self._function, generators, self._device)
+            recording = Recording(self._function, generators)
+        else:
+            recording = DeviceRecording(self._function, generators, self._device)
+        recording.live = self._live
+        return recording
 
     def _replay_agrees(self, recording: Recording, expected: list[Tensor]) -> bool:
         """A graph has captured any outward operation, which so cannot be left undone for a trial."""

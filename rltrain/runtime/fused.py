@@ -1,6 +1,7 @@
 """Operations on many tensors at once: by torch's private kernels, or by public ones on a torch where those differ."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,12 +21,20 @@ class Plain:
 
     @staticmethod
     def adam_(*tensors: Tensors, lr: Tensor, beta1: float, beta2: float, eps: float) -> None:
-        """``tensors`` are the parameters, the gradients, the running means of those and of their squares, and steps."""
-        for parameter, gradient, mean, square, step in zip(*tensors, strict=True):
+        """``tensors`` are the parameters, the gradients, the running means of those and of their squares, and steps.
+
+        For AMSGrad, which only this plain form has, the largest means of the squares so far follow them.
+        """
+        for parameter, gradient, mean, square, step, *peak in zip(*tensors, strict=True):
             mean.lerp_(gradient, 1 - beta1)
             square.lerp_(gradient.square(), 1 - beta2)
-            mean_share, square_share = (-(step * math.log(beta)).expm1() for beta in (beta1, beta2))  # 1 - beta**step
-            parameter.sub_(lr / mean_share * mean / ((square / square_share).sqrt() + eps))
+            scale = peak[0].copy_(peak[0].maximum(square)) if peak else square
+            parameter.sub_(lr / _share(beta1, step) * mean / ((scale / _share(beta2, step)).sqrt() + eps))
+
+
+def _share(beta: float, step: Tensor) -> Tensor | float:
+    """``1 - beta**step`` to full precision. Below 0, elu is expm1, for which the native runtime has no kernel."""
+    return -torch.nn.functional.elu(step * math.log(beta)) if beta else 1.0
 
 
 class Fused(Plain):
@@ -35,7 +44,8 @@ class Fused(Plain):
 
     @staticmethod
     def lerp_(tensors: Tensors, ends: Tensors, weight: float) -> None:
-        torch._foreach_lerp_(tensors, ends, weight)
+        weights: Any = [weight] * len(tensors) if isinstance(weight, Tensor) else weight  # a scheduled setting
+        torch._foreach_lerp_(tensors, ends, weights)
 
     @staticmethod
     def adam_(*tensors: Tensors, lr: Tensor, beta1: float, beta2: float, eps: float) -> None:

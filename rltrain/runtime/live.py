@@ -2,6 +2,9 @@
 
 While the step is recorded, each setting stands in as a float that remembers the arithmetic done with it. Where a result
 meets a tensor, the recording reads it from a cell, which is computed anew when a setting changes.
+
+A setting that is known to change all the time, such as a scheduled one, stands in as a tensor instead. That serves any
+runtime and any code, since a recording notices when a tensor's value is read.
 """
 
 import operator
@@ -29,10 +32,15 @@ class LiveSettings:
     """The float attributes of those watched modules whose class sets ``live_settings``.
 
     rltrain's code in such a class must not hand a setting to a function such as ``math.log``, which reads it unseen.
-    A setting that the user's code names is never live.
+    A setting that the user's code names is never live, unless its module lists it in ``moving_settings``.
+    Given the ``device`` of a runtime that has no cells, only those are.
     """
 
-    def __init__(self, roots: Iterable[object]) -> None:
+    def __init__(self, roots: Iterable[object], device: torch.device | None = None) -> None:
+        self._device, self._tries_tensors = device, True
+        self._tensors: dict[
+            Setting, tuple[object, Tensor]
+        ] = {}  # each stays at its address, from recording to recording
         self._roots = [root for root in roots if isinstance(root, torch.nn.Module)]
         self._cells = torch.zeros(_MOST_CELLS, device="cpu")
         self._values = self._cells.numpy()
@@ -41,23 +49,58 @@ class LiveSettings:
         self._pinned: set[Setting] = set()
         self.recording = False
 
+    @property
+    def has_tensors(self) -> bool:
+        """Whether any have stood in for a setting in the latest recording."""
+        return bool(self._tensors)
+
     def free(self, uses: Uses) -> set[Setting]:
         """Those that the latest recording has used only through cells, or not at all."""
         unpinned = ((key, owner) for key, owner in self._owners.items() if key not in self._pinned)
-        return {key for key, owner in unpinned if not uses.may_reach(owner, key[1], own_only=True)}
+        return {key for key, owner in unpinned if not uses.may_reach(owner, key[1], own_only=True)} | {*self._tensors}
 
     def refresh(self) -> None:
         for cell, formula in enumerate(self._formulas):
             self._values[cell] = formula()
+        for (_, name), (owner, tensor) in self._tensors.items():
+            tensor.fill_(vars(owner)[name])
+
+    def is_written(self, written: Iterable[Tensor]) -> bool:
+        """Whether a step has written to a tensor that stood in for a float, as ``self.coef *= 0.9`` does."""
+        return not {tensor.data_ptr() for _, tensor in self._tensors.values()}.isdisjoint(map(Tensor.data_ptr, written))
+
+    def give_up_tensors(self) -> None:
+        self._tensors, self._tries_tensors = {}, False
 
     @contextmanager
     def standing_in(self) -> Iterator[None]:
-        modules = [module for root in self._roots for module in root.modules() if getattr(module, "live_settings", 0)]
+        modules = [module for root in self._roots for module in root.modules()]
+        with self._tensors_standing_in(modules), self._floats_standing_in([] if self._device else modules):
+            yield
+
+    @contextmanager
+    def _tensors_standing_in(self, modules: list[torch.nn.Module]) -> Iterator[None]:
+        moving = [(owner, name) for owner in modules for name in getattr(owner, "moving_settings", ())]
+        known, self._tensors, values = self._tensors, {}, {}
+        for owner, name in moving if self._tries_tensors else ():
+            if isinstance(value := vars(owner).get(name), float):
+                key = id(owner), name
+                self._tensors[key] = known.get(key) or (owner, torch.zeros((), device=self._device or "cpu"))
+                vars(owner)[name], values[key] = self._tensors[key][1].fill_(value), value
+        try:
+            yield
+        finally:
+            for key, (holder, tensor) in self._tensors.items():
+                if vars(holder).get(key[1]) is tensor:  # or else the step has assigned to it, which the guards notice
+                    vars(holder)[key[1]] = values[key]
+
+    @contextmanager
+    def _floats_standing_in(self, modules: list[torch.nn.Module]) -> Iterator[None]:
         held = {
             (id(owner), name): (owner, value)
             for owner in modules
             for name, value in vars(owner).items()
-            if isinstance(value, float)
+            if isinstance(value, float) and getattr(owner, "live_settings", False)
         }
         self._formulas, self._pinned, self._owners = [], set(), {key: owner for key, (owner, _) in held.items()}
         stand_ins, self.recording = {}, True

@@ -79,15 +79,23 @@ class NativeStep:
         recording = self._recording(before.generators)
         uses = Uses()
         recording.uses = None if self.program else uses  # a check runs the same code again
-        recording.run()
+        try:
+            recording.run()
+        except Exception as error:
+            if not self._live.has_tensors:
+                raise
+            recording.flag(repr(error))
         effect = None if recording.obstacle else self._python_effect(recording, before, uses)
+        if self._live.has_tensors and (recording.obstacle or effect or self._live.is_written(recording.written)):
+            self._record_with_floats(recording, before)
+            return
         known, self._uses = len(self._uses.own_code), self._uses | uses
         # Code that has run for the first time may have changed state that was not known to matter.
         ran_new_code = len(self._uses.own_code) > known
         snapshot = self._snapshot if self.program else self._take_snapshot(recording.trace)
         obstacle = recording.obstacle or effect or self._unvouched(snapshot) or self._surprise(recording)
         if obstacle and not self._strict and not recording.held_back:
-            self._give_up(obstacle)  # the recording stands as this call
+            self.give_up(obstacle)  # the recording stands as this call
             return
 
         # Even the first call is replayed, so that a run's bits do not depend on when it was recorded.
@@ -105,14 +113,22 @@ class NativeStep:
                 once.restore()
         if obstacle:
             before.restore()
-            self._give_up(obstacle)
+            self.give_up(obstacle)
             self._function()
             return
         assert self.program is not None
         self._adopt(snapshot)
         self._next_check = self._calls + (1 if ran_new_code else min(7 * self._calls - 6, _longest_gap(self.program)))
 
-    def _give_up(self, obstacle: str) -> None:
+    def _record_with_floats(self, recording: Recording, before: Snapshot) -> None:
+        """For a function that cannot take a tensor in place of a moving setting. Each change then costs a recording."""
+        recording.undo()
+        before.restore()
+        self._live.give_up_tensors()
+        self.program = None
+        self._record()
+
+    def give_up(self, obstacle: str) -> None:
         if self._strict:
             raise InputError(
                 f"runtime={self.runtime} cannot replay {self.name}: {obstacle}. Change that, or set runtime=auto."
@@ -191,7 +207,7 @@ class NativeStep:
             if self._strict:
                 log.warning("Recording %s on every call, which is slow: %s.", self.name, cause)
             else:
-                self._give_up(cause)
+                self.give_up(cause)
 
 
 def _has_lazy_weights(roots: Iterable[object]) -> bool:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rltrain.runtime.native import NativeStep
 
 Step = Callable[[], None]
+"""A function without arguments that reads and writes tensors in place."""
 
 NAMES = ("auto", "eager", "native", "compile", "cudagraph")
 
@@ -68,6 +69,13 @@ class Runtime:
             return function
         self._steps.append(self._step_class()(function, name, watch, self.requested != "auto"))
         return self._steps[-1].run
+
+    def eager_step(self, function: Step, *, name: str, obstacle: str) -> Step:
+        """For a function that is known to be beyond a replay: it is reported or refused as any other such step is."""
+        if self._means != "eager" and not any(step.eager and step.name == name for step in self._steps):
+            self.step(function, name=name)
+            self._steps[-1].give_up(obstacle)
+        return function
 
     def on_host(self) -> "Runtime":
         """The runtime for those steps of the run that stay on the CPU."""

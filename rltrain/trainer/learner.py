@@ -1,7 +1,7 @@
 """Steps any loss: gradients, clipping, the optimiser, then the targets."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from statistics import fmean
 from typing import Any
@@ -9,9 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rltrain.core.console import log
 from rltrain.core.devices import device_of
 from rltrain.core.errors import InputError, RunError, suggest
 from rltrain.core.frames import Schema
+from rltrain.core.settings import parameters_of
 from rltrain.distributed.ranks import ALONE, Ranks
 from rltrain.losses import Batch, Loss, Objective
 from rltrain.models.modes import layers_in_mode
@@ -19,18 +21,18 @@ from rltrain.replay.sampler import Sampler, SamplerContext
 from rltrain.runtime import Runtime, Step
 from rltrain.runtime.fused import many
 from rltrain.trainer.adam import Adam
+from rltrain.trainer.descent import Optimiser
 from rltrain.trainer.metrics import Metrics, StepMetrics
 from rltrain.trainer.modes import layers_in_eval_mode
+from rltrain.trainer.optimizers import check_optimizer, make_optimiser
+from rltrain.trainer.resets import reset_weights
+from rltrain.trainer.schedules import Schedules
 from rltrain.transforms import Transforms
-
-SCHEDULES: dict[str, Callable[[float], float]] = {
-    "constant": lambda progress: 1.0,
-    "linear": lambda progress: 1 - progress,
-    "cosine": lambda progress: (1 + math.cos(math.pi * progress)) / 2,
-}
 
 
 class Learner:
+    """``optimizer`` is a checked section, for each objective that does not choose its own."""
+
     def __init__(
         self,
         loss: Loss,
@@ -43,13 +45,15 @@ class Learner:
     ) -> None:
         self.loss, self.transforms, self.sampler, self.runtime = loss, transforms, sampler, runtime
         self.device, self.ranks, self.metrics, self.updates = device_of(loss), ranks, Metrics(), 0
-        self.optimisers = torch.nn.ModuleList()
+        self.optimizer, self.optimisers = optimizer or check_optimizer(None), torch.nn.ModuleList()
+        self.schedules = Schedules(loss, self.metrics.add)
         self.before_update: Callable[[], None] = lambda: None
         self._places: dict[str, int] = {}
         self._rates: dict[str, float] = {}
         self._logged, self._samplers = StepMetrics(self.device), sampler.layers
         self._steps: dict[tuple[Hashable, tuple[str, ...], bool], Step] = {}
         self._read_objectives()
+        self._mind_idle_adam_eps()
         sampler.setup(SamplerContext(schema, loss, transforms, self.device, ranks, self.metrics.add))
 
     def learn(self, frames: int, progress: float) -> None:
@@ -67,15 +71,13 @@ class Learner:
     def set_learning_rates(self, progress: float) -> None:
         """The loss is read anew, since a hook may have changed it."""
         self._read_objectives()
+        rate = self.schedules.rate(progress)
         for name in self._intervals:
-            scaled = self.rate(progress) * self.loss.lr_scales.get(name, 1.0)
+            scaled = rate * self.loss.lr_scales.get(name, 1.0)
             if scaled != self._rates.get(name):  # any call into torch shows in the time of a frame
                 self._rates[name] = scaled
-                self.optimiser(name).lr.fill_(scaled)
+                self.optimiser(name).set_rate(scaled)
             self.metrics.add(f"lr/{name}", scaled)
-
-    def rate(self, progress: float) -> float:
-        return self.loss.lr * SCHEDULES[self.loss.lr_schedule](progress)
 
     def update(self) -> None:
         """One update on the sampler's batch."""
@@ -84,9 +86,18 @@ class Learner:
         due = tuple(name for name, interval in self._intervals.items() if self.updates % interval == 0)
         key = tuple([each.layout for each in self._samplers]), due, self.updates % self.loss.target_interval == 0
         if key not in self._steps:
-            watched = [self.loss, self.transforms, self.optimisers]
-            self._steps[key] = self.runtime.step(partial(self._update, *key[1:]), name="the update", watch=watched)
+            self._steps[key] = self._make_step(*key[1:])
         self._steps[key]()
+
+    def reset_networks(self, networks: Iterable[torch.nn.Module | torch.nn.Parameter]) -> None:
+        """Fresh weights, targets and optimiser state. The seed is a draw from torch, so a resumed run repeats it."""
+        seed = self.ranks.from_first(int(torch.randint(2**31, (), device="cpu")))
+        reset = reset_weights(self.loss, networks, seed)
+        self._read_objectives()
+        for objective in self.loss.objectives():
+            for index, parameter in enumerate(objective.parameters()):
+                if parameter in reset:
+                    self.optimiser(objective.name).forget(index)
 
     def report(self) -> dict[str, float]:
         """Pass on what the updates since the last report logged, and return its means."""
@@ -97,9 +108,9 @@ class Learner:
             self.metrics.add(tag, total, count)
         return {tag: total / count for tag, (total, count) in sums.items()}
 
-    def optimiser(self, objective: str) -> Adam:
+    def optimiser(self, objective: str) -> Optimiser:
         optimiser = self.optimisers[self._places[objective]]
-        assert isinstance(optimiser, Adam)
+        assert isinstance(optimiser, Optimiser)
         return optimiser
 
     def state_dict(self) -> dict[str, Any]:
@@ -107,7 +118,8 @@ class Learner:
             "updates": self.updates,
             "loss": self.loss.state_dict(),
             "transforms": self.transforms.state_dict(),
-            "optimisers": {name: self.optimiser(name).state_dict() for name in self._places},
+            "optimisers": {name: self.optimiser(name).saved() for name in self._places},
+            "schedules": self.schedules.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> list[str]:
@@ -119,8 +131,10 @@ class Learner:
             self.transforms.load_state_dict(state["transforms"])
         except RuntimeError as error:
             raise InputError(f"The checkpoint no longer fits the code that the run's config names. {error}") from None
+        self.schedules.load_state_dict(state.get("schedules", {}))
         for name in self._places.keys() & state["optimisers"].keys():
-            self.optimiser(name).load_state_dict(state["optimisers"][name])
+            self.optimiser(name).load(state["optimisers"][name])
+        self._rates.clear()
         return [name for name in state["optimisers"] if name not in self._places]
 
     def _read_objectives(self) -> None:
@@ -131,9 +145,23 @@ class Learner:
         for objective in objectives:
             if objective.name not in self._places:
                 self._places[objective.name] = len(self.optimisers)
-                self.optimisers.append(Adam(objective.parameters()))
+                section = self.optimizer if objective.optimizer is None else check_optimizer(objective.optimizer)
+                made = make_optimiser(section, objective.parameters(), self.loss.lr, objective.weight_decay)
+                self.optimisers.append(made)
         for name in self.loss.lr_scales.keys() - self._places.keys():
             raise InputError(f"loss.lr_scales.{name} names no objective of this loss. {suggest(name, self._places)}")
+
+    def _mind_idle_adam_eps(self) -> None:
+        default = getattr(parameters_of(type(self.loss))[0].get("adam_eps"), "default", self.loss.adam_eps)
+        is_set = self.loss.adam_eps != default or "adam_eps" in self.schedules.by_key
+        if is_set and not any(isinstance(optimiser, Adam) for optimiser in self.optimisers):
+            log.warning("loss.adam_eps has no effect on this optimiser. If that has an epsilon, set optimizer.eps.")
+
+    def _make_step(self, due: tuple[str, ...], move_targets: bool) -> Step:
+        update, name = partial(self._update, due, move_targets), "the update"
+        for obstacle in filter(None, (self.optimiser(objective).obstacle for objective in self._places)):
+            return self.runtime.eager_step(update, name=name, obstacle=obstacle)
+        return self.runtime.step(update, name=name, watch=[self.loss, self.transforms, self.optimisers])
 
     def _update(self, due: tuple[str, ...], move_targets: bool) -> None:
         batch = self.sampler.read()
