@@ -10,7 +10,7 @@ if sys.platform == "win32":  # its processes, signals and locks are those of POS
     sys.exit("rltrain does not run on Windows itself. Install it inside WSL2, which 'wsl --install' sets up.")
 
 if TYPE_CHECKING:
-    from rltrain.api import train
+    from rltrain.api import resume, train
     from rltrain.collectors import make_collector
     from rltrain.core.frames import FrameField
     from rltrain.envs import make_env
@@ -26,10 +26,11 @@ if TYPE_CHECKING:
     )
     from rltrain.replay import make_replay_buffer
     from rltrain.runs.policy import load_policy
-    from rltrain.trainer import Hook, Recorder, Trainer, make_trainer
+    from rltrain.trainer import Agent, Hook, Recorder, Trainer, make_trainer
     from rltrain.transforms import Transform, VecNorm
 
 __all__ = [
+    "Agent",
     "FrameField",
     "Hook",
     "InputError",
@@ -51,6 +52,7 @@ __all__ = [
     "make_td3_loss",
     "make_tqc_loss",
     "make_trainer",
+    "resume",
     "train",
 ]
 

@@ -1,17 +1,61 @@
-"""``rltrain.train``: the command's work, from Python."""
+"""The commands' work, from Python."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
-from rltrain.config.compose import compose_run
+from rltrain.config.compose import Settings, as_overrides, compose_run
+from rltrain.config.overrides import apply_overrides
 from rltrain.core.console import console_logging
-from rltrain.core.settings import checked
+from rltrain.runs.folder import read_config
+from rltrain.runs.objects import given_objects, set_value
 from rltrain.runs.run import Result, Run
+from rltrain.trainer import Hook, Trainer
+
+Hooks = Sequence[Hook | Callable[[Trainer], object]]
 
 
-@checked
-def train(overrides: Sequence[str]) -> Result:
-    """Train as ``rltrain`` does with these arguments, and return the summary and the run's folder."""
-    config, folder = compose_run(overrides)
+def train(
+    overrides: Settings = (),
+    *,
+    env: Any = None,
+    network: Callable[..., Any] | None = None,
+    hooks: Hooks = (),
+    folder: str | Path | None = None,
+) -> Result:
+    """Train as the ``rltrain`` command does, and return the summary and the run's folder.
+
+    ``overrides`` is a dict of settings, with dotted keys or nested, or a list of the command's arguments.
+    ``env`` is anything that ``make_env`` takes: a name, a class, a factory, an instance or a vector env.
+    ``network`` is called with ``(in_features, out_features)`` for the actor and for each critic.
+    A function in ``hooks`` is called with the trainer after each iteration.
+    ``folder`` is where the run goes, by default a new one under ``outputs``.
+    """
+    arguments, objects = as_overrides(overrides)
+    more_arguments, more_objects = as_overrides(given_objects(env, network, hooks))
+    config, default_folder = compose_run([*arguments, *more_arguments])
+    for key, value in (objects | more_objects).items():
+        set_value(config, key, value)
     with console_logging():
-        return Run(folder.resolve()).start(config, Path.cwd())
+        return Run(Path(folder or default_folder).expanduser().resolve()).start(config, Path.cwd())
+
+
+def resume(
+    run: str | Path,
+    overrides: Settings = (),
+    *,
+    env: Any = None,
+    network: Callable[..., Any] | None = None,
+    hooks: Hooks = (),
+) -> Result:
+    """Continue a run from its last checkpoint, as ``rltrain resume`` does, and return the summary and the folder.
+
+    ``overrides`` may raise ``trainer.total_frames``, and change ``loss.lr``, evaluation, logging and the device.
+    Give ``env``, ``network`` and ``hooks`` again where the run could not save them by name.
+    """
+    folder = Path(run).expanduser().resolve()
+    arguments, objects = as_overrides(overrides)
+    arguments = [argument for argument in arguments if argument.partition("=")[0].lstrip("+") not in objects]
+    with console_logging():
+        wanted = apply_overrides(read_config(folder), arguments)
+        return Run(folder).resume(wanted, objects=objects | given_objects(env, network, hooks))

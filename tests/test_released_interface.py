@@ -90,7 +90,9 @@ def test_released_names_take_the_arguments_that_they_took(package):
         now = describe(pkgutil.resolve_name(path))
         if then is not None:
             assert now[0][: len(then[0])] == then[0], path
-            assert {name: now[1].get(name, "gone") for name in then[1]} == then[1], path
+            assert then[1].keys() <= now[1].keys(), path
+            defaults = {name: default for name, default in then[1].items() if default}  # the others may gain one
+            assert {name: now[1][name] for name in defaults} == defaults, path
             assert None not in [default for name, default in now[1].items() if name not in then[1]], path
 
 

@@ -18,6 +18,7 @@ from rltrain.config.loader import Loader
 from rltrain.config.source import PRIMARY
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, suggest
+from rltrain.core.synonyms import SYNONYMS, translate
 from rltrain.runs.folder import missing_folders, remove_if_empty
 
 __all__ = ["Callbacks", "Hydra", "get_args_parser", "is_sweep", "print_if_asked", "run_as_job"]
@@ -102,8 +103,7 @@ def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
     options, unknown = parser.parse_known_intermixed_args(arguments)
     if unknown:
         flag = unknown[0].partition("=")[0]
-        hint = suggest(flag, _FLAGS) if flag.startswith("--") else ""
-        raise InputError(f"There is no flag {flag}. {hint if hint.startswith('Did') else _as_override(flag)}")
+        raise InputError(f"There is no flag {flag}. {_hint_for(flag)}")
     if len(actions := [f"--{action.replace('_', '-')}" for action in _ACTIONS if getattr(options, action)]) > 1:
         raise InputError(f"{actions[0]} and {actions[1]} cannot be combined.")
     if (options.resolve and not (options.cfg or options.help)) or (options.package and not options.cfg):
@@ -128,8 +128,11 @@ def config_folder(given: str | None) -> Path | None:
     return folder.resolve()
 
 
-def _as_override(flag: str) -> str:
-    return f"Settings take no dashes: write {flag.lstrip('-').replace('-', '_')}=VALUE."
+def _hint_for(flag: str) -> str:
+    if (name := flag.lstrip("-").replace("-", "_")) in SYNONYMS:
+        return translate(name)
+    hint = suggest(flag, _FLAGS) if flag.startswith("--") else ""
+    return hint if hint.startswith("Did") else f"Settings take no dashes: write {name}=VALUE."
 
 
 def _refuse(message: str) -> NoReturn:

@@ -70,6 +70,11 @@ class _Labelled:
         return getattr(self._stream, name)
 
 
+def in_notebook() -> bool:
+    """Whether this process is a Jupyter kernel."""
+    return "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+
+
 def table(rows: Sequence[Sequence[str]], to_the_right: Collection[int] = ()) -> str:
     """``to_the_right`` are the places of the columns that hold numbers."""
     from rich.cells import cell_len  # some letters are two cells wide

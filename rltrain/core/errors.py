@@ -4,6 +4,7 @@ import difflib
 import importlib
 import traceback
 from collections.abc import Iterable
+from pathlib import Path
 from types import ModuleType
 
 
@@ -22,12 +23,18 @@ class RunError(RLTrainError):
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the run. The command exits with 128 plus the signal's number."""
 
+    folder: Path | None = None  # of the run, to resume it from
+
     def __init__(self, signal_number: int, message: str) -> None:
         super().__init__(signal_number, message)
         self.signal_number, self.message = signal_number, message
 
     def __str__(self) -> str:
         return self.message
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows."""
+        return [self.message]
 
 
 class PauseError(Exception):

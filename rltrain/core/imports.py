@@ -2,11 +2,14 @@
 
 import importlib
 import importlib.util
+import inspect
 import io
+import site
 import sys
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
+from itertools import accumulate
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -35,8 +38,10 @@ def adopt_files(imported: Mapping[str, str]) -> None:
     _sent_files.update(imported)
 
 
-def locate(name: str) -> Any:
-    """The class or function that ``name`` stands for."""
+def locate(name: Any) -> Any:
+    """The class or function that ``name`` stands for. From Python, it may be that thing already."""
+    if not isinstance(name, str):
+        return name
     source, _, attribute = name.rpartition(":" if ":" in name else ".")
     if not source or attribute == "py":
         raise InputError(f"'{name}' names no class or function. Write file.py:Name or module.Name.")
@@ -45,6 +50,28 @@ def locate(name: str) -> Any:
         public = [entry for entry in dir(module) if not entry.startswith("_")]
         raise InputError(f"{source} has no '{attribute}'. {suggest(attribute, public)}")
     return getattr(module, attribute)
+
+
+def importable_name(thing: Any, folder: Path) -> str | None:
+    """``module:Name`` or ``file.py:Name``, by which another process that starts in ``folder`` finds the same thing.
+
+    None for all but the classes and functions at the top of a module. A script's own are no exception, since
+    importing it would run it.
+    """
+    if not (isinstance(thing, type) or inspect.isroutine(thing)):
+        return None
+    name, module = getattr(thing, "__qualname__", ""), sys.modules.get(getattr(thing, "__module__", None) or "")
+    if module is None or module.__spec__ is None or module.__name__ in ("__main__", "__mp_main__"):
+        return None
+    if getattr(module, name, None) is not thing:
+        return None
+    file = Path(getattr(module, "__file__", None) or sys.prefix).resolve()
+    installed = (sys.prefix, sys.base_prefix, site.getusersitepackages())
+    if not module.__package__ and not any(file.is_relative_to(Path(root).resolve()) for root in installed):
+        return f"{file.relative_to(folder) if file.is_relative_to(folder) else file}:{name}"
+    # The shortest path is the public one, which outlives a library's reshuffles.
+    packages = accumulate(module.__name__.split("."), lambda package, part: f"{package}.{part}")
+    return next(f"{package}:{name}" for package in packages if getattr(sys.modules.get(package), name, None) is thing)
 
 
 def import_source(source: str) -> ModuleType:

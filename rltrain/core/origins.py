@@ -13,6 +13,7 @@ R = TypeVar("R")
 class Origin(NamedTuple):
     target: Callable[..., Any]
     arguments: dict[str, Any]  # by name, and only those that were given
+    layers: str  # of a torch module, as it was made
 
 
 # Beside the parts, not on them: they are copied, sent to workers and watched by the runtime.
@@ -58,5 +59,6 @@ def _remember(
 ) -> None:
     named = [name for name, each in signature.parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
     if len(args) <= len(named):  # or else a config could not say them
-        _origins[id(part)] = Origin(target, dict(zip(named, args, strict=False)) | kwargs)
+        layers = repr(part) if hasattr(part, "named_modules") else ""
+        _origins[id(part)] = Origin(target, dict(zip(named, args, strict=False)) | kwargs, layers)
         weakref.finalize(part, _origins.pop, id(part), None)

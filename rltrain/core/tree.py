@@ -50,6 +50,13 @@ def map_with_paths(function: Callable[[KeyPath, Any], Any], tree: Any, path: Key
     return function(path, tree)
 
 
+def copy_containers(settings: Any) -> Any:
+    """A copy of the dicts and lists, around the same objects."""
+    if type(settings) is dict:
+        return {key: copy_containers(value) for key, value in settings.items()}
+    return list(map(copy_containers, settings)) if type(settings) is list else settings
+
+
 def keys_of(settings: Any) -> set[str]:
     """The dotted keys of all values and sections."""
     return {".".join(map(str, path[: depth + 1])) for path, _ in leaves(settings) for depth in range(len(path))}

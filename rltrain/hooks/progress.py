@@ -1,11 +1,12 @@
-"""Progress on the console: a bar on a terminal, plain lines elsewhere."""
+"""Progress on the console: a bar on a terminal or in a notebook, plain lines elsewhere."""
 
 import sys
 from contextlib import suppress
 from datetime import timedelta
+from html import escape
 from time import perf_counter
 
-from rltrain.core.console import log
+from rltrain.core.console import in_notebook, log
 from rltrain.hooks.logbook import Logbook
 from rltrain.hooks.stopping import Stopping
 from rltrain.trainer.hook import Hook
@@ -74,5 +75,24 @@ class ProgressBar(Progress):
             self._bar.stop()
 
 
+class NotebookBar(Progress):
+    """One output that is updated in place, which needs no widget extension."""
+
+    period = 0.5
+
+    def on_start(self, trainer: Trainer) -> None:
+        super().on_start(trainer)
+        self._total = trainer.total_frames
+        self._output = sys.modules["IPython.display"].DisplayHandle()
+        self._output.display(self._bar(trainer.frames, ""), raw=True)
+
+    def show(self, frames: int, text: str) -> None:
+        self._output.update(self._bar(frames, text), raw=True)
+
+    def _bar(self, frames: int, text: str) -> dict[str, str]:
+        html = f'<progress value="{frames}" max="{self._total}"></progress> {escape(text)}'
+        return {"text/html": html, "text/plain": text}
+
+
 def make_progress(logbook: Logbook, stopping: Stopping) -> Progress:
-    return (ProgressBar if sys.stdout.isatty() else Progress)(logbook, stopping)
+    return (NotebookBar if in_notebook() else ProgressBar if sys.stdout.isatty() else Progress)(logbook, stopping)

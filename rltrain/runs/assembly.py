@@ -11,7 +11,7 @@ from rltrain.core.errors import InputError
 from rltrain.core.frames import with_fields
 from rltrain.core.isolation import standard_switches
 from rltrain.core.seeding import seed_isolated
-from rltrain.core.settings import Count, NonNegative, Positive, Whole, checked
+from rltrain.core.settings import Count, NonNegative, Positive, Whole
 from rltrain.distributed.ranks import ALONE, Ranks
 from rltrain.envs import EnvFactory
 from rltrain.hooks.lockstep import Lockstep
@@ -27,15 +27,20 @@ from rltrain.replay.make import make_sampler
 from rltrain.runs.checkpoints import Checkpoints, Kind, list_checkpoints
 from rltrain.runs.warm_start import take_weights
 from rltrain.runtime import Runtime
-from rltrain.trainer.hook import Hook
+from rltrain.trainer.hook import Hook, as_hook
 from rltrain.trainer.learner import Learner
 from rltrain.trainer.optimizers import OptimizerChoice, check_optimizer
 from rltrain.trainer.trainer import Trainer
 
+# Its arguments that a config gives in other sections than ``trainer``, or in its own way.
+NOT_SETTINGS = (
+    *("collector", "loss", "replay_buffer", "recorder", "loggers", "optimizer", "sampler"),
+    *("folder", "config", "seed", "ranks", "envs", "runtime"),
+)
+
 
 @standard_switches()
-@checked
-def make_trainer(
+def assemble_trainer(
     collector: Collector | None,
     loss: Loss,
     *,
@@ -56,7 +61,7 @@ def make_trainer(
     profile: bool = False,
     replay_buffer: ReplayBuffer | None = None,
     recorder: Recorder | None = None,
-    hooks: Sequence[Hook] = (),
+    hooks: Sequence[Hook | Callable[[Trainer], object]] = (),
     loggers: Sequence[Logger] = (),
     folder: Path | str | None = None,
     config: Mapping[str, Any] | None = None,
@@ -67,12 +72,15 @@ def make_trainer(
     runtime: Runtime | None = None,
     optimizer: OptimizerChoice = None,
 ) -> Trainer:
-    """An on-policy loss takes ``epochs`` (10); any other takes ``replay_buffer`` and ``updates_per_frame`` (1).
+    """Put a ``Trainer`` together. The plain arguments are the settings of the config's ``trainer`` section.
 
-    ``sampler`` is called with the sampler that these describe, and returns the one to use.
-    ``envs`` and ``runtime`` are the collector's, and are given only when there is none.
+    An on-policy loss takes ``epochs`` (10), and any other takes ``replay_buffer`` and ``updates_per_frame`` (1).
+    ``sampler`` is called with the sampler that these describe, and returns the one to use. A function in ``hooks`` is
+    called with the trainer after each iteration. ``optimizer`` is a name such as "adamw", a torch optimiser's class or
+    a ``partial`` of one. ``envs`` and ``runtime`` are the collector's, and are given only when there is none.
 
-    Without a ``folder`` nothing is written. ``config`` is only shown to the loggers and kept in checkpoints.
+    ``folder`` becomes a run that ``load_policy``, ``evaluate``, ``resume`` and the commands open, and without one
+    nothing is written. ``config`` holds notes of your own, for the loggers and the run's ``config.yaml``.
     """
     if loggers and folder is None:
         raise InputError("Loggers need a folder to write to.")
@@ -101,12 +109,13 @@ def make_trainer(
     standard = make_sampler(loss, replay_buffer, batch_size, epochs, updates_per_frame, seed)
     chosen = sampler(standard) if sampler else standard
     learner = Learner(loss, envs.transforms, chosen, schema, runtime, ranks, check_optimizer(optimizer))
-    logbook = Logbook([JsonLinesLogger(), *loggers] if folder and ranks.is_first else [], log_interval, config)
+    shown = config.get("user_config") or config
+    logbook = Logbook([JsonLinesLogger(), *loggers] if folder and ranks.is_first else [], log_interval, shown)
     # The user's hooks see the Recorder's score, and what they log is in the same line.
     in_order = [
         recorder,
         InfoLog(envs) if envs.log_info else None,
-        *hooks,
+        *map(as_hook, hooks),
         stopping,
         Lockstep() if ranks.count > 1 else None,
         logbook,

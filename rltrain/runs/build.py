@@ -1,6 +1,5 @@
 """From a checked config to objects."""
 
-import copy
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -19,6 +18,7 @@ from rltrain.core.imports import locate
 from rltrain.core.isolation import HOOKS, standard_switches
 from rltrain.core.seeding import derive_seed, seed_globals
 from rltrain.core.specs import Specs
+from rltrain.core.tree import copy_containers
 from rltrain.distributed.ranks import ALONE, Ranks
 from rltrain.envs import EnvFactory, make_env
 from rltrain.hooks.recorder import Recorder
@@ -27,7 +27,8 @@ from rltrain.losses import Loss
 from rltrain.models import has_images
 from rltrain.models.precision import set_precision
 from rltrain.replay import make_replay_buffer
-from rltrain.runs.assembly import make_trainer
+from rltrain.runs.assembly import assemble_trainer
+from rltrain.runs.objects import as_saved, takes_trainer
 from rltrain.runs.ranks import choose_device
 from rltrain.runtime import Runtime, set_threads
 from rltrain.trainer import Hook, Trainer
@@ -62,23 +63,26 @@ def build_trainer(config: Config, folder: Path, ranks: Ranks = ALONE, was_on_gpu
     set_precision(loss, config.get("precision", "float32"))
     if not ranks.is_first:  # the same first weights, but experience of its own
         seed_globals(seed := derive_seed(seed, "rank", ranks.rank))
-    replay_buffer = config["replay_buffer"] and make_replay_buffer(envs, seed=seed, **config["replay_buffer"])
-    sampler = config["trainer"].get("sampler")
+    parts, seeded = dict(config["trainer"]), {"seed": seed}
+    if config["replay_buffer"]:
+        parts["replay_buffer"] = make_replay_buffer(envs, **seeded | config["replay_buffer"])
+    if parts.get("sampler"):
+        parts["sampler"] = _bind(parts["sampler"], "trainer.sampler")
     with HOOKS:
-        hooks = build_all(config["trainer"]["hooks"], "trainer.hooks", Hook)
+        parts["hooks"] = [_build_hook(entry, f"trainer.hooks.{name}") for name, entry in parts["hooks"].items()]
     with ExitStack() as on_failure:
-        collector = make_collector(envs, loss.actor, seed=seed, runtime=runtime, **config["collector"])
-        on_failure.callback(collector.close)
-        trainer = make_trainer(
-            collector,
-            loss,
-            **{**config["trainer"], "hooks": hooks, "sampler": sampler and _bind(sampler, "trainer.sampler")},
-            replay_buffer=replay_buffer,
+        if config["collector"]:
+            parts["collector"] = make_collector(envs, loss.actor, runtime=runtime, **seeded | config["collector"])
+            on_failure.callback(parts["collector"].close)
+        elif "collector" not in parts:
+            parts |= {"collector": None, "envs": envs, "runtime": runtime}
+        trainer = assemble_trainer(
+            **{"recorder": Recorder(**seeded | config["recorder"])} | parts,
+            loss=loss,
             optimizer=config.get("optimizer"),
-            recorder=Recorder(seed=seed, **config["recorder"]),
             loggers=loggers,
             folder=folder,
-            config=config,
+            config=as_saved(config),
             seed=seed,
             ranks=ranks,
         )
@@ -103,7 +107,7 @@ def choose_threads(config: Config, envs: EnvFactory, runtime: Runtime) -> None:
 
 
 def build_envs(config: Config) -> EnvFactory:
-    return make_env(**copy.deepcopy(config["env"]), transforms=build_transforms(config))
+    return make_env(**copy_containers(config["env"]), transforms=build_transforms(config))
 
 
 def build_transforms(config: Config) -> list[Transform]:
@@ -111,21 +115,34 @@ def build_transforms(config: Config) -> list[Transform]:
 
 
 def build_loss(config: Config, specs: Specs) -> Loss:
-    return _build(config["loss"], "loss", Loss, specs, _bind(config["model"], "model"))
+    network = [_bind(config["model"], "model")] if config["model"] else []
+    return _build(config["loss"], "loss", Loss, specs, *network)
 
 
 def build_all(entries: Config, key: str, kind: Any) -> list[Any]:
     return [_build(entry, f"{key}.{name}", kind) for name, entry in entries.items()]
 
 
+def _build_hook(entry: Any, key: str) -> Any:
+    if isinstance(entry, dict) and takes_trainer(locate(entry["_target_"]), entry):
+        return _bind(entry, key)
+    return _build(entry, key, Hook) if isinstance(entry, dict) else entry
+
+
 def _bind(section: Config, key: str) -> partial[Any]:
-    settings = copy.deepcopy(dict(section))  # a hook may use up a list, and the config is saved with each checkpoint
+    settings = copy_containers(dict(section))  # a hook may use up a list, and the config is saved with each checkpoint
     target = locate(settings.pop("_target_"))
     return partial(target, **convert_arguments(target, settings, f"{key}."))
 
 
-def _build(section: Config, key: str, kind: type[T], *arguments: Any) -> T:
+def _build(section: Any, key: str, kind: type[T], *arguments: Any) -> T:
+    """From Python, the section or its ``_target_`` may be the part itself."""
+    given = section["_target_"] if isinstance(section, dict) else section
+    if isinstance(given, kind):
+        return given
+    if given is section:
+        raise InputError(f"{key} must be a {kind.__name__}, not a {type(given).__name__}.")
     made = _bind(section, key)(*arguments)
     if not isinstance(made, kind):
-        raise InputError(f"{key}._target_={section['_target_']} made a {type(made).__name__}, not a {kind.__name__}.")
+        raise InputError(f"{key}._target_={given} made a {type(made).__name__}, not a {kind.__name__}.")
     return made

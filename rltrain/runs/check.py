@@ -5,7 +5,10 @@ from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any, Literal
 
+from torch import nn
+
 from rltrain.collectors import make_collector
+from rltrain.core.changes import is_plain
 from rltrain.core.console import log
 from rltrain.core.conversion import convert_arguments
 from rltrain.core.devices import require_memory
@@ -16,13 +19,18 @@ from rltrain.core.tree import by_dotted_key, keys_of
 from rltrain.envs import make_env
 from rltrain.envs.info import LoggedInfo
 from rltrain.hooks.recorder import Recorder
+from rltrain.loggers import Logger
 from rltrain.losses import Loss
 from rltrain.models import MLP
 from rltrain.models.precision import Precision
 from rltrain.replay import make_replay_buffer
-from rltrain.runs.assembly import make_trainer
+from rltrain.runs.assembly import NOT_SETTINGS
+from rltrain.runs.from_parts import make_trainer
+from rltrain.runs.objects import by_label, takes_trainer, unbound
 from rltrain.runs.ranks import RANK_TIMEOUT
+from rltrain.trainer import Hook
 from rltrain.trainer.optimizers import check_optimizer
+from rltrain.transforms import Transform
 
 Section = dict[str, Any]
 
@@ -46,9 +54,9 @@ def config_root(
     runtime: Literal["auto", "eager", "native", "compile", "cudagraph"],
     threads: Literal["auto"] | Count,
     env: Section,
-    model: Section,
-    loss: Section,
-    collector: Section,
+    model: Section | None,
+    loss: Any,
+    collector: Section | None,
     trainer: Section,
     recorder: Section,
     transforms: Section | list[Any] | None = None,
@@ -58,15 +66,17 @@ def config_root(
     precision: Precision = "float32",
     rank_timeout: Positive = RANK_TIMEOUT,
     ranks: Count = 1,
+    user_config: Section | None = None,
+    objects: Section | None = None,
     launch_dir: str | None = None,
 ) -> None:
     """The keys at the top of a config."""
 
 
 config_root.__qualname__ = "rltrain"
-_TRAINER_PARTS = ("collector", "loss", "replay_buffer", "recorder", "loggers", "folder", "config", "seed", "ranks")
-_PYTHON_ONLY = ("sampler", "envs", "runtime", "optimizer")
-_COLLECTOR_PARTS = ("envs", "actor", "seed", "runtime")
+OWN_PARTS = ("collector", "replay_buffer", "recorder")
+_COLLECTOR_PARTS = ("envs", "actor", "runtime")
+_WRITTEN_BY_RLTRAIN = ("ranks", "user_config", "objects", "launch_dir")
 
 
 def check_config(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,26 +88,40 @@ def check_config(config: Mapping[str, Any]) -> dict[str, Any]:
     checked = check_settings(config_root, config)
     trainer = dict(checked["trainer"])
     own: Section = {"hooks": _check_named(trainer.pop("hooks", None), "trainer.hooks")}
-    if (sampler := check_value(trainer.pop("sampler", None), Section | None, "trainer.sampler")) is not None:
+    # Parts from Python that no maker made.
+    own |= {key: trainer.pop(key) for key in OWN_PARTS if not is_plain(trainer.get(key))}
+    if isinstance(sampler := trainer.pop("sampler", None), Callable):  # type: ignore[arg-type]
+        sampler = {"_target_": sampler}
+    if check_value(sampler, Section | None, "trainer.sampler") is not None:
         own["sampler"] = _check_target(sampler, "trainer.sampler", "inner")
-    replay = checked.get("replay_buffer") or None
+    replay, collector = checked.get("replay_buffer") or None, checked["collector"]
     # A section comes before those that borrow its values, so that an error names the key that the user set.
     checked |= {
         "env": check_settings(make_env, checked["env"], "env.", ["transforms"]),
-        "trainer": check_settings(make_trainer, trainer, "trainer.", _TRAINER_PARTS + _PYTHON_ONLY) | own,
-        "loss": _check_target(checked["loss"], "loss", "specs", "network"),
+        "trainer": check_settings(make_trainer, trainer, "trainer.", NOT_SETTINGS) | own,
+        **check_policy(checked),
         "optimizer": check_optimizer(checked.get("optimizer")),
-        "transforms": _check_named(checked.get("transforms"), "transforms"),
-        "model": _check_target(_without_foreign_keys(checked["model"]), "model", "in_features", "out_features"),
-        "replay_buffer": replay and check_settings(make_replay_buffer, replay, "replay_buffer.", ["envs", "seed"]),
-        "collector": check_settings(make_collector, checked["collector"], "collector.", _COLLECTOR_PARTS),
-        "recorder": check_settings(Recorder, checked["recorder"], "recorder.", ["seed"]),
+        "replay_buffer": replay and check_settings(make_replay_buffer, replay, "replay_buffer.", ["envs"]),
+        "collector": collector and check_settings(make_collector, collector, "collector.", _COLLECTOR_PARTS),
+        "recorder": check_settings(Recorder, checked["recorder"], "recorder."),
         "logger": _check_named(checked.get("logger"), "logger"),
     }
     LoggedInfo(checked["env"].get("log_info"))
-    _refuse_idle_target_settings(checked["loss"])
     _refuse_absurd_sizes(checked)
     return checked
+
+
+def check_policy(config: Mapping[str, Any]) -> Section:
+    """The sections that a policy is built from."""
+    model = config["model"] and _without_foreign_keys(_unbound(config["model"]))
+    given = {"_target_": config["loss"]} if isinstance(config["loss"], Loss) else config["loss"]
+    loss = _check_target(check_value(given, Section, "loss"), "loss", "specs", *["network"] * bool(model))
+    _refuse_idle_target_settings(loss)
+    return {
+        "loss": loss,
+        "transforms": _check_named(config.get("transforms"), "transforms"),
+        "model": model and _check_target(model, "model", "in_features", "out_features"),
+    }
 
 
 def _refuse_stray_keys(config: Mapping[str, Any]) -> None:
@@ -105,7 +129,7 @@ def _refuse_stray_keys(config: Mapping[str, Any]) -> None:
     top = parameters_of(config_root)[0]
     for key in config:
         if key not in top:
-            known = keys_of({name: config.get(name) for name in top if name not in ("ranks", "launch_dir")})
+            known = keys_of({name: config.get(name) for name in top if name not in _WRITTEN_BY_RLTRAIN})
             raise InputError(f"{key} is not a setting of rltrain. {suggest_key(str(key), known)}")
 
 
@@ -114,22 +138,39 @@ def _check_named(entries: Any, key: str) -> Section:
     if isinstance(entries, Mapping) and "_target_" in entries:
         entries = [entries]
     if isinstance(entries, list):
-        entries = dict(enumerate(entries))
+        entries = (
+            dict(enumerate(entries)) if is_plain(entries, arrays=False) else by_label(entries, key != "trainer.hooks")
+        )
     entries = check_value(entries, Section | None, key) or {}
     present = {str(name): entry for name, entry in entries.items() if entry is not None}
-    whole = [name for name, entry in present.items() if isinstance(entry, Mapping) and "_target_" in entry]
+    present |= {name: {"_target_": entry} for name, entry in present.items() if isinstance(entry, type)}
+    made = {name: entry for name, entry in present.items() if not isinstance(entry, dict) and not is_plain(entry)}
+    whole = [name for name, entry in present.items() if name in made or (type(entry) is dict and "_target_" in entry)]
     for name in (name for name in present if name not in whole):
         hint = suggest(name, whole)
         if not hint.startswith("Did"):
             choose = "" if key == "trainer.hooks" else f"Choose an option that has it, as in {key}=[a,b], or set "
             hint = f"{choose or 'Set '}{key}.{name}._target_=my_file.py:MyClass."
         raise InputError(f"{key}.{name} has no _target_ that names its class. {hint}")
-    return {name: _check_target(entry, f"{key}.{name}") for name, entry in present.items()}
+    return {name: made[name] if name in made else _check_entry(entry, key, name) for name, entry in present.items()}
+
+
+def _check_entry(entry: Section, key: str, name: str) -> Section:
+    is_function_hook = key == "trainer.hooks" and takes_trainer(_locate_target(entry, f"{key}.{name}"), entry)
+    return _check_target(entry, f"{key}.{name}", *["trainer"] * is_function_hook)
+
+
+def _unbound(section: Section) -> Section:
+    """A ``partial``'s keywords become settings, and win over the defaults beside it."""
+    target, keywords = unbound(section.get("_target_"))
+    return {**section, "_target_": target, **keywords}
 
 
 def _check_target(section: Section, key: str, *positional: str) -> Section:
     """A section whose ``_target_`` takes the other keys, after the ``positional`` arguments from rltrain."""
-    target = _locate_target(section, key)
+    if isinstance(section.get("_target_"), Loss | Transform | Hook | Logger):  # made already
+        return {"_target_": section["_target_"]}
+    target = _locate_target(section := _unbound(section), key)
     try:
         inspect.signature(target).bind_partial(*positional)
     except TypeError:
@@ -144,7 +185,12 @@ def _check_target(section: Section, key: str, *positional: str) -> Section:
 
 
 def _locate_target(section: Section, key: str) -> Callable[..., Any]:
-    if not isinstance(section.get("_target_"), str):
+    if isinstance(given := section.get("_target_"), nn.Module) and key == "model":
+        raise InputError(
+            "The network must be a class or a function that takes (in_features, out_features), not a "
+            f"{type(given).__name__} that is made already: the actor and each critic need their own."
+        )
+    if not (isinstance(given, str) or callable(given)):
         raise InputError(f"{key} needs a _target_ that names its class, such as {key}._target_=my_file.py:MyClass.")
     try:
         target: Callable[..., Any] = locate(section["_target_"])
@@ -166,7 +212,7 @@ def _without_foreign_keys(model: Section) -> Section:
 
 def _refuse_idle_target_settings(loss: Section) -> None:
     """Every loss takes them, but they would change nothing in one without target networks."""
-    made = inspect.get_annotations(_locate_target(loss, "loss")).get("return")
+    made = getattr(_locate_target(loss, "loss"), "__annotations__", {}).get("return")
     if isinstance(made, type) and made is not Loss and getattr(made, "targets", None) is Loss.targets:
         for key in sorted({"tau", "target_interval"} & loss.keys()):
             raise InputError(f"loss.{key} would have no effect: {made.__name__} has no target networks. Remove it.")

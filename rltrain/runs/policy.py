@@ -1,6 +1,7 @@
 """Opens the policy that a run saved."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,9 +16,9 @@ from rltrain.envs.preprocessing import PreprocessedSpaces
 from rltrain.losses import Loss
 from rltrain.models import Policy
 from rltrain.runs.build import build_loss, build_transforms
-from rltrain.runs.check import check_config
+from rltrain.runs.check import check_policy
 from rltrain.runs.checkpoints import Kind, find_checkpoint, frames_of
-from rltrain.runs.folder import in_launch_dir, read_config
+from rltrain.runs.objects import FOR_ACTING, by_keys, given_objects, open_config
 from rltrain.runs.storage import read_checkpoint
 from rltrain.trainer.agent import Agent
 from rltrain.transforms import Transforms
@@ -34,7 +35,7 @@ def read_saved_policy(run: Path, config: dict[str, Any], checkpoint: Kind) -> Sa
     """On the CPU, for evaluation. No env is made, and no hook or logger is imported."""
     folder = find_checkpoint(run, checkpoint)
     manifest, saved = _manifest(folder), read_checkpoint(folder, "policy")
-    config = check_config(config | {"logger": None, "trainer": config["trainer"] | {"hooks": None}})
+    config = copy.deepcopy(check_policy(config))  # a part that was given as an object stays the caller's
     spaces = PreprocessedSpaces.from_data(saved["spaces"])
     with standard_switches(), separate_randomness(0):  # making the networks must not move the caller's generators
         transforms = Transforms(build_transforms(config))
@@ -51,13 +52,20 @@ def read_policy(run: Path, config: dict[str, Any], checkpoint: Kind) -> tuple[Po
 
 
 @checked
-def load_policy(run: str | Path, checkpoint: Kind = "last") -> Agent:
+def load_policy(
+    run: str | Path,
+    checkpoint: Kind = "last",
+    *,
+    network: Callable[..., Any] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Agent:
     """Load the agent that a run saved, on the CPU. It takes raw observations and gives the env's own actions.
 
     ``run`` is the run's folder. ``checkpoint`` is "last", or "best" for the policy that evaluated best.
+    ``network``, and ``overrides`` by dotted key, give what the run could not save by name, or code that has moved.
     """
     folder = Path(run).resolve()
-    with in_launch_dir(config := read_config(folder)):
+    with open_config(folder, by_keys(overrides or {}) | given_objects(network=network), FOR_ACTING) as config:
         saved = read_saved_policy(folder, config, checkpoint)
     return Agent(saved.policy, saved.spaces, saved.read_loss, lambda: saved.frames)
 

@@ -2,32 +2,34 @@
 
 import logging
 import logging.handlers
+import shlex
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
-from rltrain.core.console import exit_is_a_fault, explain, log, logging_to
+from rltrain.core.changes import is_plain
+from rltrain.core.console import exit_is_a_fault, explain, in_notebook, log, logging_to
 from rltrain.core.errors import InputError, Interrupted, RunError
 from rltrain.core.imports import code_from
 from rltrain.distributed.ranks import Ranks
-from rltrain.distributed.torchrun import label_of_rank
 from rltrain.hooks.stopping import how_to_go_on, why_it_cannot_go_on
 from rltrain.runs.build import Config, build_trainer
 from rltrain.runs.check import check_config
 from rltrain.runs.checkpoints import take_resume_point
 from rltrain.runs.folder import (
     as_typed,
-    cause_of,
     in_launch_dir,
     read_config,
+    read_json,
     require_unused,
-    write_config,
-    write_summary,
+    summary_so_far,
 )
+from rltrain.runs.objects import FOR_PLAYING, as_arguments, as_saved, comparable, placeholders_in, with_objects
 from rltrain.runs.ranks import first_ranks_folder, locked_by_first, require_as_many, resume_command, taking_part
+from rltrain.runs.record import describe_start, open_train_log, recorded
 from rltrain.runs.resuming import require_allowed_changes, say_what_is_restored
 from rltrain.runtime import get_threads, set_threads
 from rltrain.trainer import Trainer
@@ -41,26 +43,16 @@ class Result(NamedTuple):
     folder: Path
 
 
+def _of_first_rank(config: Config, ranks: Ranks) -> Config:
+    """Each rank has composed its own, with its own clock. Objects cannot be sent, so those stay each rank's."""
+    return ranks.from_first(config) if is_plain(config) else config
+
+
 def _as_launched(config: Config, ranks: int, launch_dir: Path) -> dict[str, Any]:
     if config.get("ranks", ranks) != ranks:
         raise InputError(f"ranks={config['ranks']} is torchrun's to set. Give it --nproc-per-node {config['ranks']}.")
     settings = {key: value for key, value in config.items() if key not in ("ranks", "launch_dir")}
     return settings | ({"ranks": ranks} if ranks > 1 else {}) | {"launch_dir": str(launch_dir)}
-
-
-class _TrainLog(logging.FileHandler):
-    def handleError(self, record: logging.LogRecord) -> None:
-        """A full disk gets one clear error elsewhere, rather than a traceback for each line."""
-
-    def close(self) -> None:
-        with suppress(OSError):
-            super().close()
-
-
-def open_train_log(folder: Path) -> logging.Handler:
-    file = _TrainLog(folder / "train.log", encoding="utf-8")
-    file.setFormatter(logging.Formatter(f"%(asctime)s %(levelname)s {label_of_rank()}%(message)s"))
-    return file
 
 
 class Run:
@@ -75,7 +67,7 @@ class Run:
     def start(self, config: Config, launch_dir: Path) -> Result:
         """Train a new run. The user's own files are found from ``launch_dir``."""
         with self._session(config) as ranks:
-            config, self.folder = ranks.from_first(config), first_ranks_folder(self.folder, ranks)
+            config, self.folder = _of_first_rank(config, ranks), first_ranks_folder(self.folder, ranks)
             self._shown = as_typed(self.folder)
             self._cleanup.enter_context(code_from(launch_dir))
             with ranks.together():
@@ -88,31 +80,37 @@ class Run:
                 require_unused(self.folder)  # again, now that no other process can take it
             return Result(self._train(trainer, config), self.folder)
 
-    def resume(self, wanted: Config | None = None, chdir: bool = True) -> None:
+    def resume(self, wanted: Config | None = None, chdir: bool = True, objects: Config | None = None) -> Result:
         """Go on from the last whole checkpoint, with ``wanted`` in place of the saved config if that is allowed.
 
+        ``objects`` go into it by their dotted keys.
         Without ``chdir``, relative paths start from the current folder and not from where the run was launched.
         """
         before, self._shown = read_config(self.folder), as_typed(self.folder)
-        wanted = wanted or before
+        wanted, objects = wanted or before, objects or {}
         place = in_launch_dir(wanted) if chdir else code_from(Path(wanted["launch_dir"]))
         with self._session(wanted) as ranks, locked_by_first(self.folder, ranks), place, exit_is_a_fault():
             require_as_many(before, ranks, self._shown)
-            config = check_config(ranks.from_first(wanted))
-            require_allowed_changes(before, config, "")
+            config = check_config(with_objects(ranks.from_first(wanted), objects))
+            after = as_saved(config)
+            # Hooks may come and go, and one from Python is taken as it is.
+            hooks = set(before["trainer"].get("hooks") or ()) ^ set(after["trainer"]["hooks"])
+            free = [f"trainer.hooks.{name}" for name in hooks] + [key for key in objects if "trainer.hooks." in key]
+            require_allowed_changes(*comparable(before, after, free), "")
             if (saved := take_resume_point(self.folder, ranks)) is not None:
-                require_allowed_changes(saved["config"], before, f" It was changed in {self.folder / 'config.yaml'}.")
+                where = f" It was changed in {self.folder / 'config.yaml'}."
+                require_allowed_changes(*comparable(saved["config"], before, ["trainer.hooks"]), where)
                 ended = saved["finished"] and (self.folder / "summary.json").exists()
                 if why := ranks.from_first(ended and why_it_cannot_go_on(saved, config["trainer"])):
                     log.info(why)
-                    return
+                    return Result(summary_so_far(self.folder), self.folder)
             elif (self.folder / "train.log").exists():  # or else it is a sweep's job that never started
                 log.warning("The run stopped before its first checkpoint, so it starts again from frame 0.")
             was_on_gpu = saved is not None and saved.get("device", "cuda") == "cuda"  # without it, auto took any GPU
             with closing(self._build(config, self.folder, ranks, was_on_gpu)) as trainer:
                 if saved is not None:
                     say_what_is_restored(trainer, config, saved)
-                self._train(trainer, config, saved)
+                return Result(self._train(trainer, config, saved), self.folder)
 
     @contextmanager
     def _session(self, config: Config) -> Iterator[Ranks]:
@@ -124,49 +122,43 @@ class Run:
             yield ranks
 
     def _train(self, trainer: Trainer, config: Config, saved: dict[str, Any] | None = None) -> dict[str, Any]:
-        if trainer.ranks.is_first:
-            write_config(self.folder, config)
-            (self.folder / "summary.json").unlink(missing_ok=True)  # after a kill, it would tell an old story
-        self._train_log.setTarget(self._cleanup.enter_context(closing(open_train_log(self.folder))))
-        if not trainer.ranks.is_first:
-            return {"status": "finished", **trainer.train(saved)}
-        self._announce(trainer, config)
+        config = as_saved(config)
         try:
-            summary = {"status": "finished", **trainer.train(saved)}
-            summary = write_summary(self._follow(trainer), summary)
+            with recorded(trainer, config) if trainer.ranks.is_first else nullcontext():
+                self._train_log.setTarget(self._cleanup.enter_context(closing(open_train_log(self.folder))))
+                self._announce(trainer, config)
+                summary = trainer.train(saved)
         except BaseException as error:
-            self._record_failure(trainer, error)
+            if trainer.ranks.is_first:
+                self._explain_failure(trainer, config, error)
             raise
-        self._conclude(summary, config)
+        if not trainer.ranks.is_first:
+            return {"status": "finished", **summary}
+        self._follow(trainer)
+        self._conclude(summary := read_json(self.folder / "summary.json"), config)
         if trainer.signals.received:  # too late to matter to this run, but a sweep must stop
             raise Interrupted(trainer.signals.received, f"{trainer.signals.received.name} came as the run finished.")
         return summary
 
-    def _follow(self, trainer: Trainer) -> Path:
+    def _follow(self, trainer: Trainer) -> None:
         """The folder may have been moved while the run trained."""
         self.folder = trainer.folder or self.folder
         self._shown = as_typed(self.folder)
-        return self.folder
 
     def _announce(self, trainer: Trainer, config: Config) -> None:
-        envs, ranks = trainer.envs, trainer.ranks.count
-        on_each = f" in each of {ranks} ranks" * (ranks > 1)
-        log.info(
-            f"Training {trainer.loss.title} on {envs.num_envs} x {envs.id}{on_each} for "
-            f"{trainer.total_frames:,} frames (seed {config['seed']}, {trainer.learner.device}, "
-            f"{trainer.runtime.name} runtime) into {self._shown}"
-        )
-        for line in envs.spaces.describe():
+        log.info(f"{describe_start(trainer, config['seed'])} into {self._shown}")
+        for line in trainer.envs.spaces.describe():
             log.info(line)
 
-    def _record_failure(self, trainer: Trainer, error: BaseException) -> None:
-        status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
-        cause = cause_of(error)
+    def _explain_failure(self, trainer: Trainer, config: Config, error: BaseException) -> None:
         with suppress(RunError):  # the first fault is the one to report
-            write_summary(self._follow(trainer), {"status": status, "cause": cause, **trainer.summary()})
+            self._follow(trainer)
         if isinstance(error, Interrupted) and self._hints:
-            error.message += f" Continue with: {resume_command(trainer.ranks.count)} {self._shown}"
-        log.error(f"The run {'failed' if status == 'failed' else 'was interrupted'}. {explain(error)}")
+            error.folder = self.folder
+            error.message += f" Continue with: {self._how_to_resume(config)}"
+        log.error(
+            f"The run {'was interrupted' if isinstance(error, KeyboardInterrupt) else 'failed'}. {explain(error)}"
+        )
 
     def _conclude(self, summary: Mapping[str, Any], config: Config) -> None:
         log.info("Finished {frames:,} frames in {train_seconds:.1f} s ({fps:,.0f} frames/s)".format_map(summary))
@@ -175,8 +167,24 @@ class Run:
         if not self._hints:
             return
         log.info(f"Folder: {self._shown}")
-        log.info(f"Next: rltrain eval {self._shown} --episodes 100")
-        further = how_to_go_on(summary, config["trainer"]["total_frames"])
-        log.info(f"      {resume_command(config.get('ranks', 1))} {self._shown} {further}")
+        if _is_for_python(config):
+            objects = as_arguments(placeholders_in(config, FOR_PLAYING))
+            log.info(f"Next: {self._as_call('evaluate', objects, 'episodes=100')}")
+        else:
+            log.info(f"Next: rltrain eval {self._shown} --episodes 100")
+        log.info(f"      {self._how_to_resume(config, how_to_go_on(summary, config['trainer']['total_frames']))}")
         if "tensorboard" in config["logger"]:
             log.info(f"      tensorboard --logdir {self._shown}")
+
+    def _how_to_resume(self, config: Config, override: str = "") -> str:
+        if _is_for_python(config):
+            return self._as_call("resume", override and repr([override]), as_arguments(placeholders_in(config)))
+        return f"{resume_command(config.get('ranks', 1))} {self._shown} {override}".rstrip()
+
+    def _as_call(self, function: str, *arguments: str) -> str:
+        return f"rltrain.{function}({', '.join(filter(None, [repr(shlex.split(self._shown)[0]), *arguments]))})"
+
+
+def _is_for_python(config: Config) -> bool:
+    """Whether to tell the user of functions rather than commands."""
+    return in_notebook() or bool(placeholders_in(config))

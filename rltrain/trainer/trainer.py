@@ -4,8 +4,8 @@ import copy
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, SupportsFloat
 
@@ -19,10 +19,12 @@ from rltrain.core.errors import InputError, Interrupted, PauseError, RunError
 from rltrain.core.files import FollowedFolder
 from rltrain.core.isolation import HOOKS, standard_switches
 from rltrain.core.seeding import global_random_state, set_global_random_state
+from rltrain.core.settings import Count, check_value
 from rltrain.core.signals import StopSignals
 from rltrain.envs import EnvFactory
 from rltrain.models import Policy
 from rltrain.replay import Sampler
+from rltrain.trainer.agent import Agent, live_agent
 from rltrain.trainer.hook import Hook
 from rltrain.trainer.learner import Learner
 from rltrain.trainer.metrics import Timers
@@ -64,7 +66,9 @@ class Trainer:
         self.status: Literal["running", "paused", "trained", "finished"] = "running"
         self.stopped_by: str | None = None  # "hook" or the key of a limit, if the run ends before total_frames
         self.closed_collector_state: dict[str, Any] | None = None
-        self._begun = False
+        self.around_training: Callable[[Trainer], AbstractContextManager[None]] = lambda _: nullcontext()
+        self._begun = self._has_run = False
+        self._left_off: dict[str, Any] | None = None  # what another ``train`` needs, beside the parts that stay open
         self._iteration_end_owed = False  # a signal cut this iteration's evaluation short
         self.changes = Changes({"loss": self.loss, "transforms": self.policy.transforms, "learning": self.learning})
 
@@ -73,6 +77,11 @@ class Trainer:
         """The sampler that holds ``batch_size``, and ``epochs`` or ``updates_per_frame``, by its saved name."""
         return self.sampler.layers[-1]
 
+    @cached_property
+    def agent(self) -> Agent:
+        """The policy with its present weights, for raw observations. Asking it never changes what the run learns."""
+        return live_agent(self)
+
     @property
     def folder(self) -> Path | None:
         """Where it is now, since it may be moved while the run trains."""
@@ -80,6 +89,7 @@ class Trainer:
 
     @property
     def updates(self) -> int:
+        """How many gradient updates have been made."""
         return self.learner.updates
 
     @property
@@ -109,7 +119,14 @@ class Trainer:
         self.stopped_by = self.ranks.first_given(self.stopped_by)
 
     def train(self, saved: dict[str, Any] | None = None) -> dict[str, Any]:
-        """Run to the end and return the summary. A ``saved`` state is continued from, and emptied to free its files."""
+        """Run to ``total_frames`` and return the summary.
+
+        Call it again to go on after Ctrl-C, or after raising ``total_frames``. A ``saved`` state is continued from,
+        and emptied to free its files.
+        """
+        if self.status == "finished" and not self._can_go_on():
+            log.warning(f"The run finished at frame {self.frames:,}. To go on, raise trainer.total_frames.")
+            return self.summary()
         with self.running(saved):
             while not self.done:
                 self.step()
@@ -118,14 +135,37 @@ class Trainer:
     @contextmanager
     def running(self, saved: dict[str, Any] | None = None) -> Iterator[None]:
         """The block in which to call ``step``. Leaving it finishes the run, as ``stop`` does."""
+        self.total_frames = check_value(self.total_frames, Count, "trainer.total_frames")
+        if self._has_run:
+            self._require_continuable()
+        with self.around_training(self):
+            with self._session(saved):
+                try:
+                    self._begin()
+                    yield
+                    self._finish()
+                except PauseError as pause:
+                    self.status, (received,) = "paused", pause.args
+                self._remember_place()
+            if self.status == "paused":
+                raise Interrupted(received, f"Stopped by {received.name} at frame {self.frames:,}.")
+
+    @contextmanager
+    def _session(self, saved: dict[str, Any] | None) -> Iterator[None]:
+        """Opens everything, in the state to go on from, and closes it."""
+        self.signals.received = None
         with self.signals.handled(), standard_switches(), ExitStack() as cleanup:
             cleanup.callback(self.close)
             if self.folder is not None:
                 self.folder.mkdir(parents=True, exist_ok=True)
                 self._followed = FollowedFolder(self.folder)
+            left_off, self._left_off, self._has_run = self._left_off, None, True
+            if left_off:
+                cleanup.callback(set_global_random_state, global_random_state())  # or the caller would draw the same
+                self._reopen(left_off)
             if saved:
                 self._load_position(saved)
-            elif self.folder is not None:
+            elif self.folder is not None and not left_off:
                 require_no_checkpoints(self.folder)
             for hook in self.hooks:
                 _call(hook.on_start, self)
@@ -133,14 +173,9 @@ class Trainer:
             if saved:  # only now, so that nothing that a hook sets up at the start replaces what was saved
                 self._load_parts(saved)
                 saved.clear()
-            try:
-                self._begin()
-                yield
-                self._finish()
-            except PauseError as pause:
-                self.status, (received,) = "paused", pause.args
-        if self.status == "paused":
-            raise Interrupted(received, f"Stopped by {received.name} at frame {self.frames:,}.")
+            elif left_off:
+                self._load_episodes_and_hooks(left_off)
+            yield
 
     def step(self) -> None:
         """One iteration: a rollout, the updates, and the hooks."""
@@ -176,6 +211,7 @@ class Trainer:
             self.collector.close()
 
     def summary(self) -> dict[str, Any]:
+        """The counts, the speed and the latest score, as ``summary.json`` holds them."""
         seconds = self.timers.seconds["collect"] + self.timers.seconds["update"]
         return {
             "frames": self.frames,
@@ -187,6 +223,37 @@ class Trainer:
             "eval_return_mean": self.evaluation.get("return_mean"),
             "eval_return_std": self.evaluation.get("return_std"),
         }
+
+    def _can_go_on(self) -> bool:
+        left_off = self._left_off or {}
+        was_stopped = self.stopped_by is not None and self.total_frames == left_off.get("total_frames")
+        return self.frames < self.total_frames and not was_stopped
+
+    def _remember_place(self) -> None:
+        """The envs and hooks are about to be closed."""
+        self._left_off = {
+            "total_frames": self.total_frames,
+            "finished": self.status == "finished",
+            "collector": self.closed_collector_state or (self.collector and copy.deepcopy(self.collector.state_dict())),
+            "hooks": {name: _call(hook.state_dict) for name, hook in self._named_hooks().items()},
+            "random": global_random_state(),
+        }
+
+    def _require_continuable(self) -> None:
+        advice = f" Continue with rltrain.resume({str(self.folder)!r})." if self.folder else " Make a new one."
+        if self._left_off is None:
+            raise InputError(f"This trainer was stopped in the middle of an iteration, so it cannot go on.{advice}")
+        try:
+            self.sampler.state_dict()
+        except InputError as error:
+            raise InputError(f"This trainer cannot go on. {error}{advice}") from None
+
+    def _reopen(self, left_off: Mapping[str, Any]) -> None:
+        if self.total_frames != left_off["total_frames"]:
+            self.stopped_by = None
+        self.status, self.closed_collector_state = "running", None
+        if self.collector is not None:
+            self.collector.reopen()
 
     def _begin(self) -> None:
         self._begun = True
@@ -298,14 +365,17 @@ class Trainer:
     def _load_parts(self, state: Mapping[str, Any]) -> None:
         unclaimed = [f"the setting {name}" for name in self.changes.load_state_dict(state["hyperparameters"])]
         unclaimed += [f"the optimiser of '{name}'" for name in self.learner.load_state_dict(state["learner"])]
-        fresh_envs = {} if self.collector is None else self.collector.load_state_dict(state["collector"])
         self.sampler.load_state_dict(state["learning"])
+        self._load_episodes_and_hooks(state, unclaimed)
+
+    def _load_episodes_and_hooks(self, state: Mapping[str, Any], unclaimed: Sequence[str] = ()) -> None:
+        fresh_envs = {} if self.collector is None else self.collector.load_state_dict(state["collector"])
         self._end_episodes(fresh_envs)
         hooks = self._named_hooks()
         for name in (name for name in hooks if name in state["hooks"]):
             _call(hooks[name].load_state_dict, state["hooks"][name])
-        unclaimed += [f"the hook {name}" for name, saved in state["hooks"].items() if saved and name not in hooks]
-        if unclaimed:
+        lost = [f"the hook {name}" for name, saved in state["hooks"].items() if saved and name not in hooks]
+        if unclaimed := [*unclaimed, *lost]:
             log.warning(
                 f"Nothing in this run claims this saved state, so it is left out: {', '.join(unclaimed)}. "
                 "If you have renamed one, give it back its name. A hook keeps its old name as its state_key."

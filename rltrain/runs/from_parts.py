@@ -1,0 +1,158 @@
+"""Gives a trainer that is put together in Python the same folder as a run of the command."""
+
+import functools
+import inspect
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, ParamSpec
+
+from rltrain.collectors import make_collector
+from rltrain.core.console import explain, log
+from rltrain.core.errors import InputError
+from rltrain.core.origins import origin_of
+from rltrain.core.settings import checked, parameters_of
+from rltrain.core.specs import Specs
+from rltrain.envs import make_env
+from rltrain.hooks.recorder import Recorder
+from rltrain.losses import Loss
+from rltrain.replay import make_replay_buffer
+from rltrain.runs.assembly import NOT_SETTINGS, assemble_trainer
+from rltrain.runs.folder import locked, read_config
+from rltrain.runs.objects import as_saved, by_label, label_of, unbound
+from rltrain.runs.record import describe_start, open_train_log, recorded
+from rltrain.trainer import Trainer
+from rltrain.trainer.optimizers import check_optimizer
+from rltrain.trainer.trainer import require_no_checkpoints
+
+P = ParamSpec("P")
+
+
+def _with_record(assemble: Callable[P, Trainer]) -> Callable[P, Trainer]:
+    @functools.wraps(assemble, assigned=("__doc__", "__annotations__"))
+    def make_trainer(*args: P.args, **kwargs: P.kwargs) -> Trainer:
+        call = inspect.signature(assemble).bind(*args, **kwargs)
+        call.apply_defaults()
+        given = call.arguments
+        envs = given["collector"].envs if given["collector"] is not None else given["envs"]
+        if given["folder"] is None or envs is None:
+            return assemble(*args, **kwargs)
+        given["config"] = config = as_saved(_config_of(given, envs))
+        trainer = assemble(*call.args, **call.kwargs)
+        config["device"], config["runtime"] = str(trainer.learner.device), trainer.runtime.name
+        if trainer.ranks.is_first:
+            trainer.around_training = functools.partial(_keeping_record, config)
+        return trainer
+
+    make_trainer.__qualname__ = "make_trainer"
+    return checked(make_trainer)
+
+
+make_trainer = _with_record(assemble_trainer)
+
+
+def _config_of(given: Mapping[str, Any], envs: Any) -> dict[str, Any]:
+    """The config that makes these arguments of ``make_trainer``. Parts that no maker made stay objects in it."""
+    env = _settings_of(envs, make_env) or {"id": envs}
+    env["id"], keywords = unbound(env["id"])
+    env["kwargs"] = {**keywords, **(env.get("kwargs") or {})}
+    env.pop("transforms", None)
+    trainer = {key: value for key, value in given.items() if key not in NOT_SETTINGS}
+    trainer["hooks"] = by_label(given["hooks"])
+    sections = {}
+    for name, maker in ("collector", make_collector), ("replay_buffer", make_replay_buffer), ("recorder", Recorder):
+        sections[name] = _settings_of(given[name], maker, without=("envs", "actor", "runtime"))
+        if given[name] is not None and sections[name] is None:
+            trainer[name] = given[name]
+        elif given[name] is not None and sections[name]["seed"] == given["seed"]:
+            del sections[name]["seed"]
+    env_name = env["id"] if isinstance(env["id"], str) else label_of(env["id"])
+    return {
+        "name": f"{given['loss'].title.lower()}_{env_name}",
+        "seed": given["seed"],
+        "device": "auto",
+        "runtime": "auto",
+        "threads": "auto",
+        "env": env,
+        "transforms": by_label(envs.transforms, lowercase=True),
+        **_loss_sections(given["loss"]),
+        "optimizer": check_optimizer(given["optimizer"]),
+        **sections,
+        "recorder": sections["recorder"] or _defaults_of(Recorder) | {"episodes": 0, "interval": 0},
+        "trainer": trainer | ({"sampler": given["sampler"]} if given["sampler"] else {}),
+        "logger": by_label(given["loggers"], lowercase=True),
+        **({"user_config": dict(given["config"])} if given["config"] else {}),
+        **({"ranks": count} if (count := given["ranks"].count) > 1 else {}),
+        "launch_dir": str(Path.cwd()),
+    }
+
+
+def _settings_of(part: Any, maker: Callable[..., Any], without: tuple[str, ...] = ()) -> Any:
+    if (origin := origin_of(part)) is None or origin.target is not maker:
+        return None
+    settings = dict.fromkeys(parameters_of(maker)[0]) | _defaults_of(maker) | origin.arguments
+    return {key: value for key, value in settings.items() if key not in without}
+
+
+def _defaults_of(target: Callable[..., Any]) -> dict[str, Any]:
+    """Those that are plain values. They are written out, as the command does, so that reports can compare runs."""
+    defaults = {name: parameter.default for name, parameter in parameters_of(target)[0].items()}
+    return {
+        name: [] if value == () else value
+        for name, value in defaults.items()
+        if isinstance(value, int | float | str | None) or (isinstance(value, tuple) and not value)
+    }
+
+
+def _loss_sections(loss: Loss) -> dict[str, Any]:
+    origin = origin_of(loss)
+    specs, *others = list(parameters_of(origin.target)[0] if origin else ()) or [""]
+    if not origin or not isinstance(origin.arguments.get(specs), Specs) or origin.layers != repr(loss):
+        return {"loss": {"_target_": loss}, "model": None}  # it was given its networks, or a layer was replaced
+    settings = _defaults_of(origin.target) | origin.arguments
+    del settings[specs]
+    network, keywords = unbound(settings.pop(others[0], None) if others else None)
+    if type(loss).targets is Loss.targets:  # a config refuses them
+        settings = {key: value for key, value in settings.items() if key not in ("tau", "target_interval")}
+    return {"loss": {"_target_": origin.target, **settings}, "model": network and {"_target_": network, **keywords}}
+
+
+@contextmanager
+def _keeping_record(config: dict[str, Any], trainer: Trainer) -> Iterator[None]:
+    folder = trainer.folder
+    assert folder is not None
+    if foreign := _files_of_another_program(folder):
+        log.warning(f"{folder} has a {foreign} of its own, so eval, resume and load_policy cannot open this run.")
+        yield
+        return
+    config["trainer"]["total_frames"] = trainer.total_frames
+    with locked(folder), closing(open_train_log(folder)) as file:
+        if not trainer.frames:
+            require_no_checkpoints(folder)
+
+        def copy(record: logging.LogRecord) -> bool:  # as a filter, it leaves the caller's own logging as it is
+            file.handle(record)
+            return True
+
+        def note(level: str, text: str) -> None:
+            copy(logging.makeLogRecord({"levelname": level, "msg": text}))
+
+        note("INFO", describe_start(trainer, config["seed"]))
+        log.addFilter(copy)
+        try:
+            with recorded(trainer, config):
+                yield
+        except BaseException as error:
+            note("ERROR", f"The run did not finish. {explain(error)}")
+            raise
+        finally:
+            log.removeFilter(copy)
+
+
+def _files_of_another_program(folder: Path) -> str:
+    try:
+        read_config(folder)
+    except InputError:
+        return " and a ".join(name for name in ("config.yaml", "summary.json") if (folder / name).exists())
+    return ""
