@@ -17,7 +17,7 @@ from rltrain.core.signatures import ReadableSignature, type_text
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "api.md"
 WIDTH = 120
 # Users get these from a call or an attribute, and never import them.
-RETURNED = ()
+RETURNED = ("rltrain.runs.run.Result", "rltrain.trainer.agent.Agent", "rltrain.replay.sampler.SamplerContext")
 INTRODUCTION = """\
 # API
 
@@ -33,6 +33,10 @@ class Entry(NamedTuple):
     name: str
     value: Any
     owner: type | None = None  # of a method or a property
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.owner.__name__}.{self.name}" if self.owner else self.name
 
     @property
     def is_alias(self) -> bool:
@@ -78,7 +82,7 @@ def members(entry: Entry) -> Iterator[Entry]:
 
 def signature(entry: Entry) -> str:
     """As Python source, wrapped to the width of the page."""
-    name, value = f"{entry.owner.__name__}.{entry.name}" if entry.owner else entry.name, entry.value
+    name, value = entry.full_name, entry.value
     if entry.is_alias:
         return f"{name} = {type_text(value)}"
     if isinstance(value, property):
@@ -89,7 +93,7 @@ def signature(entry: Entry) -> str:
     parameters = [each for each in found.parameters.values() if each.name != "self"]
     returns = found.empty if inspect.isclass(value) else found.return_annotation
     shown = ReadableSignature(parameters, return_annotation=returns)
-    text = f"{name.removesuffix('.__call__') if entry.name == '__call__' else name}{shown}"
+    text = f"{name}{shown}"
     if len(text) <= WIDTH:
         return text
     for whole in [*map(str, shown.parameters.values()), text[text.rfind(")") :]]:  # lines break only between these
@@ -138,11 +142,14 @@ def page() -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def all_entries() -> list[Entry]:
+    return [one for entries in sections().values() for entry in entries for one in (entry, *members(entry))]
+
+
 def missing() -> list[str]:
     """The names on the page that lack a docstring."""
-    entries = [one for entries in sections().values() for entry in entries for one in (entry, *members(entry))]
-    lacking = [one for one in entries if _is_documentable(one.value) and not (one.is_alias or one.docstring)]
-    return [f"{one.owner.__name__}.{one.name}" if one.owner else one.name for one in lacking]
+    lacking = [one for one in all_entries() if _is_documentable(one.value) and not (one.is_alias or one.docstring)]
+    return [one.full_name for one in lacking]
 
 
 def main() -> None:

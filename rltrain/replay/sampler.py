@@ -15,7 +15,7 @@ from rltrain.transforms import Transforms
 
 @dataclass(frozen=True)
 class SamplerContext:
-    """What a sampler knows of the run."""
+    """What a sampler knows of the run, as its ``context``. ``schema`` lists the fields of a frame."""
 
     schema: Schema
     loss: Loss
@@ -25,7 +25,7 @@ class SamplerContext:
     log: Callable[[str, Any], None]
 
     def batch(self, frames: dict[str, Any]) -> Batch:
-        """Raw frames on the device as a loss sees them: through the transforms as they are now, with a discount."""
+        """Make a ``Batch`` from raw frames on the device: apply the current transforms, and add the discount."""
         seen = {
             "obs": self.transforms.observation(frames["obs"]),
             "reward": self.transforms.reward(frames["reward"]),
