@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -19,6 +20,7 @@ from rltrain.core.isolation import standard_switches
 from rltrain.core.seeding import derive_seed, seed_globals, seed_isolated
 from rltrain.core.tree import map_leaves
 from rltrain.distributed.workers import share_out
+from rltrain.runtime import Runtime
 
 ActorState = dict[str, Any] | None  # a worker's, or None before its first rollout
 
@@ -35,13 +37,16 @@ class AheadCollector(Collector):
     def __init__(self, setup: Setup, workers: int, max_lag: int, seed: int) -> None:
         super().__init__(*setup)
         self.shares, self.max_lag, self.seed = share_out(self.envs.num_envs, workers), max_lag, seed
-        self._workers_setup = setup._replace(runtime=self.runtime.on_host())
-        self._frames = self._version = self._lag = 0
-        self._versions: deque[int] = deque()  # of the policy in each open order, oldest first
-        self._actor_states: list[ActorState] = [None] * len(self.shares)  # at the end of the last rollout
+        # A runtime of their own, since the learner's goes on to hold recordings, which cannot be sent.
+        self._workers_setup = setup._replace(runtime=Runtime(self.runtime.on_host().requested))
+        self._policy_warms_up = False
         self._changes = Changes({"policy": self.policy}, private=True)
         self._weights, self._changed = self._changes.scan()[1], set[tuple[str, str]]()
         self._weight_shapes = _shapes(self._weights)
+
+    @abstractmethod
+    def _start_workers(self) -> None:
+        """Each has opened its envs by the end."""
 
     @abstractmethod
     def _start_episodes(self, seed: int) -> None:
@@ -54,6 +59,22 @@ class AheadCollector(Collector):
     @abstractmethod
     def _receive(self) -> tuple[Any, list[ActorState]]:
         """The frames of the oldest order, in tensors of their own."""
+
+    def reopen(self) -> None:
+        self.close()
+        self._open()
+
+    def _open(self) -> None:
+        self._frames = self._version = self._lag = 0
+        self._versions: deque[int] = deque()  # of the policy in each open order, oldest first
+        self._actor_states: list[ActorState] = [None] * len(self.shares)  # at the end of the last rollout
+        self._start_workers()
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            self._start_episodes(self.seed)
+            if self._policy_warms_up:
+                self.warm_up_with_policy()
+            on_failure.pop_all()
 
     def require_fresh_policy(self) -> None:
         if self.max_lag:

@@ -27,19 +27,15 @@ class AsyncCollector(AheadCollector):
 
     def __init__(self, setup: Setup, settings: WorkerSettings, seed: int, max_lag: int = MAX_LAG) -> None:
         super().__init__(setup, settings.count, max_lag, seed)
-        slot = {"frames": zero_frames(self.schema, 1).expand(*self.shape), "weights": self._weights}
+        self._settings = settings
         rollout_bytes = self.frames_per_batch * self.envs.zero_frames(1).bytes()
         slot_bytes = rollout_bytes + sum(parameter.nbytes for parameter in self.policy.parameters())
         fix = "Lower it, or collector.frames_per_batch."
         require_memory(rollout_bytes + (max_lag + 1) * slot_bytes, f"collector.max_lag={max_lag:,}", fix)
-        self._slots_to_order, self._slots_to_read = cycle(range(max_lag + 1)), cycle(range(max_lag + 1))
-        with SharedTensors(slot, max_lag + 1) as memory:
-            self._slots = _slots_in(memory)
-            jobs = [_FillingSlots(self._workers_setup, share, seed, memory) for share in self.shares]
-            self.workers = Workers(jobs, self.envs.id.split(", "), [memory], settings)
-        self._start_episodes(seed)
+        self._open()
 
     def warm_up_with_policy(self) -> None:
+        self._policy_warms_up = True
         self.workers.call("warm_up_with_policy")
 
     def check(self) -> None:
@@ -47,6 +43,14 @@ class AsyncCollector(AheadCollector):
 
     def close(self) -> None:
         self.workers.close()
+
+    def _start_workers(self) -> None:
+        slot = {"frames": zero_frames(self.schema, 1).expand(*self.shape), "weights": self._weights}
+        self._slots_to_order, self._slots_to_read = cycle(range(self.max_lag + 1)), cycle(range(self.max_lag + 1))
+        with SharedTensors(slot, self.max_lag + 1) as memory:
+            self._slots = _slots_in(memory)
+            jobs = [_FillingSlots(self._workers_setup, share, self.seed, memory) for share in self.shares]
+            self.workers = Workers(jobs, [memory], self._settings)
 
     def _start_episodes(self, seed: int) -> None:
         self.workers.ask_each("start_episodes", [(seed, self._frames, own) for own in self._actor_states])

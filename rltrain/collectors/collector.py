@@ -69,7 +69,12 @@ class Collector(ABC):
         """Called after the policy is restored. Returns the envs that start a fresh episode instead, with the reason."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the envs and the workers."""
+
+    def reopen(self) -> None:
+        """Open new envs and workers, as a new collector has them. ``load_state_dict`` then continues the run."""
+        raise InputError(f"{type(self).__name__} cannot train again once it is closed. Give it a reopen() method.")
 
 
 def split_trajectories(rollout: TensorDict) -> TensorDict:

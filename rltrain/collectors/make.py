@@ -1,7 +1,8 @@
 """Chooses and checks a collector."""
 
+import math
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from functools import partial
 from typing import Literal
 
 import torch
@@ -20,7 +21,7 @@ from rltrain.core.settings import Count, NonNegative, Positive, Whole, checked
 from rltrain.core.tree import without_nulls
 from rltrain.distributed.process import StartMethod
 from rltrain.distributed.workers import WorkerSettings
-from rltrain.envs import EnvBatch, EnvFactory
+from rltrain.envs import EnvFactory
 from rltrain.models import Actor, Policy
 from rltrain.runtime import Runtime
 
@@ -46,7 +47,11 @@ def make_collector(
     seed: Whole = 0,
     runtime: Runtime | None = None,
 ) -> Collector:
-    """``frames_per_batch`` counts the frames of all envs together, and is one step of each by default.
+    """Open the envs, and make the collector in which ``actor``, the loss's own, plays them.
+
+    ``frames_per_batch`` counts the frames of all envs together. By default it is the rollout length of an on-policy
+    loss (2,048 for PPO) in whole steps, and otherwise one step of each env. The first ``init_random_frames`` frames
+    have uniform random actions. ``kind`` says where the envs run: in this process (``sync``) or in workers.
 
     ``num_workers`` is by default one for each free CPU, or on a cluster for each env. ``async`` and ``ray`` collect
     ``max_lag`` (1) rollouts ahead of the learner. A worker counts as stuck after ``timeout`` seconds on one step.
@@ -63,7 +68,9 @@ def make_collector(
         raise InputError(f"collector.{next(iter(for_ray))} has no effect with collector={kind}. Use collector=ray.")
     if start_method != "auto" and kind == "ray":
         raise InputError("Ray starts the workers of collector=ray. Remove collector.start_method.")
-    frames_per_batch = _fit_to_envs(frames_per_batch or envs.num_envs, envs)
+    if frames_per_batch is None:  # an on-policy loss leaves its rollout length on its actor
+        frames_per_batch = math.ceil(getattr(actor, "rollout_frames", 1) / envs.num_envs) * envs.num_envs
+    frames_per_batch = _fit_to_envs(frames_per_batch, envs)
     rollout_bytes = frames_per_batch * envs.zero_frames(1).bytes()
     require_memory(2 * rollout_bytes, f"collector.frames_per_batch={frames_per_batch:,}", "Lower it.")
     seed_isolated(seed)
@@ -76,17 +83,11 @@ def make_collector(
     if kind == "async":
         count = _count_workers(num_workers, envs.num_envs, free_cpus=spare_cpus)
         return AsyncCollector(setup, WorkerSettings(count, timeout, start_method), seed, **lag)
-    batch: EnvBatch
     if kind == "parallel":
         count = _count_workers(num_workers, envs.num_envs, free_cpus=allowed_cpus())  # the learner waits for them
-        batch = ParallelBatch(envs, WorkerSettings(count, timeout, start_method), seed)
-    else:
-        batch = envs.open()
-    with ExitStack() as on_failure:
-        on_failure.callback(batch.close)
-        collector = SyncCollector(setup, batch, seed)
-        on_failure.pop_all()
-    return collector
+        settings = WorkerSettings(count, timeout, start_method)
+        return SyncCollector(setup, partial(ParallelBatch, envs, settings, seed), seed)
+    return SyncCollector(setup, envs.open, seed)
 
 
 def _fit_to_envs(frames_per_batch: int, envs: EnvFactory) -> int:

@@ -53,18 +53,8 @@ class RayCollector(AheadCollector):
         self.settings, self._ray = settings, import_extra("ray", "ray")
         self.workers: list[Remote] = []
         self._names = [name_worker(number, share) for number, share in enumerate(self.shares)]
-        self._restarts, self._orders, self._relay_log = [0] * settings.count, deque[Any](), log_relay()
-        self._policy_warms_up, self._resources = False, {"CPU": 1, **settings.resources}
-        files = UserFiles.gather(settings.files)
-        jobs = [_Sending(self._workers_setup, share, seed, self.schema, self.shape[0]) for share in self.shares]
-        self._jobs = [pack(job, self.envs.id.split(", ")) for job in jobs]
-        with ExitStack() as cleanup:
-            cpus = int(np.ceil(settings.count * self._resources["CPU"]))
-            cleanup.enter_context(connected(settings.address, cpus, "collector.address"))
-            cleanup.callback(self._end_workers)
-            self._files = self._ray.put(files)
-            self._start_workers()
-            self._cleanup = cleanup.pop_all()
+        self._orders, self._relay_log, self._resources = deque[Any](), log_relay(), {"CPU": 1, **settings.resources}
+        self._open()
 
     def warm_up_with_policy(self) -> None:
         self._policy_warms_up = True
@@ -101,13 +91,25 @@ class RayCollector(AheadCollector):
         return frames, [map_leaves(np.array, own) for own in actor_states]  # copies, which hold nothing in the store
 
     def _start_workers(self) -> None:
+        settings, self._restarts = self.settings, [0] * len(self.shares)
+        files = UserFiles.gather(settings.files)
+        jobs = [_Sending(self._workers_setup, share, self.seed, self.schema, self.shape[0]) for share in self.shares]
+        self._jobs = list(map(pack, jobs))
+        with ExitStack() as cleanup:
+            cpus = int(np.ceil(settings.count * self._resources["CPU"]))
+            cleanup.enter_context(connected(settings.address, cpus, "collector.address"))
+            cleanup.callback(self._end_workers)
+            self._files = self._ray.put(files)
+            self._place_workers()
+            self._call_each(self._ask_to_open)
+            self._cleanup = cleanup.pop_all()
+
+    def _place_workers(self) -> None:
         self.workers += [self._new_worker(self._resources) for _ in self.shares]
         for number, worker in enumerate(self.workers):
             with self._failing_as(number):
                 if not worker.is_placed(within=max(self.settings.timeout, _LEAST_PLACING_SECONDS)):
                     raise InputError(f"{self._no_room()} Lower collector.num_workers or collector.resources.")
-        self._call_each(self._ask_to_open)
-        self._start_episodes(self.seed)
 
     def _new_worker(self, resources: Mapping[str, float]) -> Remote:
         return Remote(resources, lambda: self.while_waiting())

@@ -1,6 +1,7 @@
 """Collects in step with the learner, acting with its own policy, on envs in this process or in workers."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,19 +17,28 @@ from rltrain.envs import EnvBatch, EnvFactory
 
 
 class SyncCollector(Collector):
-    def __init__(self, setup: Setup, batch: EnvBatch, seed: int) -> None:
+    def __init__(self, setup: Setup, open_batch: Callable[[], EnvBatch], seed: int) -> None:
         super().__init__(*setup)
-        self.batch, self.seed, self._closed = batch, seed, False
+        self.seed, self._setup, self._open_batch, self._closed = seed, setup, open_batch, True
         self._rollout = zero_frames(self.schema, *self.shape)
-        self._rollout_arrays, self._player = arrays(self._rollout), RolloutPlayer(setup, batch)
-        batch.reset(self.envs.seeds(seed))
+        self._rollout_arrays = arrays(self._rollout)
+        self.reopen()
+
+    def reopen(self) -> None:
+        self.close()
+        self.batch, self._closed = self._open_batch(), False
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            self._player = RolloutPlayer(self._setup, self.batch)
+            self.batch.reset(self.envs.seeds(self.seed))
+            on_failure.pop_all()
 
     def collect(self) -> TensorDict:
         self._player.play(self._rollout_arrays)
         return self._rollout.clone()
 
     def warm_up_with_policy(self) -> None:
-        self._player.random_frames = 0
+        self._player.random_frames, self._setup = 0, self._setup._replace(init_random_frames=0)
 
     def check(self) -> None:
         self.batch.check()
@@ -67,7 +77,7 @@ class ParallelBatch(EnvBatch):
         with SharedTensors(envs.zero_frames(1)[0], envs.num_envs) as memory:
             self.frames = TensorDict(memory.map(), batch_size=[envs.num_envs])
             jobs = [_Stepping(envs, share, memory, derive_seed(seed, "worker", share.start)) for share in self._shares]
-            self.workers = Workers(jobs, envs.id.split(", "), [memory], settings)
+            self.workers = Workers(jobs, [memory], settings)
 
     def reset(self, seeds: Sequence[int]) -> None:
         self.workers.ask_each("reset", [(seeds[share.start : share.stop],) for share in self._shares])

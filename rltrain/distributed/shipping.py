@@ -1,15 +1,18 @@
 """Carries a job to a fresh interpreter, with the user's code and data if that runs on a node without them."""
 
+import dataclasses
+import functools
 import glob
 import importlib.util
 import io
 import os
 import pickle
+import re
 import site
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
@@ -18,7 +21,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 import gymnasium as gym
-from gymnasium.envs.registration import load_env_creator
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from torch import Tensor
 
 from rltrain.core.errors import InputError
@@ -26,6 +29,10 @@ from rltrain.core.imports import adopt_files, code_folders, code_from, imported_
 
 _for_life = ExitStack()
 _MOST_BYTES = 500e6
+_CACHED: Any = type(functools.cache(len))
+_DATACLASS_MARKS = {
+    id(getattr(dataclasses, name)): name for name in ("MISSING", "_FIELD", "_FIELD_CLASSVAR", "_FIELD_INITVAR")
+}
 
 
 class Packed(NamedTuple):
@@ -35,18 +42,17 @@ class Packed(NamedTuple):
     pickled: bytes
 
 
-def pack(job: object, env_ids: Collection[str]) -> Packed:
-    """The launching script is not run again: what it defines or registers is sent."""
-    registered = {name: gym.registry[name] for name in env_ids if name in gym.registry}
-    named = {*env_ids, *(str(spec.entry_point) for spec in registered.values())}
-    defined = {name: value for name, value in vars(sys.modules["__main__"]).items() if f"__main__:{name}" in named}
-    file = io.BytesIO()
+def pack(job: object) -> Packed:
+    """The launching script is not run again: what the job uses of its definitions and registrations is sent."""
+    pickler = _JobPickler(file := io.BytesIO())
     try:
-        _Pickler(file).dump((job, registered, defined))
-    except (pickle.PicklingError, TypeError) as error:
+        pickler.dump(job)
+        while pickler.unsent:  # each may mention others
+            pickler.dump(pickler.unsent.pop())
+    except Exception as error:
         raise InputError(
-            f"The env's settings, a transform or the policy cannot be sent to a worker: {error}. "
-            "Make that object inside the env, or use collector=sync."
+            f"The env's settings, a transform or the policy cannot be sent to a worker: {error}. Make that object "
+            "inside the env, and not as a global of your script or notebook, or use collector=sync."
         ) from error
     return Packed(code_folders(), module_files(), imported_files.copy(), file.getvalue())
 
@@ -62,20 +68,50 @@ def unpack(packed: Packed, moved: Mapping[Path, Path] = {}) -> Any:
     adopt_files({file: name for file, name in named_files.items() if name in modules})
     if "gym" in modules:
         legacy_gym()  # quietly, before shimmy or the user's module imports it
-    job, registered, defined = pickle.loads(pickled)
-    vars(sys.modules["__main__"]).update(defined)
-    for name, spec in registered.items():
+    reader = pickle.Unpickler(file := io.BytesIO(pickled))
+    job, mentioned = reader.load(), []
+    while file.tell() < len(pickled):
+        mentioned.append(reader.load())
+    vars(sys.modules["__main__"]).update((name, value) for name, value in mentioned if not isinstance(value, EnvSpec))
+    for name, spec in (entry for entry in mentioned if isinstance(entry[1], EnvSpec)):
         if isinstance(spec.entry_point, str):  # first, since its package may register the id and warn of a duplicate
-            load_env_creator(spec.entry_point)
+            with suppress(Exception):  # it may never be made
+                load_env_creator(spec.entry_point)
         gym.registry[name] = spec
     return job
 
 
-class _Pickler(cloudpickle.Pickler):
+class _JobPickler(cloudpickle.Pickler):
+    """Also finds what is mentioned by name, in a setting or in code: registered ids, and ``__main__:Name``."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.unsent, self._seen = list[tuple[str, Any]](), set[str]()
+
+    def persistent_id(self, value: Any) -> None:
+        if type(value) is str and value not in self._seen:
+            self._seen.add(value)
+            own, main = re.fullmatch(r"__main__[:.](.+)", value), vars(sys.modules["__main__"])
+            if own and own[1] in main:
+                self.unsent.append((own[1], main[own[1]]))
+            elif (name := own[1] if own else value) in gym.registry:
+                self.unsent.append((name, gym.registry[name]))
+
     def reducer_override(self, value: Any) -> Any:
         if type(value) is Tensor and not value.is_cpu:  # workers leave the accelerator to the learner
             return value.detach().cpu().__reduce_ex__(self.proto)
+        # What a script's classes often hold, and cloudpickle breaks or refuses.
+        if id(value) in _DATACLASS_MARKS:
+            return getattr, (dataclasses, _DATACLASS_MARKS[id(value)])
+        if type(value) is functools.cached_property:
+            return functools.cached_property, (value.func,), {"attrname": value.attrname}
+        if type(value) is _CACHED and value.__module__ == "__main__":
+            return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def module_files() -> dict[str, str | None]:

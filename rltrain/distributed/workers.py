@@ -53,9 +53,7 @@ def log_relay() -> Callable[[int, str], None]:
 class Workers:
     """One process for each job. Calls go to all of them and are answered in order. Any fault closes them all."""
 
-    def __init__(
-        self, jobs: Sequence[WorkerJob], env_ids: list[str], shared: Sequence[SharedTensors], settings: WorkerSettings
-    ) -> None:
+    def __init__(self, jobs: Sequence[WorkerJob], shared: Sequence[SharedTensors], settings: WorkerSettings) -> None:
         self._names = [name_worker(number, job.indices) for number, job in enumerate(jobs)]
         self._timeout, self._closed, self._next_check = settings.timeout, False, 0.0
         self._processes: list[Process] = []
@@ -65,7 +63,7 @@ class Workers:
         self._relay_log = log_relay()
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
-            self._start(jobs, env_ids, [memory.descriptor for memory in shared], should_fork(settings.start_method))
+            self._start(jobs, [memory.descriptor for memory in shared], should_fork(settings.start_method))
             self.wait(patient=True)
             # Opens the jobs, and tells them how often to report progress.
             self._send([min(1, self._timeout / 20)] * len(jobs))
@@ -131,8 +129,8 @@ class Workers:
             for process in self._processes:
                 process.kill()
 
-    def _start(self, jobs: Sequence[WorkerJob], env_ids: list[str], descriptors: list[int], fork: bool) -> None:
-        packed = [] if fork else [pack(job, env_ids) for job in jobs]
+    def _start(self, jobs: Sequence[WorkerJob], descriptors: list[int], fork: bool) -> None:
+        packed = [] if fork else list(map(pack, jobs))
         try:
             with threadpool_limits(1) if fork else nullcontext():  # a fork has loaded its libraries already
                 for number, job in enumerate(jobs):

@@ -1,8 +1,7 @@
 """Puts the layers around an env: frame skip, pixels, wrappers, transforms and the action mask, in that order."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import gymnasium as gym
 
@@ -13,7 +12,7 @@ from rltrain.envs.info import Tally, Tap
 from rltrain.envs.masks import MaskInObservation, require_flat_mask
 from rltrain.envs.preprocessing import ACTION_MASK, FROM_PIXELS, PreprocessedSpaces
 from rltrain.envs.rendering import Pixels, warn_of_blank_frames
-from rltrain.envs.wrappers import apply_wrappers, wrapper_name
+from rltrain.envs.wrappers import WrapperEntry, apply_wrappers, warn_of_normalisers, wrapper_name
 from rltrain.transforms import Crop, FrameSkip, Preprocessing, Resize, Transform
 from rltrain.transforms.transform import name_of, overrides
 
@@ -22,7 +21,7 @@ from rltrain.transforms.transform import name_of, overrides
 class Assembly:
     frame_skip: int
     from_pixels: bool
-    wrappers: Sequence[str | Mapping[str, Any]]
+    wrappers: Sequence[WrapperEntry]
     transforms: Sequence[Transform]
     action_mask: bool
     # The space of each task's frames. Measuring it takes a reset, which would cost an evaluation its first scenario.
@@ -57,6 +56,7 @@ class Assembly:
         """Wraps the env, adds the wrappers' frame fields to ``fields``, and closes it."""
         try:
             env, raw = self._wrap(env, task, training=True)
+            warn_of_normalisers(task, env)
             fields |= declared_fields(env)
             if not self.action_mask:
                 require_flat_mask(env.observation_space)

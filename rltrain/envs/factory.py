@@ -28,9 +28,10 @@ from rltrain.envs.preprocessing import PreprocessedSpaces, with_pixel_defaults
 from rltrain.envs.random_play import play_randomly
 from rltrain.envs.relay import Relay
 from rltrain.envs.repairs import require_reset_options
+from rltrain.envs.sources import EnvObject, EnvSource, require_distinct
 from rltrain.envs.tasks import Task, read_tasks, require_same_spaces
 from rltrain.envs.vector import OneRow, Simulator, VectorBatch, autoreset_mode, can_stay_dense
-from rltrain.envs.wrappers import warn_of_normalisers
+from rltrain.envs.wrappers import WrapperEntry, warn_of_normalisers
 from rltrain.transforms import Transform, Transforms
 
 
@@ -48,7 +49,6 @@ class EnvFactory:
     ) -> None:
         self.log_info = log_info
         self._tasks, self._loader, self._assembly, self.transforms = tasks, loader, assembly, transforms
-        self.id = ", ".join(dict.fromkeys(task.id for task in tasks))
         self._kind: Literal["single", "pool", "vector", "vector copies"] = "single"
         self.num_envs = max(loader.num_envs, len(tasks))
         self.batches = 1  # how many like this the run steps side by side: one for each rank
@@ -60,10 +60,17 @@ class EnvFactory:
         if not torch.cuda.is_initialized():  # CUDA would start from the seed that was given last, which may be an env's
             torch.cuda.manual_seed_all(torch.initial_seed())
         require_same_spaces(tasks, spaces)
+        sources = [self._task(index).source for index in range(self.num_envs if self._kind == "single" else 1)]
+        require_distinct(self.id, [each.instance for each in sources if isinstance(each, EnvSource) and not each.maker])
         self.spaces: PreprocessedSpaces = spaces[0]  # with ``spaces.specs``, what rollouts and replay hold
         self.specs = transforms.setup(self.spaces.specs)  # what the networks see, after the transforms
         logged = {"episode_info": FrameField((len(log_info),), torch.float64, step=None)} if log_info else {}
         self.schema = with_fields({**frame_schema(self.spaces.specs), **logged}, self._info_fields, self.id)
+
+    @property
+    def id(self) -> str:
+        """The envs' name, for messages. That of an object is its registered id or its class's name."""
+        return ", ".join(dict.fromkeys(task.id for task in self._tasks))
 
     @property
     def frames_per_step(self) -> int:
@@ -91,6 +98,11 @@ class EnvFactory:
     def zero_frames(self, *batch_shape: int) -> TensorDict:
         return zero_frames(self.schema, *batch_shape)
 
+    def use_transforms(self, transforms: Transforms) -> None:
+        """Wrap the envs with ``transforms``, which are set up already and like those that they were made with."""
+        self.transforms = transforms
+        self._assembly = replace(self._assembly, transforms=with_pixel_defaults(transforms, self._assembly.from_pixels))
+
     def open(self, indices: range | None = None, frames: TensorDict | None = None) -> EnvBatch:
         """Make the training envs, or those of them in ``indices``, to write into ``frames`` if given."""
         indices = range(self.num_envs) if indices is None else indices
@@ -104,13 +116,15 @@ class EnvFactory:
         names = [f"The evaluation env ({self._task(index).id})" for index in indices]
         return self._open(indices, names, frames=None, frames_per_step=len(indices), training=False)
 
-    def open_for_filming(self, index: int, innermost: Callable[[Any], gym.Env]) -> EnvBatch:
+    def open_for_filming(
+        self, index: int, innermost: Callable[[Any], gym.Env], render_mode: str = "rgb_array"
+    ) -> EnvBatch:
         """Row ``index`` of the evaluation batch alone, made to render, with ``innermost`` inside every layer."""
         if self._kind == "pool":
             raise InputError(f"envpool's {self.id} cannot be filmed. Use env.backend=gymnasium, or film nothing.")
         task = self._task(index)
         with ENVS, ExitStack() as on_failure:
-            made = replace(self._loader, render=True).load(task.id, task.kwargs)
+            made = replace(self._loader, render=True, render_mode=render_mode).load(task, training=False)
             on_failure.callback(made.close)
             env = self._assembly.wrap(innermost(made), task.name, training=False)
             on_failure.pop_all()
@@ -131,28 +145,28 @@ class EnvFactory:
             return self._assembly.wrap(env, self._task(indices[row]).name, training, tally)
 
         if self._kind in ("pool", "vector"):
-            made = self._load(self._tasks[0])
+            made = self._load(self._tasks[0], training)
             simulator = made if isinstance(made, EnvPool) else Simulator(made)
             return VectorBatch(simulator, wrap, names, self.spaces, frames, frames_per_step, fields, whole_info)
         with ENVS, ExitStack() as on_failure:
-            envs = []
+            envs, loaded = [], []
             for row, index in enumerate(indices):
-                made = self._load(self._task(index))
+                loaded.append(made := self._load(self._task(index), training))
                 on_failure.callback(made.close)
                 envs.append(wrap(OneRow(made, index, whole_info) if isinstance(made, VectorEnv) else made, row))
+            require_distinct(self.id, loaded)
             on_failure.pop_all()
         return EnvLoop(envs, names, self.spaces, frames, frames_per_step, fields)
 
     @ENVS
-    def _load(self, task: Task) -> Any:
+    def _load(self, task: Task, training: bool) -> Any:
         if self._loader.backend == "envpool":
             return EnvPool(task.id, task.kwargs, self._loader.max_episode_steps)
-        return self._loader.load(task.id, task.kwargs)
+        return self._loader.load(task, training)
 
     def _probe(self, task: Task) -> gym.Env:
         """Make the env once to learn what kind it is, and return a single env with its spaces."""
-        made = self._load(task)
-        warn_of_normalisers(task.id, made)
+        made = self._load(task, training=True)
         self._info_fields |= declared_fields(made)
         if not isinstance(made, EnvPool | VectorEnv):
             if not self._assembly.action_mask and made.has_wrapper_attr(MASK_METHOD):
@@ -160,6 +174,8 @@ class EnvFactory:
             single: gym.Env = made
             return single
         with closing(made):
+            warn_of_normalisers(task.id, made)
+            require_distinct(task.id, [made])
             if unfit := self._assembly.env_changes + ["several tasks"] * (len(self._tasks) > 1):
                 raise InputError(
                     f"{task.id} steps its envs as one, so rltrain cannot apply {', '.join(unfit)} to it. "
@@ -192,7 +208,7 @@ class EnvFactory:
 @standard_switches()
 @checked
 def make_env(
-    id: str | Sequence[str],
+    id: str | Sequence[str | EnvObject] | EnvObject,
     *,
     kwargs: Mapping[str, Any] | None = None,
     tasks: Mapping[str, Mapping[str, Any] | None] | None = None,
@@ -201,16 +217,28 @@ def make_env(
     max_episode_steps: Count | None = None,
     frame_skip: Count = 1,
     from_pixels: bool = False,
-    wrappers: Sequence[str | Mapping[str, Any]] = (),
+    wrappers: Sequence[WrapperEntry] = (),
     action_mask: bool = False,
     action_limit: Positive | None = None,
     log_info: Mapping[str, Any] | None = None,
     transforms: Sequence[Transform] = (),
 ) -> EnvFactory:
-    """Describe ``num_envs`` envs. One of each task is made at once, to read its spaces and find mistakes early."""
+    """Describe ``num_envs`` envs. One of each task is made at once, to read its spaces and find mistakes early.
+
+    ``id`` is a registered id or ``file.py:Class``, or an object: an env class, a factory, an instance or a
+    ``VectorEnv``. A list of names makes several tasks, and a list of objects one env of each. ``kwargs`` go to whatever
+    makes the env. An instance is trained on and never closed, while evaluation and workers get copies of it.
+
+    ``wrappers`` are names, classes or functions of an env, innermost first. ``log_info`` maps keys of the ``info`` to
+    reductions, such as ``{"is_success": "rate"}``. The other arguments are the ``env.*`` settings of the same names.
+    """
     ordered = Transforms(transforms)
     assembly = Assembly(frame_skip, from_pixels, wrappers, with_pixel_defaults(ordered, from_pixels), action_mask)
     all_tasks = read_tasks(id, kwargs or {}, tasks)
+    if backend == "envpool" and not all(isinstance(task.source, str) for task in all_tasks):
+        raise InputError("env.backend=envpool takes one of envpool's ids, not an object. Remove env.backend.")
+    if len(all_tasks) > len({task.name for task in all_tasks}) and num_envs not in (1, len(all_tasks)):
+        raise InputError(f"The list gives {len(all_tasks)} envs, not env.num_envs={num_envs}. Remove env.num_envs.")
     if 1 < num_envs < len(all_tasks):
         raise InputError(f"env.num_envs={num_envs} is too few for {len(all_tasks)} tasks. Raise it.")
     loader = EnvLoader(backend, max_episode_steps, num_envs, from_pixels, assembly.frame_size)

@@ -43,6 +43,7 @@ class LoggedInfo:
     def __init__(self, wanted: Mapping[str, Any] | None = None) -> None:
         self.columns = list(dict.fromkeys(_read_columns(wanted or {})))
         self.given: set[str] = set()  # the names that some episode has had a value for
+        self.last_keys: list[str] = []  # of the info that ended an episode without a wanted key
         self._said: set[tuple[str, str]] = set()
 
     def __len__(self) -> int:
@@ -106,7 +107,7 @@ class Tally:
     def warn_of_absent_keys(self, last_info: Mapping[str, Any]) -> None:
         for (key, _), count in zip(self._wanted.columns, self.counts, strict=True):
             if self._wanted.is_first("episode", key) and not count and _look_up(last_info, key) is None:
-                keys = [".".join(map(str, path)) for path, _ in leaves(last_info)]
+                keys = self._wanted.last_keys = [".".join(map(str, path)) for path, _ in leaves(last_info)]
                 hint = suggest(key, keys) if keys else "Its last info was empty."
                 log.warning(f"env.log_info: an episode had no info '{key}', so it is not logged until one has. {hint}")
 

@@ -1,9 +1,10 @@
-"""Makes one env from its name."""
+"""Makes one env from its name, its class or its factory, or borrows the instance that was given."""
 
 import copy
 import sys
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,7 +19,9 @@ from rltrain.core.imports import import_source, legacy_gym
 from rltrain.core.settings import parameters_of
 from rltrain.envs import backends
 from rltrain.envs.rendering import RENDER_FIX, keep_gl_contexts_apart
-from rltrain.envs.repairs import accept_reset_options
+from rltrain.envs.repairs import accept_reset_options, layers
+from rltrain.envs.sources import EnvSource
+from rltrain.envs.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -28,23 +31,46 @@ class EnvLoader:
     num_envs: int = 1  # for the maker of a vector env
     render: bool = False
     frame_size: tuple[int, int] | None = None  # height and width, for simulators that can draw at any size
+    render_mode: str = "rgb_array"
 
-    def load(self, name: str, kwargs: Mapping[str, Any]) -> gym.Env | VectorEnv:
-        """``name`` is a registered id, or ``module:X`` or ``file.py:X`` where X is an id, a class or a function."""
+    def load(self, task: Task, training: bool) -> gym.Env | VectorEnv:
         if self.render:  # what the env draws is checked, whatever its metadata says
             warnings.filterwarnings("ignore", ".*not in the possible render_modes")
         try:
-            return self._load(name, kwargs)
+            return self._load(task, training)
         except Exception as error:
             if not self.render or isinstance(error, RLTrainError):
                 raise
-            replace(self, render=False).load(name, kwargs).close()  # a fault that is none of rendering shows here
-            raise InputError(f"{name} cannot be made to render: {brief_fault(error)}. {RENDER_FIX}") from error
+            replace(self, render=False).load(task, training).close()  # a fault that is none of rendering shows here
+            raise InputError(f"{task.id} cannot be made to render: {brief_fault(error)}. {RENDER_FIX}") from error
 
-    def _load(self, name: str, kwargs: Mapping[str, Any]) -> gym.Env | VectorEnv:
+    def _load(self, task: Task, training: bool) -> gym.Env | VectorEnv:
+        kwargs = copy.deepcopy(dict(task.kwargs))  # an env may change what it is given
+        if isinstance(task.source, str):
+            return self._load_by_name(task.source, kwargs)
+        return self._load_object(task.source, kwargs, training)
+
+    def _load_object(self, source: EnvSource, kwargs: dict[str, Any], training: bool) -> gym.Env | VectorEnv:
+        if source.maker is not None:
+            kwargs = self._maker_arguments(source.name, source.maker, kwargs)
+        made = source.make(kwargs, training)
+        is_borrowed = made is source.instance
+        env = self._adapt(source.name, made)
+        if self.render:
+            self._set_render_mode(env, is_borrowed)
+        return self._limit(source.name, source.lend(env) if is_borrowed else env)
+
+    def _set_render_mode(self, env: gym.Env | VectorEnv, is_borrowed: bool) -> None:
+        """A lambda or an instance takes no such argument. One of the user's own ways to draw an image is kept."""
+        for inner in (layer for layer in layers(env) if layer.unwrapped is layer):
+            if not inner.render_mode or ("human" in (inner.render_mode, self.render_mode) and not is_borrowed):
+                with suppress(AttributeError):
+                    inner.render_mode = self.render_mode
+
+    def _load_by_name(self, name: str, kwargs: dict[str, Any]) -> gym.Env | VectorEnv:
+        """``name`` is a registered id, or ``module:X`` or ``file.py:X`` where X is an id, a class or a function."""
         source, _, env_id = name.rpartition(":")
         defined = vars(import_source(source)) if source else {}
-        kwargs = copy.deepcopy(dict(kwargs))  # an env may change what it is given
         if callable(creator := defined.get(env_id)):
             return self._call(name, creator, kwargs)
         library, spec = self._find(name, env_id, own=[key for key, value in defined.items() if callable(value)])
@@ -61,9 +87,14 @@ class EnvLoader:
             raise backends.explain_missing(name, error) from error
 
     def _call(self, name: str, creator: Callable[..., Any], kwargs: dict[str, Any]) -> gym.Env | VectorEnv:
+        return self._limit(name, self._adapt(name, creator(**self._maker_arguments(name, creator, kwargs))))
+
+    def _maker_arguments(self, name: str, creator: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         if "num_envs" in parameters_of(creator)[0]:
             kwargs.setdefault("num_envs", self.num_envs)
-        env = self._adapt(name, creator(**self._arguments(name, creator, kwargs)))
+        return self._arguments(name, creator, kwargs)
+
+    def _limit(self, name: str, env: gym.Env | VectorEnv) -> gym.Env | VectorEnv:
         if self.max_episode_steps is None:
             return env
         if isinstance(env, VectorEnv):
@@ -95,7 +126,7 @@ class EnvLoader:
                 hint = suggest(key, parameters) if parameters else "It takes none."
                 raise InputError(f"env.kwargs.{key} is not an argument of {name}. {hint}")
         if self.render and (takes_any or "render_mode" in parameters):
-            kwargs.setdefault("render_mode", "rgb_array")
+            kwargs.setdefault("render_mode", self.render_mode)
         for key, parameter in parameters.items():
             if parameter.default is parameter.empty and key not in kwargs and key not in given:
                 raise InputError(f"env.id={name} needs a value for its argument {key}. Add +env.kwargs.{key}=...")
@@ -113,7 +144,7 @@ class EnvLoader:
         backends.hush_simulators()  # again, for a function that imports it only when called
         keep_gl_contexts_apart()
         accept_reset_options(made)
-        env: gym.Env | VectorEnv = backends.as_gymnasium(made, "rgb_array" if self.render else None)
+        env: gym.Env | VectorEnv = backends.as_gymnasium(made, self.render_mode if self.render else None)
         _require_interface(name, env)
         return env
 

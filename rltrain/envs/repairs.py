@@ -4,6 +4,7 @@ Envs are changed in place: another wrapper would shift the wrappers' states in a
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -42,11 +43,12 @@ def require_reset_options(name: str, vector: VectorEnv) -> None:
         )
 
 
-def allow_partial_resets(vector: VectorEnv) -> None:
+def allow_partial_resets(vector: VectorEnv, undo: ExitStack) -> None:
     """NormalizeObservation refuses them, since its statistics then count the other envs' observations twice."""
     for layer in layers(vector):
         if type(layer).reset is NormalizeObservation.reset:
             layer.reset = partial(VectorObservationWrapper.reset, layer)
+            undo.callback(vars(layer).pop, "reset", None)
 
 
 def cancel_autoresets(vector: VectorEnv, ended: np.ndarray) -> None:

@@ -100,7 +100,8 @@ def _has_state_dict(layer: Any) -> bool:
 
 def _wrappers(env: Any) -> Iterator[Any]:
     while isinstance(env, gym.Wrapper):
-        yield env
+        if not hasattr(type(env), "is_loan"):
+            yield env
         env = env.env
 
 

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import gymnasium as gym
@@ -55,11 +56,13 @@ class Simulator:
     def __init__(self, vector: VectorEnv) -> None:
         self.vector = vector
         self.observation_space, self.action_space = vector.single_observation_space, vector.single_action_space
+        self._undo = ExitStack()  # since the vector env may be the user's own instance
         if isinstance(vector.unwrapped, SyncVectorEnv):
+            self._undo.callback(setattr, vector.unwrapped, "autoreset_mode", vector.unwrapped.autoreset_mode)
             # Its own same-step reset does not copy the final observation, which an env may go on to overwrite.
             vector.unwrapped.autoreset_mode = AutoresetMode.DISABLED
         self.resets_in_step = autoreset_mode(vector) == AutoresetMode.SAME_STEP
-        allow_partial_resets(vector)
+        allow_partial_resets(vector, self._undo)
 
     def reset(self, seeds: Sequence[int]) -> list[Start]:
         seed: Any = list(seeds) if _is_gymnasiums(self.vector) else seeds[0]  # the interface promises only one
@@ -83,6 +86,7 @@ class Simulator:
         return [(_row_of(self.observation_space, obs, row), _info_of(info, row)) for row in range(rows)]
 
     def close(self) -> None:
+        self._undo.close()
         self.vector.close()
 
 
