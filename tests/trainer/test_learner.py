@@ -10,6 +10,7 @@ from rltrain.losses import Batch, Loss, Objective, frozen_copy
 from rltrain.replay import Sampler
 from rltrain.runtime import Runtime
 from rltrain.trainer.learner import Learner
+from rltrain.trainer.optimizers import check_optimizer
 from rltrain.transforms import Transforms
 
 RUNTIMES = ["eager", "native"]
@@ -40,8 +41,8 @@ class Fixed(Sampler):
         return Batch(obs=self.obs)
 
 
-def learner_of(loss, runtime="eager"):
-    learner = Learner(loss, Transforms(), Fixed(), {}, Runtime(runtime))
+def learner_of(loss, runtime="eager", optimizer=None):
+    learner = Learner(loss, Transforms(), Fixed(), {}, Runtime(runtime), optimizer=check_optimizer(optimizer))
     learner.set_learning_rates(0.0)
     return learner
 
