@@ -41,7 +41,7 @@ class Schedule:
 
 class _Course(NamedTuple):
     start: float
-    since: int | None  # the frame at which a hook's value became the start
+    since: int | None  # the frame at which a hook gave it that start, which then takes the place of a warm-up's end
     latest: float
 
 
@@ -52,6 +52,8 @@ class Schedules:
         self._loss, self._log = loss, log
         self._courses: dict[str, _Course] = {}
         self._position: tuple[int, int] | None = None
+        self._given: dict[str, Any] = {}
+        self.by_key: dict[str, Schedule] = {}
         self._read()
 
     def advance(self, frames: int, total_frames: int) -> None:
@@ -62,10 +64,11 @@ class Schedules:
         for key in self._moving:
             if (now := getattr(self._loss, key)) is None:  # a hook has switched it off
                 continue
-            start, since, latest = self._courses.get(key) or (now, None, now)
+            start, since, latest = self._courses.get(key) or (now, frames or None, now)
             if now != latest:  # a hook's value, from which the schedule goes on
                 start, since = now, frames
-            value = self._value(key, start, since, frames, total_frames)
+            schedule = self.by_key[key] if since is None else replace(self.by_key[key], warmup=since)
+            value = float(schedule.value(start, frames, total_frames))
             self._courses[key] = _Course(start, since, value)
             setattr(self._loss, key, value)
             self._log(f"schedule/{key}", value)
@@ -85,17 +88,18 @@ class Schedules:
         return {key: tuple(course) for key, course in self._courses.items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._read()
         self._courses = {key: _Course(*course) for key, course in state.items()}
-
-    def _value(self, key: str, start: float, since: int | None, frames: int, total_frames: int) -> float:
-        schedule = self.by_key[key] if since is None else replace(self.by_key[key], warmup=since)
-        return float(schedule.value(start, frames, total_frames))
+        self._read()
 
     def _read(self) -> None:
         loss = self._loss
+        self.by_key = {  # each is checked once, since a hook may switch its setting off later
+            key: self.by_key[key] if given == self._given.get(key) else _schedule_of(loss, key, given)
+            for key, given in loss.schedules.items()
+            if given is not None
+        }
         self._given = copy.deepcopy(loss.schedules)
-        self.by_key = {key: _schedule_of(loss, key, given) for key, given in self._given.items() if given is not None}
+        self._courses = {key: course for key, course in self._courses.items() if key in self.by_key}
         self._moving = tuple(key for key in self.by_key if key != "lr")
         for module in loss.modules():  # the noise holds its own copy of its settings
             keys = module.settings if isinstance(module, Noise) else self._moving * (module is loss)

@@ -84,9 +84,9 @@ class Own(nn.Sequential):
 
 def test_a_users_network_is_initialised_by_its_constructor_and_its_frozen_layers_stay():
     loss = rltrain.make_td3_loss(SPECS, Own)
-    loss.actor.network[:2].requires_grad_(False)
+    frozen = nn.Sequential(*list(loss.actor.network)[:2]).requires_grad_(False)
     worn(loss).reset_networks([loss.actor])
-    assert untouched(loss.actor.network) == loss.actor.network[:2].state_dict().keys()
+    assert untouched(loss.actor.network) == frozen.state_dict().keys()
     for network in (loss.actor.network, loss.target_actor.network):
         assert (network[3].bias.item(), network[2].running_var.tolist()) == (0.25, [1] * 8)
 

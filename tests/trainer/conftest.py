@@ -1,0 +1,3 @@
+from tests.runtime.conftest import recordings
+
+__all__ = ["recordings"]
