@@ -102,6 +102,7 @@ class Loss(Remembered, nn.Module):
     """
 
     on_policy: ClassVar[bool] = False
+    rollout_frames: ClassVar[int] = 2048  # on-policy: what make_collector collects at a time unless it is told
     live_settings: ClassVar[bool] = True  # the runtime follows a changed float without recording again
     actor: Actor
     built_from: tuple[str, ...] = ()  # the keys that ``loss_maker`` has fixed
@@ -135,6 +136,8 @@ class Loss(Remembered, nn.Module):
         if isinstance(value, nn.Module):
             adapt_computed_weights(value)
         super().__setattr__(name, value)
+        if name == "actor" and self.on_policy:  # make_collector is given only the actor
+            value.rollout_frames = self.rollout_frames
         # The noise travels with the policy, so it holds its own copy of its settings.
         for module in self.actor.modules() if hasattr(self, "actor") else ():
             if isinstance(module, Noise) and name in module.settings:

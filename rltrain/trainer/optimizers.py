@@ -32,7 +32,7 @@ def check_optimizer(choice: OptimizerChoice) -> Section:
     settings = dict(choice or {}) if choice is None or isinstance(choice, Mapping) else {"_target_": choice}
     given = settings.pop("_target_", "adam")
     if isinstance(given, partial) and not given.args:
-        given, settings = given.func, given.keywords | settings
+        settings, given = given.keywords | settings, given.func
     target = _locate(given)
     if "lr" in settings:
         raise InputError("optimizer.lr is not the way to set the learning rate. Use loss.lr and loss.lr_schedule.")
