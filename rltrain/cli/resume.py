@@ -20,7 +20,7 @@ def main(arguments: list[str]) -> None:
         "overrides",
         nargs="*",
         metavar="key=value",
-        help="a larger trainer.total_frames, or changes to stops, the device, logging, checkpoints and the recorder",
+        help="a larger trainer.total_frames, or changes to loss.lr, stops, the device, logging and the recorder",
     )
     options = parser.parse_args(arguments)
     require_no_study(folder := options.run.resolve())
@@ -34,4 +34,4 @@ def main(arguments: list[str]) -> None:
         import_libraries()  # only now, since --help and a mistyped folder need not wait for torch
         from rltrain.runs.run import Run
 
-        Run(folder).resume(wanted)
+        Run(folder).resume(wanted, overrides=options.overrides)

@@ -16,6 +16,7 @@ from rltrain.core.devices import allowed_cpus
 from rltrain.core.errors import InputError
 from rltrain.core.imports import locate
 from rltrain.core.isolation import HOOKS, standard_switches
+from rltrain.core.origins import remembered
 from rltrain.core.seeding import derive_seed, seed_globals
 from rltrain.core.specs import Specs
 from rltrain.core.tree import copy_containers
@@ -24,6 +25,7 @@ from rltrain.envs import EnvFactory, make_env
 from rltrain.hooks.recorder import Recorder
 from rltrain.loggers import Logger
 from rltrain.losses import Loss
+from rltrain.losses.loss import maker_of
 from rltrain.models import has_images
 from rltrain.models.precision import set_precision
 from rltrain.replay import make_replay_buffer
@@ -64,6 +66,7 @@ def build_trainer(config: Config, folder: Path, ranks: Ranks = ALONE, was_on_gpu
     if not ranks.is_first:  # the same first weights, but experience of its own
         seed_globals(seed := derive_seed(seed, "rank", ranks.rank))
     parts, seeded = dict(config["trainer"]), {"seed": seed}
+    parts.setdefault("recorder", Recorder(**seeded | config["recorder"]))
     if config["replay_buffer"]:
         parts["replay_buffer"] = make_replay_buffer(envs, **seeded | config["replay_buffer"])
     if parts.get("sampler"):
@@ -77,7 +80,7 @@ def build_trainer(config: Config, folder: Path, ranks: Ranks = ALONE, was_on_gpu
         elif "collector" not in parts:
             parts |= {"collector": None, "envs": envs, "runtime": runtime}
         trainer = assemble_trainer(
-            **{"recorder": Recorder(**seeded | config["recorder"])} | parts,
+            **parts,
             loss=loss,
             optimizer=config.get("optimizer"),
             loggers=loggers,
@@ -132,6 +135,7 @@ def _build_hook(entry: Any, key: str) -> Any:
 def _bind(section: Config, key: str) -> partial[Any]:
     settings = copy_containers(dict(section))  # a hook may use up a list, and the config is saved with each checkpoint
     target = locate(settings.pop("_target_"))
+    target = maker_of(target) if key == "loss" and isinstance(target, type) else target
     return partial(target, **convert_arguments(target, settings, f"{key}."))
 
 
@@ -142,7 +146,9 @@ def _build(section: Any, key: str, kind: type[T], *arguments: Any) -> T:
         return given
     if given is section:
         raise InputError(f"{key} must be a {kind.__name__}, not a {type(given).__name__}.")
-    made = _bind(section, key)(*arguments)
+    bound = _bind(section, key)
+    # A reset calls a loss's function again, for fresh weights.
+    made = (remembered(bound.func) if kind is Loss else bound.func)(*arguments, **bound.keywords)
     if not isinstance(made, kind):
         raise InputError(f"{key}._target_={given} made a {type(made).__name__}, not a {kind.__name__}.")
     return made

@@ -40,6 +40,7 @@ def _with_record(assemble: Callable[P, Trainer]) -> Callable[P, Trainer]:
             return assemble(*args, **kwargs)
         given["config"] = config = as_saved(_config_of(given, envs))
         trainer = assemble(*call.args, **call.kwargs)
+        trainer.changes.count_all()  # the user may have set some by hand since the parts were made
         config["device"], config["runtime"] = str(trainer.learner.device), trainer.runtime.name
         if trainer.ranks.is_first:
             trainer.around_training = functools.partial(_keeping_record, config)
@@ -111,11 +112,13 @@ def _loss_sections(loss: Loss) -> dict[str, Any]:
     if not origin or not isinstance(origin.arguments.get(specs), Specs) or origin.layers != repr(loss):
         return {"loss": {"_target_": loss}, "model": None}  # it was given its networks, or a layer was replaced
     settings = _defaults_of(origin.target) | origin.arguments
-    del settings[specs]
+    settings = {key: value for key, value in settings.items() if key != specs and (key != "seed" or key in others)}
+    # A subclass stands for the maker that is derived from it.
+    target = type(loss) if origin.target.__qualname__ == type(loss).__qualname__ else origin.target
     network, keywords = unbound(settings.pop(others[0], None) if others else None)
     if type(loss).targets is Loss.targets:  # a config refuses them
         settings = {key: value for key, value in settings.items() if key not in ("tau", "target_interval")}
-    return {"loss": {"_target_": origin.target, **settings}, "model": network and {"_target_": network, **keywords}}
+    return {"loss": {"_target_": target, **settings}, "model": network and {"_target_": network, **keywords}}
 
 
 @contextmanager

@@ -71,7 +71,7 @@ def _save(value: Any, path: KeyPath, launch_dir: Path) -> _Saved:
 def _save_container(container: Any, path: KeyPath, launch_dir: Path) -> _Saved:
     entries = container if isinstance(container, dict) else dict(enumerate(container))
     parts = {name: _save(item, (*path, str(name)), launch_dir) for name, item in entries.items()}
-    values, kinds = {name: part.value for name, part in parts.items()}, {}
+    values, kinds = {name: part.value for name, part in parts.items()}, dict[str, str]()
     for name, part in parts.items():
         if part.kinds and entries is container and (not isinstance(name, str) or "." in name):
             return _Saved(container)  # no dotted key leads there
@@ -225,9 +225,9 @@ def as_arguments(keys: Collection[str]) -> str:
     return ", ".join([*[f"{{{others}}}"] * bool(others), *dict.fromkeys(short.values())])
 
 
-def comparable(first: Config, second: Config, ignored: Collection[str] = ()) -> list[dict[str, Any]]:
+def comparable(first: Config, second: Config, ignored: Collection[str] = ()) -> tuple[Config, Config]:
     """Two saved configs without what cannot be compared: the ``ignored`` keys, and placeholders."""
-    configs = [copy_containers(dict(config)) for config in (first, second)]
+    configs = copy_containers(dict(first)), copy_containers(dict(second))
     for key in ("objects", *ignored, *placeholders_in(first), *placeholders_in(second)):
         for config in configs:
             parent, _, name = key.rpartition(".")

@@ -2,8 +2,9 @@
 
 import logging
 import logging.handlers
+import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,7 +31,7 @@ from rltrain.runs.folder import (
 from rltrain.runs.objects import FOR_PLAYING, as_arguments, as_saved, comparable, placeholders_in, with_objects
 from rltrain.runs.ranks import first_ranks_folder, locked_by_first, require_as_many, resume_command, taking_part
 from rltrain.runs.record import describe_start, open_train_log, recorded
-from rltrain.runs.resuming import require_allowed_changes, say_what_is_restored
+from rltrain.runs.resuming import require_allowed_changes, say_what_is_restored, take_new_learning_rate
 from rltrain.runtime import get_threads, set_threads
 from rltrain.trainer import Trainer
 from rltrain.trainer.trainer import require_no_checkpoints
@@ -80,10 +81,16 @@ class Run:
                 require_unused(self.folder)  # again, now that no other process can take it
             return Result(self._train(trainer, config), self.folder)
 
-    def resume(self, wanted: Config | None = None, chdir: bool = True, objects: Config | None = None) -> Result:
+    def resume(
+        self,
+        wanted: Config | None = None,
+        chdir: bool = True,
+        objects: Config | None = None,
+        overrides: Sequence[str] = (),
+    ) -> Result:
         """Go on from the last whole checkpoint, with ``wanted`` in place of the saved config if that is allowed.
 
-        ``objects`` go into it by their dotted keys.
+        It holds the typed ``overrides`` already, and ``objects`` go into it by their dotted keys.
         Without ``chdir``, relative paths start from the current folder and not from where the run was launched.
         """
         before, self._shown = read_config(self.folder), as_typed(self.folder)
@@ -109,6 +116,9 @@ class Run:
             was_on_gpu = saved is not None and saved.get("device", "cuda") == "cuda"  # without it, auto took any GPU
             with closing(self._build(config, self.folder, ranks, was_on_gpu)) as trainer:
                 if saved is not None:
+                    take_new_learning_rate(
+                        config, saved, asked=any(re.match(r"\+*loss\.lr=", one) for one in overrides)
+                    )
                     say_what_is_restored(trainer, config, saved)
                 return Result(self._train(trainer, config, saved), self.folder)
 

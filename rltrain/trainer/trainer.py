@@ -11,6 +11,7 @@ from typing import Any, Literal, SupportsFloat
 
 import numpy as np
 from tensordict import TensorDict
+from torch import nn
 
 from rltrain.collectors import Collector
 from rltrain.core.changes import Changes
@@ -34,9 +35,9 @@ from rltrain.trainer.modes import move_statistics
 class Trainer:
     """Collects, learns and runs hooks until ``total_frames``. Made by ``make_trainer``.
 
-    A hook may read ``frames``, ``updates``, ``loss``, ``policy``, ``folder``, ``evaluation`` and ``rank``, and call
-    ``log``, ``every`` and ``stop``. Without a collector, the sampler's frames are all that there is to learn from, and
-    each iteration counts as one frame.
+    A hook may read ``frames``, ``total_frames``, the ``loss`` with its networks and settings, the ``policy`` module
+    and the Recorder's latest ``evaluation``, and reach the training envs through ``envs``. Without a collector, the
+    sampler's frames are all that there is to learn from, and each iteration counts as one frame.
     """
 
     def __init__(
@@ -114,6 +115,13 @@ class Trainer:
         """Finish after this iteration, as if ``total_frames`` were reached."""
         self.stopped_by = "hook"
 
+    def reset_networks(self, *networks: nn.Module | nn.Parameter) -> None:
+        """Give these parts of ``loss`` fresh weights, copy those to their targets, and clear their optimiser state.
+
+        Each may be a whole network, one of its layers or a single parameter. Frozen layers are kept.
+        """
+        self.learner.reset_networks(networks)
+
     def agree_on_stopping(self) -> None:
         """One rank's reason holds for all."""
         self.stopped_by = self.ranks.first_given(self.stopped_by)
@@ -183,6 +191,7 @@ class Trainer:
             raise InputError("Call trainer.step() inside 'with trainer.running():', and only until trainer.done.")
         if received := self.ranks.first_given(self.signals.received):
             raise PauseError(received)
+        self.learner.schedules.advance(self.frames, self.total_frames)  # before acting, whose noise may have one
         if self.collector is None:
             self._frames_before, self.frames = self.frames, self.frames + self.ranks.count
             learn = partial(self.learner.learn, 1, self._frames_before / self.total_frames)
