@@ -11,6 +11,7 @@ loss:
   epsilon_anneal_frames: 100_000
   init_noise_std: 0.5 # where the scale of noisy layers starts
   image_encoder: null # your own, as file.py:Class
+  encoders: {} # a module for single entries of the observation, such as {depth: conv}
   lr: 3e-4
   lr_schedule: constant # constant, linear or cosine
   adam_eps: 1e-8

@@ -15,6 +15,9 @@ loss:
   noise: gaussian # gaussian or gsde
   gsde_interval: 8 # steps until an env draws a new noise matrix
   image_encoder: null # your own, as file.py:Class
+  encoders: {} # a module for single entries of the observation, such as {depth: conv}
+  actor_keys: null # the entries of the observation that the actor reads; null: all
+  critic_keys: null # likewise for the critic
   lr: 3e-4
   lr_schedule: constant # constant, linear or cosine
   lr_scales: {} # by objective, such as {actor: 0.1}

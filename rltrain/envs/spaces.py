@@ -15,6 +15,8 @@ from rltrain.transforms.arrays import MASK_KEY
 
 
 class Spaces:
+    """An env's ``observation`` and ``action`` spaces, and the ``specs`` that networks are built from."""
+
     def __init__(self, observation: Space, action: Space) -> None:
         self.observation, self.action = observation, action
         self.reader, self.decode_actions = ObservationReader(observation), ActionDecoder(action)
@@ -22,6 +24,7 @@ class Spaces:
         self.specs = Specs(self.reader.fields, replace(spec, mask=_find_mask(self.reader, spec)))
 
     def describe(self) -> list[str]:
+        """Lines that say how each space is read."""
         return [
             f"Observations: {_brief(self.observation)}, read as {self.reader.describe()}",
             f"Actions: {_brief(self.action)}, read as {self.decode_actions.describe()}"
@@ -43,6 +46,7 @@ class Spaces:
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "Spaces":
+        """The inverse of ``to_data``."""
         return cls(space_from_data(data["observation"]), space_from_data(data["action"]))
 
 

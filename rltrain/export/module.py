@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from rltrain.core.tree import leaf_at, map_with_paths
 from rltrain.envs.preprocessing import ACTION_MASK, PreprocessedSpaces
 from rltrain.models import Policy
+from rltrain.models.policy import unread_fields, without_fields
 from rltrain.transforms.arrays import MASK_KEY, Place, parts_of
 
 
@@ -43,8 +44,9 @@ class ExportedPolicy(nn.Module):
 
     def __init__(self, policy: Policy, env_spaces: PreprocessedSpaces) -> None:
         super().__init__()
-        self.policy, self.fields = policy, env_spaces.specs.obs
-        self.inputs, self.outputs = _ports(env_spaces)
+        unread, (inputs, self.outputs) = unread_fields(policy, env_spaces.specs), _ports(env_spaces)
+        self.policy, self.fields = policy, without_fields(env_spaces.specs.obs, unread)
+        self.inputs = [port for port in inputs if port.path not in unread]
         self.decoders, number, choice = nn.ModuleList(), 0, env_spaces.specs.action.continuous
         for port in self.outputs:
             size = math.prod(port.space.shape)

@@ -2,13 +2,15 @@
 
 from rltrain.losses.ddpg import DDPGLoss, make_ddpg_loss
 from rltrain.losses.dqn import DQNLoss, make_dqn_loss
-from rltrain.losses.functional import td_loss
+from rltrain.losses.functional import clipped_surrogate, generalised_advantages, quantile_td_loss, td_loss
 from rltrain.losses.loss import Batch, Loss, Objective, frozen_copy, loss_maker
+from rltrain.losses.networks import actor_and_critics
 from rltrain.losses.ppo import PPOLoss, make_ppo_loss
 from rltrain.losses.redq import REDQLoss, make_redq_loss
 from rltrain.losses.sac import SACLoss, make_sac_loss
 from rltrain.losses.td3 import TD3Loss, make_td3_loss
 from rltrain.losses.tqc import TQCLoss, make_tqc_loss
+from rltrain.losses.variants import maker_of
 
 __all__ = [
     "Batch",
@@ -21,7 +23,10 @@ __all__ = [
     "SACLoss",
     "TD3Loss",
     "TQCLoss",
+    "actor_and_critics",
+    "clipped_surrogate",
     "frozen_copy",
+    "generalised_advantages",
     "loss_maker",
     "make_ddpg_loss",
     "make_dqn_loss",
@@ -30,5 +35,7 @@ __all__ = [
     "make_sac_loss",
     "make_td3_loss",
     "make_tqc_loss",
+    "maker_of",
+    "quantile_td_loss",
     "td_loss",
 ]

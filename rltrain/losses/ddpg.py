@@ -1,7 +1,7 @@
 """Deep deterministic policy gradient (Lillicrap et al., 2016)."""
 
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -9,15 +9,25 @@ from torch import Tensor, nn
 from rltrain.core.settings import Count, Fraction, NonNegative
 from rltrain.core.specs import Obs, Specs
 from rltrain.losses.functional import td_loss
-from rltrain.losses.loss import Batch, Loss, Objective, frozen_copy, loss_maker
+from rltrain.losses.loss import Batch, Loss, Objective, frozen_copy
 from rltrain.losses.networks import ModelSettings, actor_and_critics
-from rltrain.models import MLP, AddedNoise, DeterministicActor, ImageEncoder, Network, QCritics, in_mode
+from rltrain.losses.variants import named_maker
+from rltrain.models import MLP, AddedNoise, DeterministicActor, Encoders, ImageEncoder, Keys, Network, QCritics, in_mode
 from rltrain.models.noise import Annealed, OrnsteinUhlenbeck, StateDependent
 
 DDPG_NETWORK = partial(MLP, hidden_sizes=(400, 300))
 
 
 class DDPGLoss(Loss):
+    """Deep deterministic policy gradient (Lillicrap et al., 2016), and the base class of TD3 and your own variants.
+
+    It explores with noise of scale ``noise_std``, which goes to ``final_noise_std`` over ``noise_anneal_frames``. The
+    actor is trained on every ``actor_interval``-th update. A variant may set ``actor_class`` and ``critic_class``.
+    """
+
+    actor_class: ClassVar[type[DeterministicActor]] = DeterministicActor
+    critic_class: ClassVar[type[QCritics]] = QCritics
+
     def __init__(
         self,
         actor: DeterministicActor,
@@ -38,6 +48,27 @@ class DDPGLoss(Loss):
         self.noise_std, self.ou_theta, self.gsde_interval = noise_std, ou_theta, gsde_interval
         self.final_noise_std, self.noise_anneal_frames = final_noise_std, noise_anneal_frames
 
+    @classmethod
+    def build(
+        cls,
+        specs: Specs,
+        network: Network | None = None,
+        *,
+        critic_model: ModelSettings = None,
+        noise: AddedNoise = "gaussian",
+        image_encoder: ImageEncoder | str | None = None,
+        encoders: Encoders = None,
+        actor_keys: Keys = None,
+        critic_keys: Keys = None,
+        **settings: Any,
+    ) -> Self:
+        """``actor_keys`` and ``critic_keys`` name the entries of the observation that each reads, by default all.
+        ``critic_model`` holds the settings of ``network`` in which the critics differ.
+        """
+        parts = partial(cls.actor_class, noise=noise), partial(cls.critic_class, count=1)
+        options = image_encoder, critic_model, encoders, actor_keys, critic_keys
+        return cls(*actor_and_critics(specs, network or DDPG_NETWORK, *parts, *options), **settings)
+
     def objectives(self) -> list[Objective]:
         return [
             Objective("critic", self.critic_loss, self.critic),
@@ -54,30 +85,23 @@ class DDPGLoss(Loss):
         return self.critic(obs, action).mean(0)
 
     def critic_loss(self, batch: Batch) -> Tensor:
+        """The critics' objective: their squared error against the one-step target."""
         with torch.no_grad(), in_mode(self.target_actor, training=False):
             target = batch.reward + batch.discount * self.target_value(batch, self.target_actor(batch.next_obs))
         batch.obs = self.critic.encoder.once(batch.obs)  # for the actor's loss too
         return td_loss(batch, self.critic(batch.obs, batch.action), target)
 
     def actor_loss(self, batch: Batch) -> Tensor:
+        """The actor's objective: minus the value of its actions."""
         return -self.policy_value(batch, self.actor(batch.obs)).mean()
 
     def target_value(self, batch: Batch, next_action: Tensor) -> Tensor:
+        """The value of the target actor's ``next_action`` in ``batch.next_obs``, for each row."""
         return self.target_critic(batch.next_obs, next_action)
 
     def policy_value(self, batch: Batch, action: Tensor) -> Tensor:
+        """The value that the actor maximises, for each row."""
         return self.critic(batch.obs, action)
 
 
-@loss_maker
-def make_ddpg_loss(
-    specs: Specs,
-    network: Network | None = None,
-    *,
-    critic_model: ModelSettings = None,
-    noise: AddedNoise = "gaussian",
-    image_encoder: ImageEncoder | str | None = None,
-    **settings: Any,
-) -> DDPGLoss:
-    parts = partial(DeterministicActor, noise=noise), partial(QCritics, count=1)
-    return DDPGLoss(*actor_and_critics(specs, network or DDPG_NETWORK, *parts, image_encoder, critic_model), **settings)
+make_ddpg_loss = named_maker(DDPGLoss, "make_ddpg_loss")

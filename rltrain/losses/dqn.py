@@ -1,6 +1,6 @@
 """Deep Q-learning (Mnih et al., 2015), with double targets (van Hasselt et al., 2016)."""
 
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -8,15 +8,22 @@ from torch import Tensor, nn
 from rltrain.core.settings import Count, Fraction, Positive
 from rltrain.core.specs import Obs, Specs
 from rltrain.losses.functional import td_loss
-from rltrain.losses.loss import Batch, Loss, Objective, frozen_copy, loss_maker
-from rltrain.models import MLP, GreedyActor, GreedyNoise, ImageEncoder, Network, in_mode, make_encoder
+from rltrain.losses.loss import Batch, Loss, Objective, frozen_copy
+from rltrain.losses.variants import named_maker
+from rltrain.models import MLP, Encoders, GreedyActor, GreedyNoise, ImageEncoder, Network, in_mode, make_encoder
 from rltrain.models.noise import EpsilonGreedy
 
 
 class DQNLoss(Loss):
-    """The actor is its own critic. With ``double_q`` it picks the next action, which its target only values."""
+    """Deep Q-learning (Mnih et al., 2015), in which the actor is its own critic.
+
+    With ``double_q`` the trained network picks the next action, and the target network only values it. The chance of
+    a random action goes from ``epsilon`` to ``final_epsilon`` over ``epsilon_anneal_frames``. A variant may set
+    ``actor_class``.
+    """
 
     actor: GreedyActor
+    actor_class: ClassVar[type[GreedyActor]] = GreedyActor
 
     def __init__(
         self,
@@ -33,6 +40,23 @@ class DQNLoss(Loss):
         self.actor, self.target_actor, self.double_q = actor, frozen_copy(actor), double_q
         self.epsilon, self.final_epsilon, self.epsilon_anneal_frames = epsilon, final_epsilon, epsilon_anneal_frames
 
+    @classmethod
+    def build(
+        cls,
+        specs: Specs,
+        network: Network | None = None,
+        *,
+        dueling: bool = True,
+        noise: GreedyNoise = "epsilon",
+        init_noise_std: Positive = 0.5,
+        image_encoder: ImageEncoder | str | None = None,
+        encoders: Encoders = None,
+        **settings: Any,
+    ) -> Self:
+        """A ``dueling`` network has a value and advantages. ``init_noise_std`` is the first scale of noisy layers."""
+        encoder = make_encoder(specs, image_encoder, encoders=encoders)
+        return cls(cls.actor_class(specs, network or MLP, encoder, dueling, noise, init_noise_std), **settings)
+
     def objectives(self) -> list[Objective]:
         return [Objective("critic", self.critic_loss, self.actor)]
 
@@ -46,6 +70,7 @@ class DQNLoss(Loss):
         return self.actor.values(obs, noisy=False).gather(-1, self.actor.actions.index(action)).squeeze(-1)
 
     def critic_loss(self, batch: Batch) -> Tensor:
+        """The only objective: the squared error of the taken action's Q-value against the target."""
         with torch.no_grad(), in_mode(self, training=False):
             next_values = self.target_actor.values(batch.next_obs)
             ranking = self.actor.values(batch.next_obs) if self.double_q else next_values
@@ -56,16 +81,4 @@ class DQNLoss(Loss):
         return td_loss(batch, value.T, target)
 
 
-@loss_maker
-def make_dqn_loss(
-    specs: Specs,
-    network: Network | None = None,
-    *,
-    dueling: bool = True,
-    noise: GreedyNoise = "epsilon",
-    init_noise_std: Positive = 0.5,
-    image_encoder: ImageEncoder | str | None = None,
-    **settings: Any,
-) -> DQNLoss:
-    encoder = make_encoder(specs, image_encoder)
-    return DQNLoss(GreedyActor(specs, network or MLP, encoder, dueling, noise, init_noise_std), **settings)
+make_dqn_loss = named_maker(DQNLoss, "make_dqn_loss")

@@ -16,7 +16,7 @@ def td_loss(batch: Batch, values: Tensor, target: Tensor) -> Tensor:
 
 
 def quantile_td_loss(batch: Batch, quantiles: Tensor, targets: Tensor) -> Tensor:
-    """Likewise for ``[critic, quantile, batch]`` values and ``[sample, batch]`` targets: the quantile Huber loss."""
+    """The weighted quantile Huber loss of ``[critic, quantile, batch]`` values against ``[sample, batch]`` targets."""
     batch.priority = (quantiles.detach().mean(1) - targets.mean(0)).abs().mean(0)
     batch.log("value/mean", quantiles)
     critics, count, _ = quantiles.shape
@@ -27,7 +27,7 @@ def quantile_td_loss(batch: Batch, quantiles: Tensor, targets: Tensor) -> Tensor
 
 def _quantile_huber(excess: Tensor, level: float) -> Tensor:
     """Huber's loss, times ``1 - level`` where the estimate is too high and ``level`` elsewhere, summed for each row."""
-    # That loss is slope * (excess - slope / 2). Holding the slope still leaves the gradient exact, and makes it cheap.
+    # That loss is slope * (excess - slope / 2). Treating the slope as a constant gives the exact gradient, cheaply.
     slope = excess.detach().clamp(-1, 1)
     tilted = F.leaky_relu(slope, level / (1 - level))
     return (1 - level) * (tilted * excess.sub(slope, alpha=0.5)).sum((0, 1))
@@ -46,6 +46,7 @@ def generalised_advantages(td_errors: Tensor, done: Tensor, decay: float) -> Ten
 
 
 def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+    """PPO's objective for each row, to be maximised. ``ratio`` is the new probability over the old."""
     return torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
 
 

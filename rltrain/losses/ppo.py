@@ -2,36 +2,51 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 
+from rltrain.core.errors import InputError
 from rltrain.core.settings import Count, Fraction, NonNegative, Positive
 from rltrain.core.specs import Obs, Specs
 from rltrain.core.tree import map_leaves
 from rltrain.losses.functional import clipped_surrogate, explained_variance, generalised_advantages
-from rltrain.losses.loss import Batch, Loss, Objective, loss_maker
+from rltrain.losses.loss import Batch, Loss, Objective
+from rltrain.losses.variants import named_maker
 from rltrain.models import (
     MLP,
+    Encoders,
+    Features,
     ImageEncoder,
+    Keys,
     Network,
     PolicyNoise,
     StochasticActor,
     Trunk,
     ValueCritic,
-    has_images,
     linear_head,
     make_encoder,
 )
+from rltrain.models.encoder import image_axes
+from rltrain.models.entries import see_the_same
 from rltrain.models.noise import StateDependent
 
 _ROWS_AT_ONCE = 1024  # bounds the memory that a pass over a whole rollout takes
 
 
 class PPOLoss(Loss):
+    """Proximal policy optimisation (Schulman et al., 2017), and the base class of your own variants.
+
+    The probability ratio counts within 1 ± ``clip``. ``entropy_coef`` and ``value_coef`` weigh the entropy bonus and
+    the critic's error. The epochs on a rollout end early once the mean KL divergence passes ``target_kl``. A variant
+    may set ``actor_class`` and ``critic_class``.
+    """
+
     on_policy = True
     actor: StochasticActor
+    actor_class: ClassVar[type[StochasticActor]] = StochasticActor
+    critic_class: ClassVar[type[ValueCritic]] = ValueCritic
 
     def __init__(
         self,
@@ -56,6 +71,42 @@ class PPOLoss(Loss):
         self.clip, self.entropy_coef, self.target_kl = clip, entropy_coef, target_kl
         self.value_coef, self.value_clip, self.gsde_interval = value_coef, value_clip, gsde_interval
 
+    @classmethod
+    def build(
+        cls,
+        specs: Specs,
+        network: Network | None = None,
+        *,
+        shared_trunk: bool | None = None,
+        noise: PolicyNoise = "gaussian",
+        init_log_std: float | None = None,
+        image_encoder: ImageEncoder | str | None = None,
+        encoders: Encoders = None,
+        actor_keys: Keys = None,
+        critic_keys: Keys = None,
+        **settings: Any,
+    ) -> Self:
+        """``actor_keys`` and ``critic_keys`` name the entries of the observation that each reads, by default all.
+        With ``shared_trunk`` they are two linear heads on the same hidden layers. By default they share them if they
+        read the same entries, and one is an image. ``init_log_std`` is where the log of the noise's scale starts.
+        """
+        network = network or partial(MLP, hidden_sizes=(64, 64), activation="tanh")
+        may_share = see_the_same(specs, encoders, actor_keys, critic_keys)
+        if shared_trunk and not may_share:
+            raise InputError(
+                "loss.shared_trunk=true needs the same loss.actor_keys and loss.critic_keys, or the actor would see "
+                "the critic's inputs. Set it to null."
+            )
+        new_encoder = partial(make_encoder, specs, image_encoder, encoders=encoders)
+        encoder: Features = new_encoder(keys=actor_keys)
+        if shared_trunk is None:
+            shared_trunk = may_share and bool(image_axes(encoder))
+        if shared_trunk:
+            encoder, network = Trunk(encoder, network), linear_head
+        actor = cls.actor_class(specs, network, encoder, noise, init_log_std)
+        critic = cls.critic_class(specs, network, encoder if shared_trunk else new_encoder(keys=critic_keys))
+        return cls(actor, critic, **settings)
+
     def prepare(self, rollout: Batch) -> dict[str, Any]:
         # Weights and statistics have not moved since the rollout, so these are the probabilities it was drawn with.
         log_prob, value = _over_rollout(self._log_prob_and_value, rollout, "obs", "action").unbind(-1)
@@ -79,10 +130,12 @@ class PPOLoss(Loss):
         return [Objective("total", self.total_loss, self)]
 
     def total_loss(self, batch: Batch) -> Tensor:
+        """The only objective, which trains all networks of the loss."""
         batch.obs = self.critic.encoder.once(batch.obs)
         return self.actor_loss(batch) + self.value_coef * self.critic_loss(batch)
 
     def actor_loss(self, batch: Batch) -> Tensor:
+        """The clipped surrogate loss, less the entropy bonus."""
         distribution = self.actor.distribution(batch.obs)
         log_ratio = distribution.log_prob(batch.action) - batch.old_log_prob
         ratio, entropy = log_ratio.exp(), distribution.entropy().mean()
@@ -94,6 +147,7 @@ class PPOLoss(Loss):
         return loss - self.entropy_coef * entropy
 
     def critic_loss(self, batch: Batch) -> Tensor:
+        """The critic's mean squared error against ``batch.value_target``."""
         value = self.critic(batch.obs)
         errors = (value - batch.value_target).square()
         if self.value_clip is not None:
@@ -124,21 +178,4 @@ def _over_rollout(function: Callable[..., Tensor], rollout: Batch, *fields: str)
     return torch.cat(pieces).unflatten(0, rollout.reward.shape)
 
 
-@loss_maker
-def make_ppo_loss(
-    specs: Specs,
-    network: Network | None = None,
-    *,
-    shared_trunk: bool | None = None,
-    noise: PolicyNoise = "gaussian",
-    init_log_std: float | None = None,
-    image_encoder: ImageEncoder | str | None = None,
-    **settings: Any,
-) -> PPOLoss:
-    """Unless ``shared_trunk`` says otherwise, the actor and the critic share their hidden layers only for images."""
-    network = network or partial(MLP, hidden_sizes=(64, 64), activation="tanh")
-    trunk = None
-    if shared_trunk or (shared_trunk is None and has_images(specs)):
-        trunk, network = Trunk(make_encoder(specs, image_encoder), network), linear_head
-    actor = StochasticActor(specs, network, trunk or make_encoder(specs, image_encoder), noise, init_log_std)
-    return PPOLoss(actor, ValueCritic(specs, network, trunk or make_encoder(specs, image_encoder)), **settings)
+make_ppo_loss = named_maker(PPOLoss, "make_ppo_loss")

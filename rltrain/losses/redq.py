@@ -1,7 +1,6 @@
 """Randomised ensembled double Q-learning (Chen et al., 2021): SAC with many critics and many updates a frame."""
 
-from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -9,14 +8,18 @@ from torch import Tensor, nn
 from rltrain.core.errors import InputError
 from rltrain.core.settings import Count, Positive
 from rltrain.core.specs import Specs
-from rltrain.losses.loss import Batch, loss_maker
-from rltrain.losses.networks import ModelSettings, actor_and_critics
+from rltrain.losses.loss import Batch
 from rltrain.losses.sac import SACLoss
-from rltrain.models import MLP, ImageEncoder, Network, PolicyNoise, QCritics, SquashedActor
+from rltrain.losses.variants import named_maker
+from rltrain.models import Network, QCritics, SquashedActor
 
 
 class REDQLoss(SACLoss):
-    """``actor_interval`` is the number of updates a frame, so that the actor takes one step for each frame."""
+    """Randomised ensembled double Q-learning (Chen et al., 2021).
+
+    The target is the lowest of ``subset_size`` critics, drawn anew for each update. Set ``actor_interval`` to the
+    number of updates per frame, so that the actor takes one step for each frame.
+    """
 
     def __init__(
         self,
@@ -31,6 +34,11 @@ class REDQLoss(SACLoss):
         if subset_size > critic.count:
             raise InputError(f"loss.subset_size={subset_size} must be at most loss.num_critics={critic.count}.")
         self.subset_size = subset_size
+
+    @classmethod
+    def build(cls, specs: Specs, network: Network | None = None, *, num_critics: Count = 10, **settings: Any) -> Self:
+        """For DroQ, give ``num_critics=2`` and ``critic_model={"dropout": 0.01, "layer_norm": True}``."""
+        return super().build(specs, network, num_critics=num_critics, **settings)
 
     @property
     def title(self) -> str:
@@ -47,16 +55,4 @@ class REDQLoss(SACLoss):
         return self.critic(batch.obs, action).mean(0)
 
 
-@loss_maker
-def make_redq_loss(
-    specs: Specs,
-    network: Network | None = None,
-    *,
-    num_critics: Count = 10,
-    critic_model: ModelSettings = None,
-    noise: PolicyNoise = "gaussian",
-    image_encoder: ImageEncoder | str | None = None,
-    **settings: Any,
-) -> REDQLoss:
-    parts = partial(SquashedActor, noise=noise), partial(QCritics, count=num_critics)
-    return REDQLoss(*actor_and_critics(specs, network or MLP, *parts, image_encoder, critic_model), **settings)
+make_redq_loss = named_maker(REDQLoss, "make_redq_loss")

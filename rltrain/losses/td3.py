@@ -1,7 +1,7 @@
 """Twin delayed DDPG (Fujimoto et al., 2018): the lower of two critics, smoothed targets, and a slower actor."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -9,12 +9,18 @@ from torch import Tensor
 from rltrain.core.settings import Count, NonNegative
 from rltrain.core.specs import Specs
 from rltrain.losses.ddpg import DDPG_NETWORK, DDPGLoss
-from rltrain.losses.loss import Batch, loss_maker
+from rltrain.losses.loss import Batch
 from rltrain.losses.networks import ModelSettings, actor_and_critics
-from rltrain.models import AddedNoise, DeterministicActor, ImageEncoder, Network, QCritics
+from rltrain.losses.variants import named_maker
+from rltrain.models import AddedNoise, DeterministicActor, Encoders, ImageEncoder, Keys, Network, QCritics
 
 
 class TD3Loss(DDPGLoss):
+    """Twin delayed DDPG (Fujimoto et al., 2018).
+
+    The target's action gets normal noise of scale ``target_noise_std``, clipped to ``target_noise_clip``.
+    """
+
     def __init__(
         self,
         actor: DeterministicActor,
@@ -29,6 +35,26 @@ class TD3Loss(DDPGLoss):
         super().__init__(actor, critic, actor_interval=actor_interval, target_interval=target_interval, **settings)
         self.target_noise_std, self.target_noise_clip = target_noise_std, target_noise_clip
 
+    @classmethod
+    def build(
+        cls,
+        specs: Specs,
+        network: Network | None = None,
+        *,
+        num_critics: Count = 2,
+        critic_model: ModelSettings = None,
+        noise: AddedNoise = "gaussian",
+        image_encoder: ImageEncoder | str | None = None,
+        encoders: Encoders = None,
+        actor_keys: Keys = None,
+        critic_keys: Keys = None,
+        **settings: Any,
+    ) -> Self:
+        """The target is the lowest of ``num_critics`` critics."""
+        parts = partial(cls.actor_class, noise=noise), partial(cls.critic_class, count=num_critics)
+        options = image_encoder, critic_model, encoders, actor_keys, critic_keys
+        return cls(*actor_and_critics(specs, network or DDPG_NETWORK, *parts, *options), **settings)
+
     def target_value(self, batch: Batch, next_action: Tensor) -> Tensor:
         noise = self.target_noise_std * torch.randn_like(next_action)
         smoothed = next_action + noise.clamp(-self.target_noise_clip, self.target_noise_clip)
@@ -39,16 +65,4 @@ class TD3Loss(DDPGLoss):
         return self.critic(batch.obs, action, members=first)
 
 
-@loss_maker
-def make_td3_loss(
-    specs: Specs,
-    network: Network | None = None,
-    *,
-    num_critics: Count = 2,
-    critic_model: ModelSettings = None,
-    noise: AddedNoise = "gaussian",
-    image_encoder: ImageEncoder | str | None = None,
-    **settings: Any,
-) -> TD3Loss:
-    parts = partial(DeterministicActor, noise=noise), partial(QCritics, count=num_critics)
-    return TD3Loss(*actor_and_critics(specs, network or DDPG_NETWORK, *parts, image_encoder, critic_model), **settings)
+make_td3_loss = named_maker(TD3Loss, "make_td3_loss")

@@ -1,7 +1,7 @@
 """Truncated quantile critics (Kuznetsov et al., 2020): SAC that curbs overestimation by dropping the top quantiles."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from torch import Tensor
 
@@ -9,14 +9,18 @@ from rltrain.core.errors import InputError
 from rltrain.core.settings import Count, Whole
 from rltrain.core.specs import Specs
 from rltrain.losses.functional import quantile_td_loss
-from rltrain.losses.loss import Batch, loss_maker
+from rltrain.losses.loss import Batch
 from rltrain.losses.networks import ModelSettings, actor_and_critics
 from rltrain.losses.sac import SACLoss
-from rltrain.models import MLP, ImageEncoder, Network, PolicyNoise, QCritics, SquashedActor
+from rltrain.losses.variants import named_maker
+from rltrain.models import MLP, Encoders, ImageEncoder, Keys, Network, PolicyNoise, QCritics, SquashedActor
 
 
 class TQCLoss(SACLoss):
-    """The target pools the quantiles of all critics, and leaves out ``dropped_quantiles`` of them for each critic."""
+    """Truncated quantile critics (Kuznetsov et al., 2020).
+
+    The target pools the quantiles of all critics, and leaves out the highest: ``dropped_quantiles`` for each critic.
+    """
 
     def __init__(
         self, actor: SquashedActor, critic: QCritics, *, dropped_quantiles: Whole = 2, **settings: Any
@@ -25,6 +29,30 @@ class TQCLoss(SACLoss):
         if dropped_quantiles >= (count := critic.quantiles or 0):
             raise InputError(f"loss.dropped_quantiles={dropped_quantiles} must be below loss.num_quantiles={count}.")
         self.dropped_quantiles = dropped_quantiles
+
+    @classmethod
+    def build(
+        cls,
+        specs: Specs,
+        network: Network | None = None,
+        *,
+        num_critics: Count = 5,
+        num_quantiles: Count = 25,
+        critic_model: ModelSettings = None,
+        noise: PolicyNoise = "gaussian",
+        image_encoder: ImageEncoder | str | None = None,
+        encoders: Encoders = None,
+        actor_keys: Keys = None,
+        critic_keys: Keys = None,
+        **settings: Any,
+    ) -> Self:
+        """Each of the ``num_critics`` critics learns ``num_quantiles`` quantiles of the return."""
+        parts = (
+            partial(cls.actor_class, noise=noise),
+            partial(cls.critic_class, count=num_critics, quantiles=num_quantiles),
+        )
+        options = image_encoder, critic_model, encoders, actor_keys, critic_keys
+        return cls(*actor_and_critics(specs, network or MLP, *parts, *options), **settings)
 
     def target_value(self, batch: Batch, next_action: Tensor) -> Tensor:
         pooled = self.target_critic(batch.next_obs, next_action).flatten(0, 1)
@@ -38,17 +66,4 @@ class TQCLoss(SACLoss):
         return self.critic(batch.obs, action).mean((0, 1))
 
 
-@loss_maker
-def make_tqc_loss(
-    specs: Specs,
-    network: Network | None = None,
-    *,
-    num_critics: Count = 5,
-    num_quantiles: Count = 25,
-    critic_model: ModelSettings = None,
-    noise: PolicyNoise = "gaussian",
-    image_encoder: ImageEncoder | str | None = None,
-    **settings: Any,
-) -> TQCLoss:
-    parts = partial(SquashedActor, noise=noise), partial(QCritics, count=num_critics, quantiles=num_quantiles)
-    return TQCLoss(*actor_and_critics(specs, network or MLP, *parts, image_encoder, critic_model), **settings)
+make_tqc_loss = named_maker(TQCLoss, "make_tqc_loss")

@@ -10,7 +10,17 @@ from rltrain.models.actors import (
     StochasticActor,
 )
 from rltrain.models.critics import QCritics, ValueCritic
-from rltrain.models.encoder import ConvNet, Encoder, ImageEncoder, Trunk, has_images, linear_head, make_encoder
+from rltrain.models.encoder import (
+    ConvNet,
+    Encoder,
+    Features,
+    ImageEncoder,
+    Trunk,
+    has_images,
+    linear_head,
+    make_encoder,
+)
+from rltrain.models.entries import Encoders, Keys
 from rltrain.models.greedy import GreedyActor, GreedyNoise
 from rltrain.models.mlp import MLP, Network
 from rltrain.models.modes import in_mode
@@ -23,9 +33,12 @@ __all__ = [
     "ConvNet",
     "DeterministicActor",
     "Encoder",
+    "Encoders",
+    "Features",
     "GreedyActor",
     "GreedyNoise",
     "ImageEncoder",
+    "Keys",
     "Network",
     "Policy",
     "PolicyNoise",

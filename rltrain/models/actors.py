@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from rltrain.core.errors import InputError
 from rltrain.core.frames import FrameField
+from rltrain.core.origins import Remembered
 from rltrain.core.specs import ActionSpec, Obs, Specs
 from rltrain.core.tree import leaf_at
 from rltrain.models.distributions import Categorical, Distribution, Joint, Normal, TanhNormal
@@ -21,10 +22,11 @@ PolicyNoise = Literal["gaussian", "gsde"]
 AddedNoise = Literal["gaussian", "ou", "gsde"]
 
 
-class Actor(nn.Module):
-    """Whatever plays an env calls ``initial_state`` once, and ``act`` at each step.
+class Actor(Remembered, nn.Module):
+    """The base class of actors, which turn a batch of transformed observations into ``[batch, size]`` actions.
 
-    An actor with a memory overrides these two. One without overrides ``forward`` and ``explore``, which they call.
+    Whatever plays an env calls ``initial_state`` once, and ``act`` at each step. An actor with a memory overrides
+    these two. One without overrides ``forward`` and ``explore``, which they call.
     """
 
     frame_fields: Mapping[str, FrameField] = {}  # the entries of its state that each frame keeps, as ``act`` left them
@@ -124,6 +126,7 @@ class StochasticActor(NetworkActor):
             self.log_std = nn.Parameter(torch.full((continuous,), init_log_std))
 
     def distribution(self, obs: Obs) -> Distribution:
+        """The distribution of actions, which has ``sample()``, ``mode()``, ``log_prob(action)`` and ``entropy()``."""
         return self._distribution(obs, self.encoder(obs))
 
     def forward(self, obs: Obs) -> Tensor:
@@ -162,6 +165,7 @@ class SquashedActor(NetworkActor):
         self.noise = LearnedStateDependent(self.encoder.width, continuous, init_log_std=-3.0) if gsde else None
 
     def distribution(self, obs: Obs) -> TanhNormal:
+        """The distribution of actions, which has ``sample()``, ``mode()`` and ``sample_with_log_prob()``."""
         features = self.encoder(obs)
         if self.noise:
             return TanhNormal(self.network(features), self.noise.action_log_std(features))

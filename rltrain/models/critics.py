@@ -7,14 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from rltrain.core.origins import Remembered
 from rltrain.core.specs import Obs, Specs
 from rltrain.models.encoder import Encoder, Features
 from rltrain.models.mlp import MLP, Network, init_orthogonal
 from rltrain.models.shapes import make_network
 
 
-class ValueCritic(nn.Module):
-    """V(obs), as ``[batch]``."""
+class ValueCritic(Remembered, nn.Module):
+    """A state-value function: an ``encoder``, by default one of all entries, followed by a ``network``."""
 
     def __init__(self, specs: Specs, network: Network, encoder: Features | None = None) -> None:
         super().__init__()
@@ -22,13 +23,14 @@ class ValueCritic(nn.Module):
         self.network = init_orthogonal(make_network(network, self.encoder.width, 1), output_gain=1.0)
 
     def forward(self, obs: Obs) -> Tensor:
+        """V(obs), as ``[batch]``."""
         return self.network(self.encoder(obs)).squeeze(-1)
 
 
-class QCritics(nn.Module):
-    """Q(obs, action) by each of ``count`` critics, or by the ``members`` of them, as ``[critic, batch]``.
+class QCritics(Remembered, nn.Module):
+    """An ensemble of ``count`` Q-functions, each a ``network`` on the action and the features of one ``encoder``.
 
-    With a number of ``quantiles``, each gives that many of the return instead, as ``[critic, quantile, batch]``.
+    With a number of ``quantiles``, each gives that many quantiles of the return in place of its mean.
     """
 
     def __init__(
@@ -40,6 +42,7 @@ class QCritics(nn.Module):
         self.networks = make_ensemble([make_network(network, inputs, quantiles or 1) for _ in range(count)])
 
     def forward(self, obs: Obs, action: Tensor, members: Tensor | None = None) -> Tensor:
+        """Q(obs, action) as ``[critic, batch]`` or ``[critic, quantile, batch]``. ``members`` indexes the critics."""
         values = self.networks(torch.cat([self.encoder(obs), action], dim=-1), members)
         return values.mT.contiguous() if self.quantiles else values.squeeze(-1)
 
@@ -50,7 +53,7 @@ def make_ensemble(networks: Sequence[nn.Module]) -> nn.Module:
 
 
 class StackedMLPs(nn.Module):
-    """One batched product for each layer."""
+    """One batched matrix multiplication for each layer."""
 
     def __init__(self, networks: Sequence[Any]) -> None:
         super().__init__()

@@ -1,7 +1,7 @@
 """From an observation to the flat features that a network takes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 from rltrain.core.errors import InputError
 from rltrain.core.imports import locate
+from rltrain.core.origins import Remembered
 from rltrain.core.specs import Field, Obs, Specs, height_axis
-from rltrain.core.tree import Tree, leaf_at, leaves
+from rltrain.core.tree import KeyPath, Tree, leaf_at, leaves
+from rltrain.models.entries import Encoders, EntryEncoder, Keys, paths_named, read_encoders
 from rltrain.models.mlp import MLP, Network
 from rltrain.models.shapes import make_network, output_width
 
@@ -22,8 +24,9 @@ ImageEncoder: TypeAlias = Callable[[int, int, int], nn.Module]  # made from an i
 _NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _HALVE = (64, 3, 2)
 _SMALL = ((32, 3, 2), _HALVE)
+_FINE = ((32, 3, 1), (64, 3, 1))
 
-_SMALLEST_NATURE_SIDE = 36
+_SMALLEST_NATURE_SIDE, _LARGEST_GRID_SIDE = 36, 16
 _MOST_CELLS = 144  # of the last feature map, which bounds the size of the linear layer
 linear_head: Network = partial(MLP, hidden_sizes=())  # what follows a Trunk
 
@@ -34,13 +37,14 @@ class ConvNet(nn.Sequential):
     """The Nature CNN (Mnih et al., 2015), with finer kernels for small images and more halvings for large ones.
 
     ``bounded`` ends it as DrQ does (Kostrikov et al., 2020), in 50 features through layer norm and tanh, which neither
-    grow with a critic's values nor drown the action beside them.
+    grow with a critic's values nor drown the action beside them. ``fine`` begins with two convolutions of stride 1,
+    for a grid in which each cell matters.
     """
 
-    def __init__(self, channels: int, height: int, width: int, bounded: bool = False) -> None:
+    def __init__(self, channels: int, height: int, width: int, bounded: bool = False, fine: bool = False) -> None:
         super().__init__()
         large = min(height, width) >= _SMALLEST_NATURE_SIDE
-        plan, sides = list(_NATURE if large else _SMALL), (height, width)
+        plan, sides = list(_FINE if fine else _NATURE if large else _SMALL), (height, width)
         while plan or math.prod(sides) > _MOST_CELLS:
             outputs, kernel, stride = plan.pop(0) if plan else _HALVE
             # The least padding with which the kernel reaches the last row and column.
@@ -57,12 +61,13 @@ class ConvNet(nn.Sequential):
                 nn.init.zeros_(layer.bias)
 
 
-class Features(nn.Module):
+class Features(Remembered, nn.Module):
     """From a batch of observations to ``[batch, width]`` float32."""
 
     width: int
 
     def encode(self, obs: Obs) -> Tensor:
+        """The ``[batch, width]`` features. Override this, and call the module itself."""
         raise NotImplementedError
 
     def forward(self, obs: Obs) -> Tensor:
@@ -84,12 +89,24 @@ class Encoded:
 
 
 class Encoder(Features):
-    """Joins the fields of an observation: numbers as they are, choices one-hot, and each image through a network."""
+    """Joins the fields of an observation: numbers as they are, choices one-hot, and each image through a network.
 
-    def __init__(self, fields: Tree[Field], image_encoder: ImageEncoder = ConvNet) -> None:
+    ``make_encoder`` makes one from the settings of a loss. ``paths`` are the fields to read, by default all, and
+    ``own`` makes the modules of those that are read in another way.
+    """
+
+    def __init__(
+        self,
+        fields: Tree[Field],
+        image_encoder: ImageEncoder = ConvNet,
+        paths: Collection[KeyPath] | None = None,
+        own: Mapping[KeyPath, Callable[[Field], nn.Module]] | None = None,
+    ) -> None:
         super().__init__()
-        self.paths = [path for path, _ in leaves(fields)]
-        parts = [_make_part(field, image_encoder) for _, field in leaves(fields)]
+        every, usual = dict(leaves(fields)), partial(_make_part, image_encoder=image_encoder)
+        self.paths = [path for path in every if paths is None or path in paths]
+        self.reads_all = len(self.paths) == len(every)
+        parts: list[Any] = [(own or {}).get(path, usual)(every[path]) for path in self.paths]
         self.parts, self.width = nn.ModuleList(parts), sum(part.width for part in parts)
 
     def encode(self, obs: Obs) -> Tensor:
@@ -119,20 +136,54 @@ class Trunk(Features):
         return self.network(self.encoder(obs))
 
 
-def make_encoder(specs: Specs, image_encoder: ImageEncoder | str | None, bounded: bool = False) -> Encoder:
-    """With the user's image encoder, given as itself or as ``file.py:Name``, or else with ``ConvNet``."""
-    if image_encoder is None:
-        return Encoder(specs.obs, partial(ConvNet, bounded=bounded))
-    if not has_images(specs):
-        raise InputError("loss.image_encoder is set, but the observations hold no uint8 image. Set it to null.")
+def make_encoder(
+    specs: Specs,
+    image_encoder: ImageEncoder | str | None,
+    bounded: bool = False,
+    encoders: Encoders = None,
+    keys: Keys = None,
+) -> Encoder:
+    """Make the encoder that the settings of a loss describe.
+
+    ``image_encoder`` makes the network for uint8 images, and is given as itself, as ``file.py:Name``, or as None for
+    ``ConvNet``, which takes ``bounded``. ``encoders`` gives single entries their own modules, as ``loss.encoders``
+    does. ``keys`` names the entries to read, by default all.
+    """
     made_by = locate(image_encoder) if isinstance(image_encoder, str) else image_encoder
-    if not callable(made_by):
+    if made_by is not None and not has_images(specs):
+        raise InputError(
+            "loss.image_encoder is set, but the observations hold no uint8 image. Set it to null, and give any other "
+            "array a module with loss.encoders."
+        )
+    if made_by is not None and not callable(made_by):
         raise InputError(f"loss.image_encoder must name a class or function, as file.py:Name, not {image_encoder!r}.")
-    return Encoder(specs.obs, made_by)
+    entries = read_encoders(specs, encoders)
+    own = {path: partial(EntryFeatures, entry=entry, bounded=bounded) for path, entry in entries.items()}
+    usual = partial(ConvNet, bounded=bounded) if made_by is None else made_by
+    return Encoder(specs.obs, usual, paths_named(specs, keys, "keys"), own)
 
 
 def has_images(specs: Specs) -> bool:
+    """Whether the observations hold a uint8 image."""
     return any(field.kind == "image" for _, field in leaves(specs.obs))
+
+
+def image_axes(model: nn.Module) -> dict[KeyPath, tuple[int, int]]:
+    """For each field that ``model`` reads as an image or a grid, the axes of its height and width."""
+    encoders = [module for module in model.modules() if isinstance(module, Encoder)]
+    parts = [pair for encoder in encoders for pair in zip(encoder.paths, encoder.parts, strict=True)]
+    return {path: part.axes for path, part in parts if isinstance(part, ImageFeatures | EntryFeatures) and part.axes}
+
+
+def describe_inputs(model: nn.Module) -> list[str]:
+    """Lines on which network reads which entries, if they differ, and on the layouts of arrays read as images."""
+    readers: dict[str, str] = {}
+    for name, module in model.named_modules():
+        if isinstance(module, Encoder):
+            readers.setdefault(", ".join(map(".".join, module.paths)), name.partition(".")[0])
+    lines = [f"The {name} reads: {entries}" for entries, name in readers.items() if len(readers) > 1]
+    notes = (part._note for part in model.modules() if isinstance(part, EntryFeatures) and part.axes)
+    return lines + list(dict.fromkeys(notes))
 
 
 class Flat(nn.Module):
@@ -168,15 +219,65 @@ class ImageFeatures(nn.Module):
 
     def __init__(self, field: Field, image_encoder: ImageEncoder) -> None:
         super().__init__()
-        self.height_axis = height_axis(field.shape)
-        height, width = field.shape[self.height_axis : self.height_axis + 2]
-        self.shape = field.width // (height * width), height, width
+        self.axes = (height := height_axis(field.shape)), height + 1
+        self.shape = _as_image(field.shape, self.axes)
         self.network = image_encoder(*self.shape)
         self.width = output_width(self.network, self.shape)
 
     def forward(self, images: Tensor) -> Tensor:
-        images = images.movedim((self.height_axis + 1, self.height_axis + 2), (-2, -1))
-        return self.network(images.reshape(-1, *self.shape) / 255)
+        return self.network(_channels_first(images, self.axes).reshape(-1, *self.shape) / 255)
+
+
+class EntryFeatures(nn.Module):
+    """Hands a field to the module that ``loss.encoders`` gives it, as float32 in the shape that its layout asks for."""
+
+    def __init__(self, field: Field, entry: EntryEncoder, bounded: bool) -> None:
+        super().__init__()
+        self.is_uint8, self.axes = field.kind == "image", _axes_of(field.shape, entry)
+        self.numbers = OneHot(field) if field.kind == "choices" else Flat(field)
+        self.given = (*field.shape, field.counts[0]) if field.kind == "choices" else field.shape
+        if not self.axes and entry.layout != "keep":
+            self.given = (field.width,)
+        if math.prod(self.given) != field.width:
+            raise InputError(f"{entry.setting}: its choices have different numbers of options. Set its layout to flat.")
+        self.shape = _as_image(self.given, self.axes) if self.axes else self.given
+        self._note = f"{entry.setting} reads {field.shape} as (channels, height, width) = {self.shape}."
+        if not self.axes and entry.target is None:
+            raise InputError(f"{entry.setting}=conv needs an array with a height and a width, not {field.shape}.")
+        is_grid = not self.is_uint8 and max(self.shape[1:], default=0) <= _LARGEST_GRID_SIDE
+        self.network = entry.make(self.shape, default=partial(ConvNet, bounded=bounded, fine=is_grid))
+        self.width = output_width(self.network, self.shape)
+
+    def forward(self, values: Tensor) -> Tensor:
+        values = self.numbers(values).reshape(-1, *self.given)
+        if self.axes:
+            values = _channels_first(values, self.axes).reshape(-1, *self.shape)
+        return self.network(values / 255 if self.is_uint8 else values)
+
+
+def _axes_of(shape: tuple[int, ...], entry: EntryEncoder) -> tuple[int, int] | None:
+    """Those of the height and the width, if the entry is read as an image."""
+    layout = entry.layout
+    if layout in ("flat", "keep") or (layout == "auto" and len(shape) < 2):
+        return None
+    if layout == "auto":  # as for images, but a grid may have more channels than rows, so a square wins a tie
+        height = max(range(len(shape) - 1), key=lambda at: (min(shape[at : at + 2]), shape[at] == shape[at + 1], at))
+        return height, height + 1
+    if sorted(layout) != [*"c" * (len(shape) - 2), "h", "w"] or len(shape) < 2:
+        raise InputError(
+            f"{entry.setting}.layout must be auto, flat, keep, or a letter for each axis of {shape}, as in hwc or chw: "
+            f"h for the height, w for the width and c for any other. It is '{layout}'."
+        )
+    return layout.index("h"), layout.index("w")
+
+
+def _as_image(shape: tuple[int, ...], axes: tuple[int, int]) -> tuple[int, int, int]:
+    height, width = (shape[axis] for axis in axes)
+    return math.prod(shape) // (height * width), height, width
+
+
+def _channels_first(images: Tensor, axes: tuple[int, int]) -> Tensor:
+    return images.movedim((axes[0] + 1, axes[1] + 1), (-2, -1))
 
 
 def _make_part(field: Field, image_encoder: ImageEncoder) -> Flat | OneHot | ImageFeatures:

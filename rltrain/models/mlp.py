@@ -7,7 +7,7 @@ from typing import Annotated, Literal, TypeAlias
 import torch
 from torch import Tensor, nn
 
-from rltrain.core.settings import Count, Rule
+from rltrain.core.settings import Count, Rule, readable
 
 Network: TypeAlias = Callable[[int, int], nn.Module]  # makes a network from its numbers of inputs and outputs
 
@@ -16,7 +16,13 @@ _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU, "gelu": nn.GELU
 _LOWEST_SPARSE, _HIGHEST_SPARSE = 1e-12, 0.1  # at far lower rates, the gaps overflow int64
 
 
+@readable
 class MLP(nn.Sequential):
+    """The default network: fully connected layers with a linear output.
+
+    Each hidden layer is followed by ``dropout`` at that rate, then by layer norm if asked for, then by the activation.
+    """
+
     def __init__(
         self,
         in_features: int,

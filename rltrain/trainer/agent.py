@@ -16,9 +16,10 @@ from rltrain.core.seeding import derive_seed, separate_randomness
 from rltrain.core.specs import Obs
 from rltrain.envs.actions import arrange_choices, encode_actions
 from rltrain.envs.preprocessing import PreprocessedSpaces
-from rltrain.envs.raw import RawReader, is_batch, unstack
+from rltrain.envs.raw import RawReader, StandIns, Use, is_batch, unstack
 from rltrain.losses import Loss
 from rltrain.models import Policy, in_mode
+from rltrain.models.policy import unread_fields
 
 if TYPE_CHECKING:
     from rltrain.trainer.trainer import Trainer
@@ -45,6 +46,8 @@ class Agent:
     ) -> None:
         self._policy, self._spaces, self._loss, self._frames, self._guard = policy, spaces, loss, frames, guard
         self.preprocessing, self.env_changes = spaces.steps, spaces.env_changes
+        with guard():
+            self._stand_ins = StandIns(spaces, policy.transforms, unread_fields(policy, spaces.specs))
         self._batch: _Episodes | None = None
         self._single = self._episodes_of_batch(1)
 
@@ -82,7 +85,7 @@ class Agent:
         """
         loss = self._loss()
         with self._guard():
-            values = loss.estimate_value(self._look(obs, action_mask))
+            values = loss.estimate_value(self._look(obs, action_mask, "ask critics"))
         if values is None:
             raise InputError(f"{loss.title} gives no values. A loss of your own needs the method estimate_value.")
         return self._in_env_units(values, obs)
@@ -100,7 +103,7 @@ class Agent:
             if len(actions) != count:
                 raise InputError(f"q_value needs an action for each of the {count} observations, not {len(actions)}.")
         with self._guard():
-            seen = self._look(obs, action_mask)
+            seen = self._look(obs, action_mask, "ask critics")
             values = loss.estimate_q_value(seen, torch.from_numpy(encode_actions(space, actions)).to(device_of(loss)))
         if values is None:
             raise InputError(
@@ -121,7 +124,7 @@ class Agent:
         if actor.is_stateful:
             raise InputError(f"{type(actor).__name__} keeps state, so an observation alone gives no probabilities.")
         with self._guard():
-            choices = actor.probabilities(self._look(obs, action_mask))
+            choices = actor.probabilities(self._look(obs, action_mask, "ask actor"))
         if choices is None:
             raise InputError(f"{type(actor).__name__} learns no probabilities. For DQN, ask for q_value(obs, action).")
         rows = slice(None) if is_batch(self._spaces.raw, obs) else 0
@@ -132,19 +135,19 @@ class Agent:
         if not deterministic and (clock := episodes.state.get("frames")) is not None and clock.ndim == 0:
             clock.fill_(self._frames())  # exploration is annealed by it
         with self._guard():
-            obs = episodes.reader.read(rows, masks, advance=True)
+            obs = episodes.reader.read(rows, masks, "act")
             actions = self._policy.act(obs, episodes.first, episodes.state, explore=not deterministic)
         episodes.first.fill_(False)
         return self._spaces.decode_actions(actions.numpy(force=True))
 
-    def _look(self, obs: Any, mask: Any) -> Obs:
+    def _look(self, obs: Any, mask: Any, use: Use) -> Obs:
         """What the networks see of one observation or a batch, with no step taken."""
         if is_batch(self._spaces.raw, obs):
             rows, masks = self._rows(obs, mask)
             episodes = self._episodes_of_batch(len(rows))
         else:
             episodes, rows, masks = self._single, [obs], None if mask is None else [mask]
-        return self._policy.prepare(episodes.reader.read(rows, masks, advance=False))
+        return self._policy.prepare(episodes.reader.read(rows, masks, use))
 
     def _rows(self, observations: Any, mask: Any) -> tuple[list[Any], list[Any] | None]:
         rows = unstack(self._spaces.raw, observations, "observations")
@@ -161,7 +164,7 @@ class Agent:
                 f"The policy is in the episodes of {followed} envs, and this batch has {count}. Call reset() first."
             )
         with self._guard():
-            return _Episodes(self._policy, self._spaces, count)
+            return _Episodes(self._policy, self._spaces, self._stand_ins, count)
 
     def _in_env_units(self, values: Tensor, obs: Any) -> Any:
         values = self._policy.transforms.unscale(values)
@@ -171,8 +174,8 @@ class Agent:
 class _Episodes:
     """What an agent keeps between the steps of ``count`` envs."""
 
-    def __init__(self, policy: Policy, spaces: PreprocessedSpaces, count: int) -> None:
-        self.reader = RawReader(spaces, policy.transforms, count)
+    def __init__(self, policy: Policy, spaces: PreprocessedSpaces, stand_ins: StandIns, count: int) -> None:
+        self.reader = RawReader(spaces, policy.transforms, stand_ins, count)
         self.first, self.state = torch.ones(count, dtype=torch.bool), policy.initial_state(count)
 
     def reset(self, rows: Sequence[int]) -> None:

@@ -29,16 +29,18 @@ class ArrayPreprocessing(Preprocessing):
         self.keys = keys
 
     def suits(self, space: Space) -> bool:
+        """Whether an array of this space is changed when no keys are given."""
         return isinstance(space, spaces.Box)
 
     def change(self, array: np.ndarray) -> np.ndarray:
-        """Raises ValueError, with the reason, for an array that it cannot change."""
+        """The changed array. Raises ValueError, with the reason, for one that it cannot change."""
         raise NotImplementedError
 
     def wrap(self, env: gym.Env, training: bool) -> gym.Env:
         return ChangeArrays(env, self.choose(env.observation_space), self.change, name_of(self))
 
     def choose(self, space: Space) -> list[Place]:
+        """The places of the arrays to change."""
         parts = {place: part for place, part in parts_of(space) if not is_mask(place)}
         if self.keys is not None:
             return places_under(self.keys, list(parts), name_of(self))

@@ -49,6 +49,12 @@ class Moments:
         merged = (1 - share) * self.variance + share * variance + share * (1 - share) * np.square(shift)
         return Moments(count, self.mean + share * shift, merged)
 
+    def pooled(self, axes: tuple[int, ...]) -> "Moments":
+        """With the moments of all elements along ``axes`` in the place of each."""
+        mean = self.mean.mean(axes, keepdims=True)
+        variance = (self.variance + np.square(self.mean - mean)).mean(axes, keepdims=True)
+        return Moments(self.count, *(np.broadcast_to(each, self.mean.shape).copy() for each in (mean, variance)))
+
 
 class Statistics(nn.Module):
     """Exact moments, and the float32 ``mean`` and ``std`` that networks read from them."""
@@ -63,13 +69,23 @@ class Statistics(nn.Module):
         self.register_buffer("std", torch.ones(shape, dtype=torch.float32))
         self._exact = {"count": np.zeros(()), "mean": np.zeros(shape), "variance": np.ones(shape)}
         self._scales_small = True  # false in statistics that were saved without it, which go on as they began
+        self._pooled: tuple[int, ...] = ()
 
     @property
     def moments(self) -> Moments:
         return Moments(float(self._exact["count"]), self._exact["mean"].copy(), self._exact["variance"].copy())
 
     def add(self, samples: np.ndarray, decay: float) -> None:
-        moments = self.moments.add(samples.reshape(-1, *self.mean.shape), decay)
+        self._set(self.moments.add(samples.reshape(-1, *self.mean.shape), decay))
+
+    def pool(self, axes: tuple[int, ...]) -> None:
+        """From now on, all elements along ``axes`` share their statistics."""
+        if axes != self._pooled:
+            self._pooled = axes
+            self._set(self.moments)
+
+    def _set(self, moments: Moments) -> None:
+        moments = moments.pooled(self._pooled) if self._pooled else moments
         self._keep(vars(moments))
         self.mean.copy_(torch.as_tensor(moments.mean))
         epsilon: Any = _EPSILON
@@ -102,6 +118,12 @@ class ObsStatistics(nn.ModuleList):
         for path, statistics in zip(self.paths, self, strict=True):
             statistics.add(leaf_at(obs, path).numpy(force=True), decay)
 
+    def pool(self, axes: Mapping[KeyPath, tuple[int, ...]]) -> None:
+        statistics: Any
+        for path, statistics in zip(self.paths, self, strict=True):
+            if path in axes and max(axes[path]) < statistics.mean.ndim:  # a later transform may have reshaped it
+                statistics.pool(axes[path])
+
     def normalise(self, obs: Obs, limit: Callable[[Tensor, Tensor], Tensor]) -> Obs:
         """``limit`` is given each standardised field and its std."""
 
@@ -117,8 +139,9 @@ class ObsStatistics(nn.ModuleList):
 class VecNorm(Transform):
     """Gives observations mean 0 and variance 1, and divides rewards by the spread of the discounted return.
 
-    Only real-valued fields are normalised: choices, bits and images pass unchanged. ``decay`` below 1 fades the weight
-    of each frame by that factor with every later one.
+    Only real-valued fields are normalised: choices, bits and uint8 images pass unchanged. An array that
+    ``loss.encoders`` reads as an image has one mean and variance for each channel. ``decay`` below 1 fades the weight
+    of each frame by that factor with every later one, and ``clip`` limits the results.
     """
 
     @checked
@@ -139,6 +162,9 @@ class VecNorm(Transform):
 
     def setup(self, specs: Specs) -> None:
         self.obs_statistics = ObsStatistics(_real_valued(specs) if self.observations else {})
+
+    def note_images(self, axes: Mapping[KeyPath, tuple[int, int]]) -> None:
+        self.obs_statistics.pool(axes)
 
     def observation(self, obs: Obs) -> Obs:
         return self.obs_statistics.normalise(obs, lambda value, _: _clip(value, self.clip))
@@ -194,9 +220,17 @@ class FixedNorm(Transform):
 
     def calibrate(self, obs: Obs) -> None:
         self.statistics.add(obs, decay=1.0)
+        self._keep_scale_of_constants()
+
+    def note_images(self, axes: Mapping[KeyPath, tuple[int, int]]) -> None:
+        self.statistics.pool(axes)
+        self._keep_scale_of_constants()
+
+    def _keep_scale_of_constants(self) -> None:
+        """What random play never moved would otherwise explode once the policy does move it."""
         for field in self.statistics:
-            # What random play never moved keeps its scale, or it would explode once the policy does move it.
-            field.std.numpy()[field.moments.is_constant & (field.moments.variance < _NEVER_MOVED)] = 1.0
+            never_moved = field.moments.is_constant & (field.moments.variance < _NEVER_MOVED)
+            field.std.masked_fill_(torch.as_tensor(never_moved, device=field.std.device), 1.0)
 
     def observation(self, obs: Obs) -> Obs:
         return self.statistics.normalise(obs, _limit_small)

@@ -8,6 +8,8 @@ from rltrain.transforms.transform import Transform
 
 
 class RewardScale(Transform):
+    """Multiplies rewards by ``scale``."""
+
     @checked
     def __init__(self, scale: Positive = 1.0) -> None:
         super().__init__()
@@ -21,6 +23,8 @@ class RewardScale(Transform):
 
 
 class RewardClip(Transform):
+    """Clips rewards to the range from ``low`` to ``high``."""
+
     @checked
     def __init__(self, low: float = -1.0, high: float = 1.0) -> None:
         super().__init__()

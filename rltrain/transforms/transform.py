@@ -1,7 +1,7 @@
 """The contract of a transform, and an ordered set of them."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import combinations
 from typing import Any, ClassVar
@@ -21,7 +21,7 @@ from rltrain.distributed.ranks import ALONE, Ranks
 
 
 class Transform(Remembered, nn.Module):
-    """Override the methods that you need. Buffers are saved and evaluated with the policy.
+    """The base class of transforms: override the methods that you need. Buffers are saved with the policy.
 
     Rollouts and replay hold raw data. ``observation`` and ``reward`` are applied whenever a network is about to see
     it, so they are plain torch, keep their inputs unchanged and take any number of batch dimensions.
@@ -41,10 +41,18 @@ class Transform(Remembered, nn.Module):
     def calibrate(self, obs: Obs) -> None:
         """Called once before training, with ``calibration_frames`` observations. Never called for a saved policy."""
 
+    def note_images(self, axes: Mapping[KeyPath, tuple[int, int]]) -> None:
+        """Called before training, with the axes of height and width of each field that a network reads as an image.
+
+        A convolution treats all places alike, so a normalisation should too.
+        """
+
     def observation(self, obs: Obs) -> Obs:
+        """What the networks see in place of ``obs``, which is a tensor or nested dicts of tensors."""
         return obs
 
     def reward(self, reward: Tensor) -> Tensor:
+        """What the loss sees in place of ``reward``. Reported returns stay raw."""
         return reward
 
     def unscale(self, value: Tensor) -> Tensor:
@@ -107,22 +115,31 @@ class Transforms(nn.Module):
                 transform.calibrate(obs)
             obs = transform.observation(obs)
 
+    def note_images(self, axes: Mapping[KeyPath, tuple[int, int]]) -> None:
+        """Tell each transform which fields the networks read as images."""
+        for transform in self.members if axes else ():
+            transform.note_images(axes)
+
     def observation(self, obs: Obs) -> Obs:
+        """The observations after all transforms."""
         for transform in self.members:
             obs = transform.observation(obs)
         return obs
 
     def reward(self, reward: Tensor) -> Tensor:
+        """The rewards after all transforms."""
         for transform in self.members:
             reward = transform.reward(reward)
         return reward
 
     def unscale(self, value: Tensor) -> Tensor:
+        """A critic's value in the env's own units."""
         for transform in reversed(self.members):
             value = transform.unscale(value)
         return value
 
     def end_episodes(self, envs: Collection[int]) -> None:
+        """Tell each transform that the next frames do not continue the episodes of ``envs``."""
         for transform in self.members:
             transform.end_episodes(envs)
 
@@ -165,7 +182,8 @@ def _specs_after(transform: Transform, specs: Specs) -> Specs:
         if known is not None and (known.kind, known.shape) == ("image", shape):
             log.warning(
                 f"The transform {name_of(transform)} turns an image into {example.dtype}, so it is read as plain "
-                "numbers, with no convolutions. Keep it uint8: the image encoder scales it to [0, 1] itself."
+                "numbers, with no convolutions. Keep it uint8, which the image encoder scales to [0, 1] itself, "
+                "or name it in loss.encoders."
             )
         return Field("image" if example.dtype == torch.uint8 and len(shape) >= 2 else "numbers", shape)
 
