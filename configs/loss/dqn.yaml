@@ -14,6 +14,7 @@ loss:
   encoders: {} # a module for single entries of the observation, such as {depth: conv}
   lr: 3e-4
   lr_schedule: constant # constant, linear or cosine
+  schedules: {} # settings that change over the run, such as {tau: linear}
   adam_eps: 1e-8
   max_grad_norm: 10.0
   tau: 0.005 # 1 for hard target updates

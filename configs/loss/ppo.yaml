@@ -24,6 +24,7 @@ loss:
   critic_keys: null # likewise for the critic
   lr: 3e-4
   lr_schedule: constant # constant, linear or cosine
+  schedules: {} # settings that change over the run, such as {clip: linear}
   adam_eps: 1e-5
   max_grad_norm: 0.5
 

@@ -21,6 +21,7 @@ loss:
   lr: 1e-3
   lr_schedule: constant # constant, linear or cosine
   lr_scales: {} # by objective, such as {actor: 0.1}
+  schedules: {} # settings that change over the run, such as {tau: linear}
   adam_eps: 1e-8
   max_grad_norm: null
   tau: 0.005 # 1 for hard target updates

@@ -65,9 +65,9 @@ class DDPGLoss(Loss):
         """``actor_keys`` and ``critic_keys`` name the entries of the observation that each reads, by default all.
         ``critic_model`` holds the settings of ``network`` in which the critics differ.
         """
-        parts = partial(cls.actor_class, noise=noise), partial(cls.critic_class, count=1)
+        actor, critics = partial(cls.actor_class, noise=noise), partial(cls.critic_class, count=1)
         options = image_encoder, critic_model, encoders, actor_keys, critic_keys
-        return cls(*actor_and_critics(specs, network or DDPG_NETWORK, *parts, *options), **settings)
+        return cls(*actor_and_critics(specs, network or DDPG_NETWORK, actor, critics, *options), **settings)
 
     def objectives(self) -> list[Objective]:
         return [

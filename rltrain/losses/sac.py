@@ -67,9 +67,9 @@ class SACLoss(Loss):
         """``actor_keys`` and ``critic_keys`` name the entries of the observation that each reads, by default all.
         ``critic_model`` holds the settings of ``network`` in which the critics differ.
         """
-        parts = partial(cls.actor_class, noise=noise), partial(cls.critic_class, count=num_critics)
+        actor, critics = partial(cls.actor_class, noise=noise), partial(cls.critic_class, count=num_critics)
         options = image_encoder, critic_model, encoders, actor_keys, critic_keys
-        return cls(*actor_and_critics(specs, network or MLP, *parts, *options), **settings)
+        return cls(*actor_and_critics(specs, network or MLP, actor, critics, *options), **settings)
 
     def objectives(self) -> list[Objective]:
         objectives = [
@@ -77,7 +77,8 @@ class SACLoss(Loss):
             Objective("actor", self.actor_loss, self.actor, self.actor_interval, excludes=self.critic),
         ]
         if self.learn_alpha:
-            objectives.append(Objective("alpha", self.alpha_loss, self.log_alpha_factor, self.actor_interval))
+            factor = self.log_alpha_factor  # which weight decay would pull back to its start
+            objectives.append(Objective("alpha", self.alpha_loss, factor, self.actor_interval, weight_decay=False))
         return objectives
 
     def targets(self) -> list[tuple[nn.Module, nn.Module]]:

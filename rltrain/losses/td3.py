@@ -51,9 +51,9 @@ class TD3Loss(DDPGLoss):
         **settings: Any,
     ) -> Self:
         """The target is the lowest of ``num_critics`` critics."""
-        parts = partial(cls.actor_class, noise=noise), partial(cls.critic_class, count=num_critics)
+        actor, critics = partial(cls.actor_class, noise=noise), partial(cls.critic_class, count=num_critics)
         options = image_encoder, critic_model, encoders, actor_keys, critic_keys
-        return cls(*actor_and_critics(specs, network or DDPG_NETWORK, *parts, *options), **settings)
+        return cls(*actor_and_critics(specs, network or DDPG_NETWORK, actor, critics, *options), **settings)
 
     def target_value(self, batch: Batch, next_action: Tensor) -> Tensor:
         noise = self.target_noise_std * torch.randn_like(next_action)

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from functools import cache
 from typing import Any, TypeVar
 
 from rltrain.core.settings import call_chain, parameters_of
@@ -15,23 +14,21 @@ _SHARED_ARGUMENTS = """\
 ``encoders`` gives entries of the observation their own modules by key, and ``image_encoder`` makes the module for
 every other uint8 image. The remaining keywords are the settings of the class."""
 
+_makers: dict[Any, Callable[..., Any]] = {}
 
-def maker_of(loss_class: type[L]) -> Callable[..., L]:
+
+def maker_of(kind: Callable[..., L]) -> Callable[..., L]:
     """The function that makes a subclass of a shipped loss from ``(specs, network, **settings)``.
 
     It is to ``MyLoss(SACLoss)`` what ``make_sac_loss`` is to ``SACLoss``: it checks the settings and calls the class
-    method ``build``. A config needs none, since ``loss._target_`` may name the class itself.
+    method ``build``. A config needs none, since ``loss._target_`` may name the class itself. A class whose first
+    parameter is not ``actor`` makes its own networks, and is returned as it is.
     """
-    return _variant_maker(loss_class)
-
-
-def as_maker(target: Any) -> Any:
-    """What a config calls for its ``loss._target_``. A class that takes its networks, first ``actor``, is built."""
-    if not (isinstance(target, type) and issubclass(target, Loss) and hasattr(target, "build")):
-        return target
-    parameters = (list(inspect.signature(each).parameters.values())[1:] for each in call_chain(target))
+    if not (isinstance(kind, type) and hasattr(kind, "build")):
+        return kind
+    parameters = (list(inspect.signature(each).parameters.values())[1:] for each in call_chain(kind))
     named = [each.name for own in parameters for each in own if each.kind is each.POSITIONAL_OR_KEYWORD]
-    return maker_of(target) if named[:1] == ["actor"] else target
+    return kind if named[:1] != ["actor"] else _makers.get(kind) or named_maker(kind, kind.__qualname__)
 
 
 def named_maker(loss_class: type[L], name: str) -> Callable[..., L]:
@@ -53,11 +50,4 @@ def named_maker(loss_class: type[L], name: str) -> Callable[..., L]:
     make.__module__, make.__annotations__ = kind.__module__, {"return": kind}
     notes = [inspect.cleandoc(build.__doc__) for build in reversed(builds) if build.__doc__]
     make.__doc__ = "\n\n".join([f"Make a ``{kind.__name__}`` with its networks.", _SHARED_ARGUMENTS, *notes])
-    return loss_maker(make)
-
-
-@cache
-def _variant_maker(loss_class: Any) -> Any:
-    maker = named_maker(loss_class, loss_class.__name__)
-    vars(maker)["loss_class"] = loss_class  # what a saved config names in its place
-    return maker
+    return _makers.setdefault(kind, loss_maker(make))

@@ -32,13 +32,12 @@ class EntryEncoder(NamedTuple):
     def make(self, shape: Sequence[int], default: Callable[..., nn.Module]) -> nn.Module:
         target = self.target or default
         function, bound = (target.func, target.keywords) if isinstance(target, partial) else (target, {})
-        sizes, prefix = list(parameters_of(function)[0])[: len(shape)], f"{self.setting}."
+        prefix = f"{self.setting}."
         try:
-            inspect.signature(target).bind_partial(*shape)
-            takes_shape = not self.arguments.keys() & sizes
+            sizes = inspect.signature(target).bind_partial(*shape).arguments.keys()
         except TypeError:
-            takes_shape = False
-        if not takes_shape:
+            sizes = None
+        if sizes is None or sizes & self.arguments.keys():
             raise InputError(
                 f"{self.setting} is called with the shape of its input, {tuple(shape)}, which its first parameters "
                 f"must take. To give it another shape, set {prefix}layout to flat or keep."

@@ -9,7 +9,6 @@ from torch import nn
 import rltrain
 from rltrain.core.settings import Count
 from rltrain.losses import Objective, PPOLoss, SACLoss, TD3Loss, maker_of
-from rltrain.losses.variants import as_maker
 from rltrain.models import QCritics, SquashedActor
 from tests.losses.linear import LINEAR, ONE_BY_ONE
 
@@ -66,5 +65,5 @@ def test_another_critic_class_serves_the_target_too():
 
 
 def test_only_a_class_that_takes_its_networks_is_built():
-    assert as_maker(ShiftedTD3) is maker_of(ShiftedTD3)
-    assert as_maker(FromSpecs) is FromSpecs
+    assert maker_of(SACLoss) is rltrain.make_sac_loss
+    assert maker_of(FromSpecs) is FromSpecs

@@ -202,7 +202,7 @@ def test_a_privileged_run_is_native_resumes_exactly_and_acts_without_its_secrets
         assert blind({"depth": obs["depth"]}) == told(obs)
     assert blind.batch({"depth": obs["depth"][None]}) == told.batch([obs])
     assert told.value(obs) != told.value(obs | {"secret": -obs["secret"]})
-    with pytest.raises(InputError, match=r"acts without observation\.mode, but a value needs it\.$"):
+    with pytest.raises(InputError, match=r"acts without observation\.secret, but a value needs it\.$"):
         told.value({"depth": obs["depth"]})
     with pytest.raises(InputError, match="in every observation of the episode"):
         blind.value(obs)
