@@ -47,12 +47,10 @@ class TQCLoss(SACLoss):
         **settings: Any,
     ) -> Self:
         """Each of the ``num_critics`` critics learns ``num_quantiles`` quantiles of the return."""
-        parts = (
-            partial(cls.actor_class, noise=noise),
-            partial(cls.critic_class, count=num_critics, quantiles=num_quantiles),
-        )
+        actor = partial(cls.actor_class, noise=noise)
+        critics = partial(cls.critic_class, count=num_critics, quantiles=num_quantiles)
         options = image_encoder, critic_model, encoders, actor_keys, critic_keys
-        return cls(*actor_and_critics(specs, network or MLP, *parts, *options), **settings)
+        return cls(*actor_and_critics(specs, network or MLP, actor, critics, *options), **settings)
 
     def target_value(self, batch: Batch, next_action: Tensor) -> Tensor:
         pooled = self.target_critic(batch.next_obs, next_action).flatten(0, 1)

@@ -10,7 +10,7 @@ from torch import nn
 from rltrain.core.conversion import convert_arguments
 from rltrain.core.errors import InputError, suggest
 from rltrain.core.imports import locate
-from rltrain.core.settings import check_settings, parameters_of
+from rltrain.core.settings import check_settings
 from rltrain.core.specs import Specs
 from rltrain.core.tree import KeyPath, leaves
 
@@ -62,7 +62,7 @@ def paths_named(specs: Specs, keys: Keys, setting: str) -> list[KeyPath]:
 
 def read_encoders(specs: Specs, encoders: Encoders) -> dict[KeyPath, EntryEncoder]:
     """By field. A key that names an array wins over one that names its parent."""
-    chosen = {}
+    chosen: dict[KeyPath, EntryEncoder] = {}
     for key, entry in sorted(_by_dotted_key(encoders or {}), key=lambda item: (item[0] != _WHOLE, len(item[0]))):
         paths = paths_named(specs, [key], "loss.encoders")
         chosen |= dict.fromkeys(paths, _read_entry(entry, f"loss.encoders.{key}"))

@@ -75,7 +75,8 @@ class Agent:
                 raise InputError(f"first must have one flag for each of the {len(rows)} observations.")
             episodes.reset(np.flatnonzero(first).tolist())
         actions, space = self._act(episodes, rows, masks, deterministic), self._spaces.action
-        return concatenate(space, actions, create_empty_array(space, len(rows)))
+        stacked: Any = create_empty_array(space, len(rows))
+        return concatenate(space, actions, stacked)
 
     @torch.no_grad()
     def value(self, obs: Any, action_mask: Any = None) -> Any:

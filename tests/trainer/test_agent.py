@@ -16,7 +16,6 @@ from rltrain import InputError
 from rltrain.envs.actions import ActionDecoder, encode_actions
 from rltrain.envs.raw import is_batch
 from rltrain.models import MLP, Actor, ValueCritic
-from rltrain.trainer.agent import live_agent
 from rltrain.transforms import FrameStack, RewardScale
 from tests.support import LOSSES, ROOT, assert_same_run, env_for, slow_but, tiny, train, undisturbed
 from tests.toy_envs import OffCentre, Toy
@@ -83,7 +82,7 @@ def untrained(env, maker, **options):
 
 
 def agent_of(env, maker, **options):
-    return live_agent(untrained(env, maker, **options))
+    return untrained(env, maker, **options).agent
 
 
 @pytest.mark.slow
@@ -124,7 +123,7 @@ def test_each_loss_answers_what_it_has_for_one_observation_or_a_batch(loss):
 def test_a_q_value_is_the_mean_of_all_critics_for_an_action_in_the_envs_units(maker):
     trainer = untrained(OffCentre, partial(maker, network=SMALL), transforms=[RewardScale(4)])
     expected = trainer.loss.critic(torch.ones(1, 1), torch.tensor([[-0.5]])).mean().item() / 4
-    agent = live_agent(trainer)
+    agent = trainer.agent
     assert agent.q_value([1.0], [10.5]) == pytest.approx(expected, rel=1e-5)
     with pytest.raises(InputError, match=r"holds 0.5, which is outside Box\(10"):
         agent.q_value([1.0], [0.5])
@@ -143,7 +142,7 @@ def test_encoding_undoes_the_decoding_of_nested_actions():
 def test_nested_spaces_go_in_and_out_as_a_vector_env_has_them_and_samples_follow_the_probabilities():
     trainer = untrained(Nested, rltrain.make_ppo_loss)
     nn.init.normal_(trainer.loss.actor.network[-1].bias)
-    agent, envs = live_agent(trainer), gym.vector.SyncVectorEnv([Nested] * 2)
+    agent, envs = trainer.agent, gym.vector.SyncVectorEnv([Nested] * 2)
     stacked = envs.reset(seed=0)[0]
     rows = list(gym.vector.utils.iterate(envs.observation_space, stacked))
 
@@ -218,7 +217,7 @@ class Ask(rltrain.Hook):
     OBS = np.array([[0.6, 0.8, 1.0], [0.0, -1.0, 3.0]])
 
     def on_start(self, trainer):
-        self.agent, Ask.answers = live_agent(trainer), {}
+        self.agent, Ask.answers = trainer.agent, {}
 
     def on_iteration_end(self, trainer):
         self.agent.batch(self.OBS, deterministic=False)
@@ -242,7 +241,7 @@ def test_questions_from_a_hook_change_nothing_and_get_the_answers_of_the_checkpo
 
 def test_a_live_agent_draws_anew_each_time_and_not_from_the_global_generator():
     trainer = untrained("Pendulum-v1", rltrain.make_ppo_loss)
-    before, agent = torch.get_rng_state(), live_agent(trainer)
+    before, agent = torch.get_rng_state(), trainer.agent
     assert len({agent([1.0, 0.0, 0.0], deterministic=False).item() for _ in range(3)}) == 3
     assert torch.equal(torch.get_rng_state(), before)
 
