@@ -15,7 +15,14 @@ if TYPE_CHECKING:
     from rltrain.core.frames import FrameField
     from rltrain.envs import make_env
     from rltrain.losses import (
+        DDPGLoss,
+        DQNLoss,
         Loss,
+        PPOLoss,
+        REDQLoss,
+        SACLoss,
+        TD3Loss,
+        TQCLoss,
         make_ddpg_loss,
         make_dqn_loss,
         make_ppo_loss,
@@ -31,12 +38,19 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "DDPGLoss",
+    "DQNLoss",
     "FrameField",
     "Hook",
     "InputError",
     "Loss",
+    "PPOLoss",
+    "REDQLoss",
     "Recorder",
     "RunError",
+    "SACLoss",
+    "TD3Loss",
+    "TQCLoss",
     "Trainer",
     "Transform",
     "VecNorm",

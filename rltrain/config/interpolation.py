@@ -20,7 +20,7 @@ _SUBJECT = "The config"
 
 
 def _default_name(choices: Mapping[str, Any], env_id: Any) -> str:
-    envs = [str(each).rpartition(":")[2] for each in (env_id if OmegaConf.is_list(env_id) else [env_id])]
+    envs = [str(each).rpartition(":")[2].strip("<>") for each in (env_id if OmegaConf.is_list(env_id) else [env_id])]
     name = choices.get("experiment") or "_".join([str(choices["loss"]), *envs])
     return re.sub(r"[^\w.-]+", "_", str(name))[:100]
 

@@ -22,6 +22,7 @@ from rltrain.hooks.recorder import Recorder
 from rltrain.hooks.stopping import Duration, Limits, Stopping
 from rltrain.loggers import JsonLinesLogger, Logger
 from rltrain.losses import Loss
+from rltrain.models.encoder import describe_inputs, image_axes
 from rltrain.replay import ReplayBuffer, Sampler
 from rltrain.replay.make import make_sampler
 from rltrain.runs.checkpoints import Checkpoints, Kind, list_checkpoints
@@ -99,6 +100,9 @@ def assemble_trainer(
     if recorder is not None:
         recorder.check(envs, has_folder=folder is not None)
         recorder.check_interval(envs, total_frames)
+    envs.transforms.note_images(image_axes(loss))
+    for line in describe_inputs(loss):
+        log.info(line)
     took_weights = _start_from(init_from, init_checkpoint, envs, loss, folder, config)
     if init_from is not None and collector is not None:
         collector.warm_up_with_policy()

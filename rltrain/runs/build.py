@@ -24,9 +24,9 @@ from rltrain.distributed.ranks import ALONE, Ranks
 from rltrain.envs import EnvFactory, make_env
 from rltrain.hooks.recorder import Recorder
 from rltrain.loggers import Logger
-from rltrain.losses import Loss
-from rltrain.losses.loss import maker_of
+from rltrain.losses import Loss, maker_of
 from rltrain.models import has_images
+from rltrain.models.encoder import image_axes
 from rltrain.models.precision import set_precision
 from rltrain.replay import make_replay_buffer
 from rltrain.runs.assembly import assemble_trainer
@@ -54,13 +54,14 @@ def build_trainer(config: Config, folder: Path, ranks: Ranks = ALONE, was_on_gpu
     loggers = build_all(config["logger"], "logger", Logger)
     envs = build_envs(config)
     envs.batches = ranks.count
-    choose_threads(config, envs, runtime)
+    _choose_threads(config["threads"], has_images(envs.specs), runtime)
     loss = build_loss(config, envs.specs)
-    if by_size and torch.cuda.is_available() and _needs_gpu(loss, envs.specs):
+    convolves = has_images(envs.specs) or bool(image_axes(loss))
+    if by_size and torch.cuda.is_available() and _needs_gpu(loss, convolves):
         runtime = Runtime(config["runtime"], choose_device("auto", ranks))
-        choose_threads(config, envs, runtime)
+    _choose_threads(config["threads"], convolves, runtime)
     loss.to(runtime.device)
-    if has_images(envs.specs) and config["threads"] == "auto" and allowed_cpus() > 1 and runtime.name == "native":
+    if convolves and config["threads"] == "auto" and allowed_cpus() > 1 and runtime.name == "native":
         log.info(f"Convolutions run on one thread. If the machine is free, threads={allowed_cpus()} is faster.")
     set_precision(loss, config.get("precision", "float32"))
     if not ranks.is_first:  # the same first weights, but experience of its own
@@ -75,7 +76,10 @@ def build_trainer(config: Config, folder: Path, ranks: Ranks = ALONE, was_on_gpu
         parts["hooks"] = [_build_hook(entry, f"trainer.hooks.{name}") for name, entry in parts["hooks"].items()]
     with ExitStack() as on_failure:
         if config["collector"]:
-            parts["collector"] = make_collector(envs, loss.actor, runtime=runtime, **seeded | config["collector"])
+            # In a config, null is one step of each env, whatever the loss.
+            steps = {"frames_per_batch": config["collector"].get("frames_per_batch") or envs.num_envs}
+            settings = seeded | config["collector"] | steps
+            parts["collector"] = make_collector(envs, loss.actor, runtime=runtime, **settings)
             on_failure.callback(parts["collector"].close)
         elif "collector" not in parts:
             parts |= {"collector": None, "envs": envs, "runtime": runtime}
@@ -93,19 +97,18 @@ def build_trainer(config: Config, folder: Path, ranks: Ranks = ALONE, was_on_gpu
     return trainer
 
 
-def _needs_gpu(loss: Loss, specs: Specs) -> bool:
+def _needs_gpu(loss: Loss, convolves: bool) -> bool:
     """With small networks, sending each observation to the GPU and waiting for the action costs more than it saves."""
     size = sum(weight.numel() for weight in loss.parameters() if weight.requires_grad and not is_lazy(weight))
-    if not (needed := has_images(specs) or size >= _SMALL_NETWORKS):
+    if not (needed := convolves or size >= _SMALL_NETWORKS):
         log.info(f"device=auto takes the CPU for networks this small ({size:,} weights). For the GPU, set device=cuda.")
     return needed
 
 
-def choose_threads(config: Config, envs: EnvFactory, runtime: Runtime) -> None:
+def _choose_threads(threads: Any, convolves: bool, runtime: Runtime) -> None:
     """torch's own threads change its sums and crawl on a busy machine, so it gets several only when asked to."""
-    threads = config["threads"]
     set_threads(threads)
-    torch_does_the_work = has_images(envs.specs) or runtime.name != "native"
+    torch_does_the_work = convolves or runtime.name != "native"
     torch.set_num_threads(threads if threads != "auto" and torch_does_the_work else 1)
 
 
@@ -135,7 +138,7 @@ def _build_hook(entry: Any, key: str) -> Any:
 def _bind(section: Config, key: str) -> partial[Any]:
     settings = copy_containers(dict(section))  # a hook may use up a list, and the config is saved with each checkpoint
     target = locate(settings.pop("_target_"))
-    target = maker_of(target) if key == "loss" and isinstance(target, type) else target
+    target = maker_of(target) if key == "loss" else target
     return partial(target, **convert_arguments(target, settings, f"{key}."))
 
 

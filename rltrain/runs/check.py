@@ -20,8 +20,7 @@ from rltrain.envs import make_env
 from rltrain.envs.info import LoggedInfo
 from rltrain.hooks.recorder import Recorder
 from rltrain.loggers import Logger
-from rltrain.losses import Loss
-from rltrain.losses.loss import maker_of
+from rltrain.losses import Loss, maker_of
 from rltrain.models import MLP
 from rltrain.models.precision import Precision
 from rltrain.replay import make_replay_buffer
@@ -199,7 +198,7 @@ def _locate_target(section: Section, key: str) -> Callable[..., Any]:
         raise InputError(f"{key}._target_: {error}") from None
     if not callable(target):
         raise InputError(f"{key}._target_={section['_target_']} is neither a class nor a function.")
-    return maker_of(target) if key == "loss" and isinstance(target, type) else target
+    return maker_of(target) if key == "loss" else target
 
 
 def _without_foreign_keys(model: Section) -> Section:

@@ -20,7 +20,7 @@ from rltrain.losses import Loss
 from rltrain.replay import make_replay_buffer
 from rltrain.runs.assembly import NOT_SETTINGS, assemble_trainer
 from rltrain.runs.folder import locked, read_config
-from rltrain.runs.objects import as_saved, by_label, label_of, unbound
+from rltrain.runs.objects import as_saved, by_label, unbound
 from rltrain.runs.record import describe_start, open_train_log, recorded
 from rltrain.trainer import Trainer
 from rltrain.trainer.optimizers import check_optimizer
@@ -68,9 +68,10 @@ def _config_of(given: Mapping[str, Any], envs: Any) -> dict[str, Any]:
             trainer[name] = given[name]
         elif given[name] is not None and sections[name]["seed"] == given["seed"]:
             del sections[name]["seed"]
-    env_name = env["id"] if isinstance(env["id"], str) else label_of(env["id"])
+    if sections["collector"]:
+        sections["collector"]["frames_per_batch"] = given["collector"].frames_per_batch
     return {
-        "name": f"{given['loss'].title.lower()}_{env_name}",
+        "name": f"{given['loss'].title.lower()}_{envs.id}",
         "seed": given["seed"],
         "device": "auto",
         "runtime": "auto",

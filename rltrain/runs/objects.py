@@ -54,6 +54,8 @@ def _save(value: Any, path: KeyPath, launch_dir: Path) -> _Saved:
     key = ".".join(path)
     if (key == "trainer.sampler" or path[:-1] in _SETS_OF_PARTS) and not isinstance(value, dict | None):
         value = section_of(value, is_hook=path[:-1] == ("trainer", "hooks"))
+    elif path[:-1] == ("loss", "encoders") and isinstance(value, partial):
+        value = section_of(value)
     value = value.item() if isinstance(value, np.generic) else value
     if type(value) in (dict, list, tuple):
         saved = _save_container(value, path, launch_dir)
@@ -220,7 +222,7 @@ def _ask_for(missing: Mapping[str, str]) -> str:
 def as_arguments(keys: Collection[str]) -> str:
     """How a call from Python gives the objects at these keys."""
     shortcuts = {"env.id": "env=...", "model._target_": "network=...", "trainer.hooks": "hooks=[...]"}
-    short = {key: text for key in keys for start, text in shortcuts.items() if f"{key}.".startswith(f"{start}.")}
+    short = {key: text for start, text in shortcuts.items() for key in keys if f"{key}.".startswith(f"{start}.")}
     others = ", ".join(f"'{key.removesuffix('._target_')}': ..." for key in keys if key not in short)
     return ", ".join([*[f"{{{others}}}"] * bool(others), *dict.fromkeys(short.values())])
 
