@@ -8,6 +8,7 @@ defaults:
   - replay_buffer: uniform
   - collector: sync
   - logger: tensorboard
+  - optimizer: adam
   - loss: ppo
   - override hydra/job_logging: none
   - override hydra/hydra_logging: default
@@ -22,7 +23,7 @@ rank_timeout: 1800 # under torchrun: seconds that a rank waits for the others
 
 trainer:
   total_frames: 1_000_000
-  target_return: null # stop once an evaluation scores this
+  target_return: null # stop once an evaluation scores this, by recorder.metric
   patience: null # stop after this many evaluations in a row that are no improvement
   min_improvement: 0 # by how much a score must beat the best to be one
   max_time: null # stop after this long, such as 90s, 30m or 2h
@@ -41,6 +42,10 @@ recorder:
   episodes: 10 # 0: no evaluation
   max_steps: 30_000
   video: false # film the first episode of each evaluation
+  env: null # evaluate on another env: what differs from env, such as {kwargs: {prices: test.csv}}
+  metric: eval/return_mean # the logged tag that scores an evaluation: for the best checkpoint, stopping and tuning
+  goal: max # or min
+  stochastic: false # draw actions as training does
 
 hydra:
   run:

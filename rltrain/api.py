@@ -1,15 +1,17 @@
 """The commands' work, from Python."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from rltrain.config.compose import Settings, as_overrides, compose_run
-from rltrain.config.overrides import apply_overrides
+from rltrain.config.overrides import apply_overrides, as_changes
 from rltrain.core.console import console_logging
+from rltrain.runs.evaluate import evaluate_run
 from rltrain.runs.folder import read_config
-from rltrain.runs.objects import given_objects, set_value
+from rltrain.runs.objects import by_keys, given_objects, set_value
 from rltrain.runs.run import Result, Run
+from rltrain.runs.video_file import check_video_file
 from rltrain.trainer import Hook, Trainer
 
 Hooks = Sequence[Hook | Callable[[Trainer], object]]
@@ -58,4 +60,39 @@ def resume(
     arguments = [argument for argument in arguments if argument.partition("=")[0].lstrip("+") not in objects]
     with console_logging():
         wanted = apply_overrides(read_config(folder), arguments)
-        return Run(folder).resume(wanted, objects=objects | given_objects(env, network, hooks))
+        return Run(folder).resume(wanted, objects=objects | given_objects(env, network, hooks), overrides=arguments)
+
+
+def evaluate(
+    run: str | Path,
+    overrides: Settings = (),
+    *,
+    env: Any = None,
+    network: Callable[..., Any] | None = None,
+    episodes: int | None = None,
+    seed: int | None = None,
+    checkpoint: Literal["last", "best"] = "last",
+    stochastic: bool | None = None,
+    render: bool = False,
+    video: str | Path | None = None,
+) -> dict[str, Any]:
+    """Play a run's saved policy, as ``rltrain eval`` does, and return ``return_mean``, ``return_std``, ``returns``,
+    ``length_mean`` and what ``env.log_info`` or ``recorder.metric`` asks for. The run's folder is only read.
+
+    ``overrides`` change the env, as in ``{"env.kwargs.prices": "test.csv"}``, and ``env`` is another one with the same
+    spaces. Without them it plays the env of the run's Recorder, whose ``episodes``, ``seed`` and ``stochastic`` are
+    the defaults too. ``render`` shows the episodes live, and ``video`` names an .mp4 or .gif file for the first.
+    Give ``env`` and ``network`` again where the run could not save them by name.
+    """
+    changes = overrides if isinstance(overrides, Mapping) else as_changes(as_overrides(overrides)[0])
+    with console_logging():
+        return evaluate_run(
+            Path(run).expanduser(),
+            by_keys(changes) | given_objects(env, network),
+            checkpoint=checkpoint,
+            episodes=episodes,
+            seed=seed,
+            stochastic=stochastic,
+            render=render,
+            video=None if video is None else check_video_file(Path(video), "video"),
+        )

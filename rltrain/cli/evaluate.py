@@ -6,31 +6,53 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from rltrain.core.errors import InputError
-from rltrain.core.files import require_writable
+from rltrain.config.overrides import as_changes
 from rltrain.core.settings import Count, Whole, check_value
 from rltrain.core.startup import import_libraries
 from rltrain.runs.folder import read_config
+from rltrain.runs.video_file import check_video_file
 
 
 def main(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser("rltrain eval", description="Play a saved policy's deterministic actions.")
+    parser = argparse.ArgumentParser("rltrain eval", description="Play a saved policy, as the run's Recorder did.")
     parser.add_argument("run", type=Path, help="the run's folder")
+    parser.add_argument(
+        "overrides",
+        nargs="*",
+        metavar="key=value",
+        help="another env with the same spaces, as env.kwargs.x=1 or env.id=ID",
+    )
     parser.add_argument("--episodes", metavar="N", help="how many to play (default: as the run's Recorder, or 10)")
     parser.add_argument("--seed", metavar="S", help="chooses the episodes (default: the run's seed)")
     parser.add_argument("--checkpoint", choices=["last", "best"], default="last", help="which policy (default: last)")
+    parser.add_argument(
+        "--stochastic",
+        action=argparse.BooleanOptionalAction,
+        help="draw actions as training did (default: as the run's Recorder)",
+    )
+    parser.add_argument("--render", action="store_true", help="show the episodes live")
     parser.add_argument("--video", metavar="FILE", type=Path, help="also film the first episode, as .mp4 or .gif")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    options = parser.parse_args(arguments)
+    options = parser.parse_intermixed_args(arguments)
     episodes = check_value(options.episodes, Count | None, "--episodes")
     seed = check_value(options.seed, Whole | None, "--seed")
-    video = options.video and _check_video(options.video.expanduser())
+    video = options.video and check_video_file(options.video, "--video")
     read_config(run := options.run.resolve())
+    changes = as_changes(options.overrides)
     import_libraries()  # only now, since --help and a mistyped folder need not wait for torch
     from rltrain.runs.evaluate import evaluate_run
 
     with redirect_stdout(sys.stderr):  # whatever an env prints must not spoil the result
-        result = evaluate_run(run, options.checkpoint, episodes, seed, video)
+        result = evaluate_run(
+            run,
+            changes,
+            checkpoint=options.checkpoint,
+            episodes=episodes,
+            seed=seed,
+            stochastic=options.stochastic,
+            render=options.render,
+            video=video,
+        )
     if options.json:
         print(json.dumps(result))
     else:
@@ -43,11 +65,3 @@ def main(arguments: list[str]) -> None:
                 print(f"{name}: {value:.5g}")
         if video:
             print(f"Video: {options.video}")
-
-
-def _check_video(file: Path) -> Path:
-    """The absolute path, since the env is played from the folder that the run was launched in."""
-    if file.suffix.lower() not in (".mp4", ".gif"):
-        raise InputError(f"--video {file} must name a file that ends in .mp4 or .gif.")
-    require_writable(file, "--video")
-    return file.absolute()

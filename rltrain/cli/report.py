@@ -22,6 +22,12 @@ def main(arguments: list[str]) -> None:
         metavar="FILE",
         help=f"a page (.html), tables (.csv) or figures (.pdf, .svg, .png). May be repeated (default: {DEFAULT_PAGE})",
     )
+    parser.add_argument(
+        "--metric", metavar="TAG", help="compare by this logged tag (default: the runs' recorder.metric)"
+    )
+    parser.add_argument(
+        "--goal", choices=["max", "min"], help="which way is better (default: the runs' recorder.goal for it, or max)"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object, and write no default page")
     options = parser.parse_intermixed_args(arguments)
     outputs = [file.expanduser() for file in options.output or ([] if options.json else [default_page()])]
@@ -29,7 +35,7 @@ def main(arguments: list[str]) -> None:
 
     from rltrain.reports.runs import read_runs  # only now, since --help need not wait for numpy
 
-    runs = read_runs(options.folders)
+    runs = read_runs(options.folders, options.metric, options.goal)
     for package in ("scipy", "matplotlib", "jinja2") if outputs else ("scipy",):
         import_extra(package, "report")
     from rltrain.reports.report import Report

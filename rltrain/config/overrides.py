@@ -26,7 +26,10 @@ _OPEN_SECTIONS = (
     "env.log_info.",
     "env.tasks.",
     "env.wrappers.",
+    "loss.encoders.",
     "loss.lr_scales.",
+    "loss.schedules",
+    "recorder.env.",
     "trainer.hooks.",
     "trainer.sampler.",
     "transforms.",
@@ -166,6 +169,8 @@ def apply_overrides(saved: Mapping[str, Any], overrides: Sequence[str]) -> dict[
             config[key] = str(Path(str(value)).resolve())
         elif key == "experiment" or isinstance(saved.get(key), Mapping) or key == "replay_buffer":
             raise InputError(f"{key} cannot be chosen again. {WHAT_MAY_CHANGE}")
+        elif key.startswith(("recorder.env.", "trainer.hooks.")):
+            _set(config, tuple(key.split(".")), value, may_add=True)
         else:
             *sections, name = key.split(".")
             section = config
@@ -175,6 +180,11 @@ def apply_overrides(saved: Mapping[str, Any], overrides: Sequence[str]) -> dict[
                 section = section[part]
             section[name] = value
     return config
+
+
+def as_changes(overrides: Sequence[str]) -> dict[str, Any]:
+    """Their values by dotted key."""
+    return {override.key_or_group: override.value() for override in map(_parse, overrides)}
 
 
 def _parse(text: str) -> Override:

@@ -1,4 +1,4 @@
-"""Plays whole episodes with a policy's deterministic actions, to score them or to film the first."""
+"""Plays whole episodes with a policy, to score them or to film the first."""
 
 import copy
 import tempfile
@@ -42,6 +42,7 @@ def evaluate(
     seed: int,
     eager: bool = False,
     before_step: Callable[[], None] = lambda: None,
+    exploring_at: int | None = None,
 ) -> dict[str, Any]:
     """Raw returns on new envs, and on episodes that depend on ``seed`` alone. The policy and the generators are left
     as they were. With several tasks, ``episodes`` is rounded up so that each is played equally often.
@@ -50,7 +51,8 @@ def evaluate(
     with separate_randomness(globals_seed(seed)), closing(envs.open_for_evaluation()) as batch:
         # Equally many for each env: taking whichever end first would favour short episodes.
         numbers = range(episodes + -episodes % len(tasks))
-        played = play_episodes(evaluating_player(policy, batch, eager), seed, numbers, max_steps, before_step)
+        player = evaluating_player(policy, batch, eager, exploring_at)
+        played = play_episodes(player, seed, numbers, max_steps, before_step)
     several_tasks = len(set(tasks)) > 1
     counted = played if several_tasks else played[:episodes]
     returns, lengths, ended, info = map(np.array, zip(*counted, strict=True))
@@ -79,10 +81,13 @@ def globals_seed(seed: int) -> int:
     return derive_seed(seed, "evaluation globals")
 
 
-def evaluating_player(policy: Policy, batch: EnvBatch, eager: bool) -> Player:
-    """Plays the deterministic actions of a copy of the policy."""
+def evaluating_player(policy: Policy, batch: EnvBatch, eager: bool, exploring_at: int | None = None) -> Player:
+    """Plays a copy of the policy: its deterministic actions, or as it explores at that count of a run's frames."""
     runtime = Runtime("eager" if eager else "auto", device_of(policy))
-    return Player(batch, copy.deepcopy(policy).eval(), runtime, explore=False)
+    player = Player(batch, copy.deepcopy(policy).eval(), runtime, explore=exploring_at is not None)
+    if exploring_at is not None and (clock := player.state.get("frames")) is not None and clock.ndim == 0:
+        clock.fill_(exploring_at)  # or annealed noise would be as strong as at the start
+    return player
 
 
 def play_episodes(
@@ -96,7 +101,7 @@ def play_episodes(
     returns, lengths = frames["episode_return"], frames["episode_length"]
     width, steps = len(returns), 0
     info = frames.get("episode_info", np.zeros((width, 0)))
-    upcoming = [numbers.start + row for row in range(width)]
+    upcoming = [numbers.start + row * numbers.step for row in range(width)]
     batch.next_seeds = next_seeds = list[int | None]([None] * width)
     playing: dict[int, tuple[int, int]] = {}  # by row: the episode's number, and the step at which it is cut
     played: dict[int, Episode] = {}
@@ -105,7 +110,7 @@ def play_episodes(
         for row in rows:
             if upcoming[row] in numbers:
                 playing[row] = upcoming[row], steps + max_steps
-                upcoming[row] += width
+                upcoming[row] += width * numbers.step
                 next_seeds[row] = episode_seed(seed, upcoming[row]) if upcoming[row] in numbers else None
 
     while len(played) < len(numbers):
@@ -134,16 +139,17 @@ def film(
     seed: int,
     eager: bool = False,
     before_step: Callable[[], None] = lambda: None,
+    exploring_at: int | None = None,
 ) -> None:
     """Plays the first episode of an evaluation again, on an env of its own that renders. Tasks follow one another."""
     with separate_randomness(globals_seed(seed)), ExitStack() as finish:
         fps: Fraction | None = None
-        for row in _first_row_of_each_task(envs):
-            batch, camera = _open(envs, row)
+        for row in first_row_of_each_task(envs):
+            batch, camera = open_with_camera(envs, row)
             with closing(batch):
                 if fps is None:
                     write = finish.enter_context(video_file(file, fps := camera.fps))
-                player = evaluating_player(policy, batch, eager)
+                player = evaluating_player(policy, batch, eager, exploring_at)
                 camera.roll(write, fps)
                 play_episodes(player, seed, range(row, row + 1), max_steps, before_step)
                 camera.warn_if_blank()
@@ -152,19 +158,19 @@ def film(
 def require_filmable(envs: EnvFactory) -> None:
     """Draw and encode one frame of each task."""
     with separate_randomness(0), tempfile.TemporaryDirectory() as scratch:
-        for row in _first_row_of_each_task(envs):
-            batch, camera = _open(envs, row)
+        for row in first_row_of_each_task(envs):
+            batch, camera = open_with_camera(envs, row)
             with closing(batch), video_file(Path(scratch, "trial.mp4"), camera.fps) as write:
                 camera.roll(write, camera.fps)
                 batch.reset([0])
 
 
-def _first_row_of_each_task(envs: EnvFactory) -> list[int]:
+def first_row_of_each_task(envs: EnvFactory) -> list[int]:
     tasks = envs.evaluation_tasks
     return [tasks.index(task) for task in dict.fromkeys(tasks)]
 
 
-def _open(envs: EnvFactory, row: int) -> tuple[EnvBatch, Camera]:
+def open_with_camera(envs: EnvFactory, row: int) -> tuple[EnvBatch, Camera]:
     counters = []
 
     def count_steps(env: gym.Env | VectorEnv) -> StepCounter:

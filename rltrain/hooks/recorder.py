@@ -1,28 +1,46 @@
 """Evaluation during a run."""
 
 import copy
+import math
 import re
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, PauseError, RLTrainError, brief_fault
+from rltrain.core.origins import origin_of
+from rltrain.core.scoring import MEAN_RETURN, Goal, Metric, scoring_terms
 from rltrain.core.seeding import separate_randomness
 from rltrain.core.settings import Count, Whole, checked
 from rltrain.envs import EnvFactory
+from rltrain.envs.held_out import errors_naming, lay_over, make_held_out, read_changes
+from rltrain.envs.sources import InUseError
+from rltrain.hooks import tags
 from rltrain.hooks.evaluation import evaluate, film, require_filmable
 from rltrain.models import Policy
 from rltrain.trainer.hook import Hook
+from rltrain.trainer.metrics import Metrics
 from rltrain.trainer.trainer import Trainer
 
 
 class Recorder(Hook):
-    """Evaluates the deterministic policy every ``interval`` frames and at the end, and keeps the best one.
+    """Evaluates the policy during a run and at its end, and keeps the best one.
 
-    It has envs and seeds of its own, and plays the same episodes each time so that scores compare. With ``video``
-    it films the first of them into the run's ``videos/``.
+    It has envs and seeds of its own, and plays the same episodes each time so that scores compare.
+
+    Args:
+        interval: The frames between evaluations. With 0, only the final policy is evaluated.
+        episodes: The episodes of each evaluation. With 0, there is none.
+        max_steps: Where an episode that has not ended is cut.
+        video: Also film the first episode into the run's ``videos/``.
+        seed: Chooses the episodes.
+        env: Another env with the same spaces to evaluate on. Either the arguments of ``make_env`` that differ from
+            the training envs', such as ``{"kwargs": {"prices": "test.csv"}}``, or what it takes as ``id``.
+        metric: The logged tag that scores an evaluation, for the best checkpoint, early stopping and tuning.
+        goal: Whether that score is to be high or low.
+        stochastic: Draw the actions as training does, in place of the deterministic ones.
     """
 
     state_key = "Recorder"
@@ -35,29 +53,59 @@ class Recorder(Hook):
         max_steps: Count = 30_000,
         video: bool = False,
         seed: Whole = 0,
+        env: Any = None,
+        metric: str = MEAN_RETURN,
+        goal: Goal = "max",
+        stochastic: bool = False,
     ) -> None:
         if video and not episodes:
             raise InputError("recorder.video=true films an evaluation, and recorder.episodes=0 makes none. Raise it.")
-        self.video = video
         self.interval, self.episodes, self.max_steps, self.seed = interval, episodes, max_steps, seed
-        self.best: dict[str, Any] = {}  # frames, return_mean, what was played, and the policy with its statistics
+        self.video, self.env, self.stochastic = video, read_changes(env), stochastic
+        self.metric, self.goal = metric, goal
+        # Its frames, score and return_mean, the terms it was "played" on, and the states of the policy and the loss.
+        self.best: dict[str, Any] = {}
+        self._unjudged: dict[str, Any] = {}  # the same of the latest evaluation, until its score is known
+        self._own_envs: EnvFactory | None = None
+        self._info_given: set[str] = set()  # what those envs' log_info has seen so far
+        self._logged: set[str] = set()  # tags, gathered until the metric is among them
 
-    def check(self, envs: EnvFactory, has_folder: bool) -> None:
-        """Refuse, before anything is written, to start a run that could not be filmed."""
+    @property
+    def scoring(self) -> Metric:
+        """The metric with its goal."""
+        return Metric(self.metric, self.goal)
+
+    @property
+    def terms(self) -> tuple[Any, ...]:
+        """Scores compare only as long as these stay the same."""
+        return scoring_terms(vars(self))
+
+    def check(self, envs: EnvFactory, has_folder: bool, has_hooks: bool = True) -> None:
+        """Refuse, before anything is written, a run that could not be evaluated, scored or filmed."""
         if self.video and not has_folder:
             raise InputError("A Recorder with video=True needs a folder to write to.")
-        if self.video:
-            try:
-                require_filmable(envs)
-            except Exception:
-                if not _fault_of_another_env(envs):  # or else it can be filmed only after training
-                    raise
+        if not self.episodes:
+            if self.env or self.metric != MEAN_RETURN:
+                log.warning("recorder.env and recorder.metric have no effect with recorder.episodes=0.")
+            return
+        try:
+            played = self._envs_to_play(envs)
+            known = tags.evaluation_tags(played) + tags.episode_tags(envs)
+            tags.refuse_if_never_logged(self.metric, known, has_hooks)
+            if self.video:
+                with self._naming_its_keys():
+                    require_filmable(played)
+        except Exception as error:
+            is_a_mistake = isinstance(error, InputError) and not isinstance(error, InUseError)
+            if is_a_mistake or not _fault_of_another_env(envs):  # or else it can be opened only after training
+                raise
 
     def check_interval(self, envs: EnvFactory, total_frames: int) -> None:
         """Refuse to start a run whose first evaluation would end it. Call it once the training envs are open."""
-        if self.episodes and 0 < self.interval < total_frames and (fault := _fault_of_another_env(envs)):
+        played = self._own_envs or envs
+        if self.episodes and 0 < self.interval < total_frames and (fault := _fault_of_another_env(played)):
             raise InputError(
-                f"{envs.id} cannot be opened for evaluation beside the training envs: {fault}. If only one can be "
+                f"{played.id} cannot be opened for evaluation beside the training envs: {fault}. If only one can be "
                 "open at a time, set recorder.interval=0 to evaluate once, when training is over."
             )
 
@@ -66,18 +114,65 @@ class Recorder(Hook):
             _remove_videos_after(trainer.frames, trainer.folder / "videos")
 
     def on_iteration_end(self, trainer: Trainer) -> None:
-        if trainer.every(self.interval):
+        # A hook that computes the metric after each iteration must get to see the closing evaluation too.
+        if trainer.every(self.interval) or (trainer.done and not self._computes_metric):
             self._evaluate(trainer)
 
     def on_end(self, trainer: Trainer) -> None:
         if trainer.evaluation.get("frames") != trainer.frames:
             self._evaluate(trainer)
 
+    def after_hooks(self, trainer: Trainer) -> None:
+        """Score an evaluation by a metric that training or a hook logs: by its value in the coming line of the log."""
+        if self._computes_metric or not self.episodes:
+            return
+        waits = trainer.evaluation.get("frames") == trainer.frames and "metric" not in trainer.evaluation
+        if not waits and self.metric in self._logged:
+            return
+        values = _coming_line(trainer)
+        self._logged.update(values, tags.episode_tags(trainer.envs))
+        if waits:
+            if trainer.updates and self.metric not in self._logged:
+                raise tags.unknown_metric(self.metric, self._logged)
+            if trainer.ranks.is_first:
+                self._judge(trainer, values.get(self.metric))
+            trainer.evaluation = trainer.ranks.from_first(trainer.evaluation)
+
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best}
+        seen = {"info_given": sorted(self._info_given), "logged": sorted(self._logged)}
+        return {"best": self.best, "unjudged": self._unjudged, **seen}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.best = state["best"]
+        self.best, self._unjudged = state["best"], state.get("unjudged", {})
+        self._info_given, self._logged = set(state.get("info_given", ())), set(state.get("logged", ()))
+        if self.best:
+            self.best.setdefault("score", self.best["return_mean"])
+
+    @property
+    def _computes_metric(self) -> bool:
+        return tags.comes_from_evaluation(self.metric)
+
+    def _naming_its_keys(self) -> AbstractContextManager[None]:
+        return errors_naming("recorder.env") if self.env else nullcontext()
+
+    def _envs_to_play(self, training: EnvFactory) -> EnvFactory:
+        """The training envs' own description, unless ``env`` changes it or the metric needs more of the info."""
+        if self._own_envs is not None:
+            return self._own_envs
+        origin = origin_of(training)
+        settings = {key: value for key, value in origin.arguments.items() if key != "transforms"} if origin else {}
+        with self._naming_its_keys():
+            column, more_info = tags.info_for(self.metric, lay_over(settings, self.env).get("log_info"))
+            if not (self.env or column):
+                return training
+            if origin is None:
+                raise InputError("This Recorder makes envs of its own, so give the trainer the very ones of make_env.")
+            envs = make_held_out(settings, [self.env, more_info], training.transforms, training.spaces)
+        if column:
+            tags.require_info(envs, column, self.max_steps)
+            self._info_given.add(column.name)
+        self._own_envs = envs
+        return envs
 
     def _evaluate(self, trainer: Trainer) -> None:
         if not self.episodes:
@@ -85,44 +180,64 @@ class Recorder(Hook):
         with trainer.ranks.together():
             if trainer.ranks.is_first:
                 try:
-                    self._score(trainer)
+                    self._record(trainer)
                 except Exception as error:
                     if isinstance(error, PauseError) or not (trainer.done and _fault_of_another_env(trainer.envs)):
                         raise
                     trainer.close_envs()
-                    self._score(trainer)
+                    self._record(trainer)
         trainer.evaluation = trainer.ranks.from_first(trainer.evaluation)
 
-    def _score(self, trainer: Trainer) -> None:
-        played = self.episodes, self.max_steps
-        if self.best and self.best.get("played") != played:  # a resumed run has changed them, so scores do not compare
-            earlier = copy.deepcopy(trainer.policy)
-            earlier.load_state_dict(self.best["policy"])
-            self.best |= {"return_mean": self._play(trainer, earlier)["return_mean"], "played": played}
-        result = self._play(trainer, trainer.policy)
+    def _record(self, trainer: Trainer) -> None:
+        if self.best and self.best.get("played") != self.terms:  # a resumed run has changed them
+            self._score_best_again(trainer)
+        result = self._play(trainer, trainer.policy, trainer.frames)
         filmed = self._film(trainer) if self.video else {}  # before anything is kept, since a signal may cut it short
-        trainer.evaluation = {"frames": trainer.frames, **result, **filmed}
+        trainer.evaluation = {"frames": trainer.frames, **result, **filmed, "score": None}
         for name in result.keys() - {"returns"}:
             trainer.log(f"eval/{name}", result[name])
-        if not self.best or result["return_mean"] >= self.best["return_mean"]:
-            self.best = {
-                "frames": trainer.frames,
-                "return_mean": result["return_mean"],
-                "played": played,
-                "policy": copy.deepcopy(trainer.policy.state_dict()),
-                "loss": copy.deepcopy(trainer.loss.state_dict()),
-            }
+        self._unjudged = {  # copied now, since a hook may change the weights before the score is known
+            "frames": trainer.frames,
+            "return_mean": result["return_mean"],
+            "played": self.terms,
+            **copy.deepcopy({"policy": trainer.policy.state_dict(), "loss": trainer.loss.state_dict()}),
+        }
+        if self._computes_metric:
+            self._judge(trainer, self._score_of(result))
 
-    def _play(self, trainer: Trainer, policy: Policy) -> dict[str, Any]:
+    def _score_of(self, result: dict[str, Any]) -> float | None:
+        return result.get(self.metric.removeprefix("eval/")) if self._computes_metric else None
+
+    def _judge(self, trainer: Trainer, value: float | None) -> None:
+        score, merit = value if value is not None and math.isfinite(value) else None, self.scoring.merit
+        if not self.best or merit(score) >= merit(self.best["score"]):
+            self.best = self._unjudged | {"score": score}
+        self._unjudged = {}
+        best = {"best_score": self.best["score"], "best_frames": self.best["frames"]}
+        trainer.evaluation |= {"metric": self.metric, "score": score, **best}
+
+    def _score_best_again(self, trainer: Trainer) -> None:
+        earlier = copy.deepcopy(trainer.policy)
+        earlier.load_state_dict(self.best["policy"])
+        result = self._play(trainer, earlier, self.best["frames"])
+        self.best |= {"return_mean": result["return_mean"], "score": self._score_of(result), "played": self.terms}
+
+    def _play(self, trainer: Trainer, policy: Policy, frames: int) -> dict[str, Any]:
         with trainer.timers("evaluate"):
+            envs = self._envs_to_play(trainer.envs)
+            if envs is not trainer.envs:
+                envs.log_info.given = self._info_given
+                if "id" not in self.env:  # a key that training has seen is no slip, so an episode without it counts
+                    self._info_given |= trainer.envs.log_info.given
             return evaluate(
                 policy,
-                trainer.envs,
+                envs,
                 self.episodes,
                 self.max_steps,
                 self.seed,
                 eager=trainer.runtime.name == "eager",
                 before_step=partial(_heed_the_run, trainer),
+                exploring_at=frames if self.stochastic else None,
             )
 
     def _film(self, trainer: Trainer) -> dict[str, str]:
@@ -139,8 +254,9 @@ class Recorder(Hook):
 
         try:
             with trainer.timers("evaluate"):
-                envs = trainer.envs
-                film(trainer.policy, envs, trainer.folder / name, self.max_steps, self.seed, eager, before_step)
+                envs, file = self._envs_to_play(trainer.envs), trainer.folder / name
+                exploring_at = trainer.frames if self.stochastic else None
+                film(trainer.policy, envs, file, self.max_steps, self.seed, eager, before_step, exploring_at)
         except Exception as error:
             if not run_is_well:
                 raise
@@ -157,11 +273,20 @@ def _fault_of_another_env(envs: EnvFactory) -> str | None:
     try:
         with separate_randomness(0), closing(envs.open(range(len(envs.evaluation_tasks)))) as batch:
             batch.reset(range(len(batch.frames)))  # some connect only now
+    except InUseError as error:
+        return str(error).rstrip(".")
     except RLTrainError:
         raise
     except Exception as error:
         return brief_fault(error)
     return None
+
+
+def _coming_line(trainer: Trainer) -> dict[str, float]:
+    """What has been logged since the last line of the log, on all ranks."""
+    line = Metrics()
+    line.load_state_dict(copy.deepcopy(trainer.metrics.state_dict()))
+    return line.pop_means(trainer.frames, trainer.ranks)
 
 
 def _heed_the_run(trainer: Trainer) -> None:

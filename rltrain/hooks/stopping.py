@@ -1,4 +1,4 @@
-"""Ends a run before ``total_frames``: at a target return, on a plateau or after a wall time."""
+"""Ends a run before ``total_frames``: at a target score, on a plateau or after a wall time."""
 
 import math
 import re
@@ -10,6 +10,7 @@ from typing import Annotated, Any, NamedTuple
 
 from rltrain.core.console import log
 from rltrain.core.errors import InputError
+from rltrain.core.scoring import MEAN_RETURN, Metric, score_of_evaluation, scoring_terms
 from rltrain.core.settings import Positive, Rule
 from rltrain.hooks.recorder import Recorder
 from rltrain.trainer.hook import Hook
@@ -44,28 +45,31 @@ class Limits:
     min_improvement: float = 0.0
     max_time: float | str | None = None
 
-    def reached(self, evaluation: Mapping[str, Any], scores: Sequence[float], seconds: float) -> Reason | None:
-        if self.target_return is not None and (score := evaluation.get("return_mean", -math.inf)) >= self.target_return:
-            return Reason(
-                "target_return", f"the score {score:.5g} reached trainer.target_return={self.target_return:g}"
-            )
+    def reached(
+        self, metric: Metric, score: float | None, scores: Sequence[float | None], seconds: float
+    ) -> Reason | None:
+        """``score`` is the latest evaluation's, and ``scores`` are those that count for a plateau."""
+        name = "the score" if metric.tag == MEAN_RETURN else metric.tag
+        if self.target_return is not None and metric.merit(score) >= metric.merit(self.target_return):
+            return Reason("target_return", f"{name} {score:.5g} reached trainer.target_return={self.target_return:g}")
         if self.patience is not None:
-            best, since = self._last_improvement(scores)
+            best, since = self._last_improvement(metric, scores)
             if since >= self.patience:
                 margin = f" by more than {self.min_improvement:g}" * bool(self.min_improvement)
-                text = f"the score has not beaten {best:.5g}{margin} in trainer.patience={self.patience} evaluations"
-                return Reason("patience", text)
+                failing = "had no value" if best is None else f"not beaten {best:.5g}{margin}"
+                return Reason("patience", f"{name} has {failing} in trainer.patience={self.patience} evaluations")
         if self.max_time is not None and seconds >= to_seconds(self.max_time):
             spent = timedelta(seconds=round(seconds))
             allowed = self.max_time if isinstance(self.max_time, str) else f"{self.max_time:g}"
             return Reason("max_time", f"it has run for {spent}, and trainer.max_time={allowed}")
         return None
 
-    def _last_improvement(self, scores: Sequence[float]) -> tuple[float, int]:
+    def _last_improvement(self, metric: Metric, scores: Sequence[float | None]) -> tuple[float | None, int]:
         """The score that last counted as one, and the number of evaluations since."""
-        best, since = -math.inf, 0
+        best, since = None, 0
         for score in scores:
-            best, since = (score, 0) if score > best + self.min_improvement else (best, since + 1)
+            improves = metric.merit(score) > metric.merit(best) + self.min_improvement
+            best, since = (score, 0) if improves else (best, since + 1)
         return best, since
 
 
@@ -76,8 +80,8 @@ class Stopping(Hook):
 
     def __init__(self, limits: Limits, recorder: Recorder | None, total_frames: int) -> None:
         _require_evaluations(limits, recorder, total_frames)
-        self.limits, self._scores = limits, list[float]()
-        self._played = self._scored_on = recorder and (recorder.episodes, recorder.max_steps)
+        self.limits, self._recorder, self._scores = limits, recorder, list[float | None]()
+        self._scored_on = recorder and recorder.terms
         self._allowed_seconds = math.inf if limits.max_time is None else to_seconds(limits.max_time)
         self._reason: Reason | None = None
 
@@ -89,13 +93,15 @@ class Stopping(Hook):
         self._trainer, self._start = trainer, perf_counter() - trainer.summary()["train_seconds"]
 
     def on_iteration_end(self, trainer: Trainer) -> None:
+        self._await_score(trainer)
         evaluated = trainer.evaluation.get("frames") == trainer.frames
         if evaluated and trainer.updates:  # the warm-up is no plateau
-            if self._scored_on != self._played:  # a resumed run plays other episodes, so scores do not compare
-                self._scores, self._scored_on = [], self._played
-            self._scores.append(trainer.evaluation["return_mean"])
+            self._scores.append(score_of_evaluation(trainer.evaluation))
         if evaluated or self.seconds_left <= 0:
-            self._stop_if_reached(trainer)
+            self._stop_if_reached(trainer, trainer.evaluation if evaluated else {})
+
+    def on_end(self, trainer: Trainer) -> None:
+        self._await_score(trainer)
 
     def close(self, trainer: Trainer) -> None:
         del self._trainer  # or the two would keep each other, and the replay, alive
@@ -109,33 +115,45 @@ class Stopping(Hook):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._scores, self._scored_on = state["scores"], state.get("scored_on")
-        self._start = perf_counter() - state["seconds"]
+        comparable = state.get("scored_on") == self._scored_on  # unless a resumed run evaluates in another way
+        self._scores, self._start = state["scores"] if comparable else [], perf_counter() - state["seconds"]
         if state["stopped"]:  # asked again, since the limits may have changed
-            self._stop_if_reached(self._trainer)
+            self._stop_if_reached(self._trainer, self._trainer.evaluation if comparable else {})
 
-    def _stop_if_reached(self, trainer: Trainer) -> None:
+    def _await_score(self, trainer: Trainer) -> None:
+        """This is the first hook after the user's, any of which may log the metric."""
+        if self._recorder is not None:
+            self._recorder.after_hooks(trainer)
+
+    def _stop_if_reached(self, trainer: Trainer, evaluation: Mapping[str, Any]) -> None:
         if not trainer.done:
-            self._reason = self.limits.reached(trainer.evaluation, self._scores, perf_counter() - self._start)
+            metric, seconds = self._recorder.scoring if self._recorder else Metric(), perf_counter() - self._start
+            self._reason = self.limits.reached(metric, score_of_evaluation(evaluation), self._scores, seconds)
             if self._reason:
                 log.info(f"Stopping at frame {trainer.frames:,}: {self._reason.text}.")
                 trainer.stopped_by = self._reason.key
 
 
-def why_it_cannot_go_on(saved: Mapping[str, Any], settings: Mapping[str, Any]) -> str | None:
-    """What keeps a finished run's ``saved`` state finished under these ``trainer`` settings, and what would not."""
+def why_it_cannot_go_on(
+    saved: Mapping[str, Any], settings: Mapping[str, Any], recorder: Mapping[str, Any] | None = None
+) -> str | None:
+    """What keeps a finished run's ``saved`` state finished under these sections of a config, and what would not."""
     limits = Limits(**{field.name: settings[field.name] for field in fields(Limits) if field.name in settings})
     # The last of that name, since the user's own hooks come first.
     records = [state for name, state in saved["hooks"].items() if name.startswith(f"{Stopping.state_key}-")]
     record: Any = records[-1] if records else {"scores": [], "seconds": 0.0}
+    score, scores = score_of_evaluation(saved["evaluation"]), record["scores"]
+    if recorder and record.get("scored_on") not in (None, scoring_terms(recorder)):
+        score, scores = None, []
     finished = f"The run finished at frame {saved['frames']:,}"
     at_its_end = saved["frames"] >= settings["total_frames"] or (
         saved["stop_requested"] and settings["total_frames"] == saved["total_frames"]
     )
     if at_its_end:
         return f"{finished}. To go on, raise trainer.total_frames."
-    if reason := limits.reached(saved["evaluation"], record["scores"], record["seconds"]):
-        return f"{finished}: {reason.text}. To go on, raise trainer.{reason.key} or set it to null."
+    if reason := limits.reached(metric := Metric.of(recorder or {}), score, scores, record["seconds"]):
+        move = "lower" if (reason.key, metric.goal) == ("target_return", "min") else "raise"
+        return f"{finished}: {reason.text}. To go on, {move} trainer.{reason.key} or set it to null."
     return None
 
 

@@ -21,10 +21,11 @@ from matplotlib.font_manager import findfont, get_font
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from rltrain.core.scoring import SEEDS_FOR_VERDICT
 from rltrain.reports.grouping import show
 from rltrain.reports.report import Group, Report, Section
-from rltrain.reports.runs import FRAMES, SECONDS
-from rltrain.reports.statistics import SEEDS_FOR_VERDICT, Line, smooth
+from rltrain.reports.runs import EVALUATION, FRAMES, SECONDS, TRAINING
+from rltrain.reports.statistics import Line, smooth
 from rltrain.reports.text import compact, count, duration, printable, shorten, time_unit
 
 # Each shows on white and on black.
@@ -88,7 +89,7 @@ def as_image(report: Report, subject: str, kind: str) -> bytes:
 
 
 def inline_charts(section: Section, colours: Colours) -> list[str]:
-    """SVG elements that take their colours from the page. They hold no text of the user's."""
+    """SVG elements that take their colours from the page. Of the user's text they hold only a tag."""
     with _style():
         panels = [Figure(figsize=(5.4, 3.5)).add_axes((0.165, 0.15, 0.795, 0.82)) for _ in range(2)]
         for panel, axis in zip(panels, (FRAMES, SECONDS), strict=True):
@@ -173,11 +174,17 @@ def _draw_curves(panel: Axes, section: Section, colours: Colours, axis: str) -> 
     ticks = [tick for tick in MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]).tick_values(0, end / size) if tick <= end / size]
     panel.set_xticks([tick * size for tick in ticks], [compact(tick) for tick in ticks])
     panel.set(xlim=(0, end), xlabel=f"Wall time ({unit})" if unit else "Frames")
-    panel.set_ylabel(f"{section.curve_measure.capitalize()} return")
+    panel.set_ylabel(_axis_title(section.curve_measure))
     panel.grid(visible=False, axis="x")
     if not panel.has_data():
         panel.set(xticks=[], yticks=[])
-        panel.text(0.5, 0.5, "No returns are logged yet", color=_MUTED, ha="center", transform=panel.transAxes)
+        panel.text(0.5, 0.5, "Nothing is logged yet", color=_MUTED, ha="center", transform=panel.transAxes)
+
+
+def _axis_title(measure: str, start: str = "") -> str:
+    if measure in (EVALUATION, TRAINING):
+        return f"{start}{measure} return".capitalize()
+    return start + re.sub(r"[^\w/.-]", "?", shorten(measure, 40))
 
 
 def _mark_returns(panels: Sequence[Axes]) -> None:
@@ -220,7 +227,7 @@ def _scores_figure(sections: Sequence[Section], colours: Colours, kind: str) -> 
             panel.plot(sample.iqm, row, "|", color=_INK, markersize=14, markeredgewidth=1.8)
         labels = [_text(f"{group.label} (n={len(group.scored)})", kind, 44) for group in groups]
         panel.set_yticks(range(len(groups)), labels, color=_INK, fontsize=9)
-        panel.set(ylim=(heights[place] - 0.4, -0.6), xlabel=f"Final {section.measure} return")
+        panel.set(ylim=(heights[place] - 0.4, -0.6), xlabel=_axis_title(section.measure, "Final "))
         panel.locator_params(axis="x", nbins=6)
         panel.grid(visible=False, axis="y")
     return figure

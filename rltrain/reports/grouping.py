@@ -18,13 +18,22 @@ T = TypeVar("T")
 Settings = Mapping[str, Any]  # by dotted key, in the keys' order
 
 # These change what a return means, so scores are never compared across them.
-_TASK = ("env.id", "env.tasks", "env.max_episode_steps", "transforms.step_limit", "recorder.max_steps")
+_TASK = (
+    "env.id",
+    "env.tasks",
+    "env.max_episode_steps",
+    "transforms.step_limit",
+    "recorder.max_steps",
+    "recorder.env",
+    "recorder.stochastic",
+)
 # These may, so scores are compared across them only if nothing else differs, as in a sweep over one of them.
 _VARIANT = ("env.kwargs", "env.wrappers")
 # These have no bearing on what is learned.
 _INCIDENTAL = (
     "seed",
     "launch_dir",
+    "objects",
     "logger",
     "recorder",
     "env.log_info",
@@ -44,11 +53,19 @@ _INCIDENTAL = (
 )
 # Nor have these, beyond rounding. But whoever runs the same seeds under two values wants them compared.
 _IF_SWEPT = ("name", "device", "runtime", "threads", "replay_buffer.storage")
+# These count where the evaluations decide when a run ends.
+_IF_IT_STOPS = ("recorder.interval", "recorder.episodes", "recorder.metric", "recorder.goal")
 # The key by which a saved section shows what it was made from.
-_MADE_BY = {"loss": "_target_", "model": "_target_", "collector": "kind", "replay_buffer": "kind"}
+_MADE_BY = {
+    "loss": "_target_",
+    "model": "_target_",
+    "optimizer": "_target_",
+    "collector": "kind",
+    "replay_buffer": "kind",
+}
 _CONFIGS = resources.files("rltrain.configs")
 _KEYS_SHOWN = 3
-_SECTIONS = ("loss", "model", "trainer", "collector", "replay_buffer", "env")  # the most telling first
+_SECTIONS = ("loss", "model", "optimizer", "trainer", "collector", "replay_buffer", "env")  # the most telling first
 
 
 def partition(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
@@ -59,7 +76,7 @@ def partition(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]
 
 
 def by_env(runs: Sequence[RunRecord]) -> list[tuple[Settings, list[RunRecord]]]:
-    """Training returns include exploration, so runs that are scored by them stand apart too."""
+    """Runs that are scored in different ways stand apart too."""
     flat = {run: _flatten(run.config) for run in runs}
     envs: list[tuple[Settings, list[RunRecord]]] = []
     for task in partition(runs, lambda run: f"{_only(flat[run], _TASK)} {run.measure}").values():
@@ -81,8 +98,8 @@ def by_setting(runs: Sequence[RunRecord]) -> list[tuple[Settings, list[RunRecord
     for run in runs:
         if run.in_a_search:  # its seeds chose the winner, so they must not join those that check it
             own[run]["study"] = "trial"
-        if flat[run].keys() & {"trainer.target_return", "trainer.patience"}:  # evaluations then decide when it ends
-            own[run] |= {key: flat[run].get(key) for key in ("recorder.interval", "recorder.episodes")}
+        if flat[run].keys() & {"trainer.target_return", "trainer.patience"}:
+            own[run] |= {key: flat[run].get(key) for key in _IF_IT_STOPS}
 
     def parts() -> Iterable[list[RunRecord]]:
         return partition(runs, lambda run: repr(own[run])).values()
@@ -112,6 +129,8 @@ def _flatten(config: Mapping[str, Any]) -> dict[str, Any]:
         settings["env"]["wrappers"] = dict(enumerate(wrappers))
     flat = {key: _plain(value) for key, value in by_dotted_key(settings).items() if value not in (None, [])}
     flat |= choices
+    if not flat.get("recorder.stochastic"):  # like recorder.env, it describes an env only where it is set
+        flat.pop("recorder.stochastic", None)
     if isinstance(transforms := config.get("transforms"), dict):  # their order matters
         flat["transforms"] = [str(name) for name, each in transforms.items() if each is not None] or "none"
     return dict(sorted(flat.items()))
@@ -120,6 +139,7 @@ def _flatten(config: Mapping[str, Any]) -> dict[str, Any]:
 def _read_choices(config: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, Any]]:
     """The options, such as sac for the loss, and the other settings, with defaults for keys newer than the run."""
     choices, settings, root = {}, dict(config), _shipped("config.yaml")
+    config = {**config, "optimizer": config.get("optimizer") or _options("optimizer")["adam"]}
     defaults = {"env": _shipped("env/gymnasium.yaml"), "trainer": root["trainer"], "recorder": root["recorder"]}
     for group, key in _MADE_BY.items():
         if isinstance(section := config.get(group), dict) and key in section:

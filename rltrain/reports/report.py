@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
 
+from rltrain.core.scoring import SEEDS_FOR_VERDICT, Goal, Metric
 from rltrain.reports.grouping import (
     Settings,
     by_env,
@@ -20,7 +21,6 @@ from rltrain.reports.statistics import (
     FAILURES,
     FEW_SEEDS,
     OVERLAP,
-    SEEDS_FOR_VERDICT,
     Comparison,
     Curve,
     Sample,
@@ -28,6 +28,8 @@ from rltrain.reports.statistics import (
     compare,
 )
 from rltrain.reports.text import compact, count, decimals
+
+_REMARKS = {EVALUATION: "", TRAINING: "(training returns)"}
 
 
 @dataclass(eq=False)
@@ -67,8 +69,9 @@ class Section:
     label: str
     settings: Settings
     measure: str
+    goal: Goal
     curve_measure: str
-    groups: list[Group]  # by falling IQM, and then those with no score
+    groups: list[Group]  # from the best IQM to the worst, and then those with no score
     apart_by: list[str]  # the keys that part it from other sections with its env.id
 
     @cached_property
@@ -77,13 +80,24 @@ class Section:
 
     @cached_property
     def comparisons(self) -> dict[tuple[Group, Group], Comparison]:
-        pairs = compare([group.sample for group in self.groups if group.sample])
+        samples = [group.sample for group in self.groups if group.sample]
+        pairs = compare([sample.negated() for sample in samples] if self.goal == "min" else samples)
         return {(self.groups[first], self.groups[second]): result for (first, second), result in pairs.items()}
 
     @property
     def named(self) -> list[Group]:
         """Those that a chart can tell apart. Among a crowd, that is fewer."""
         return self.groups if len(self.groups) <= 8 else self.groups[:5]
+
+    @property
+    def scoring(self) -> str:
+        """What a run's score is."""
+        if self.measure == TRAINING:
+            return "the mean training return of a run's last tenth"
+        if self.measure == EVALUATION:
+            return "a finished run's last evaluation"
+        at_its_end = self.groups[0].runs[0].is_scored_at_its_end
+        return f"a run's final {self.measure}" if at_its_end else f"the mean {self.measure} of a run's last tenth"
 
     def against_top(self, group: Group) -> Comparison | None:
         return self.comparisons.get((self.groups[0], group))
@@ -127,8 +141,10 @@ class Section:
                 f"The groups play different envs. Their order holds only if {_either(keys)} leaves returns comparable."
             )
         if self.measure == TRAINING:
-            notes.append("These runs were not evaluated. A score is the mean training return of a run's last tenth.")
-        elif self.curve_measure == TRAINING:
+            notes.append(f"These runs were not evaluated. A score is {self.scoring}.")
+        elif self.measure != EVALUATION or self.goal == "min":
+            notes.append(f"A score is {self.scoring}, and {'lower' if self.goal == 'min' else 'higher'} is better.")
+        if self.curve_measure != self.measure:
             notes.append("The curves show training returns, since most runs have fewer than two evaluations.")
         if any(group.runs[0].in_a_search for group in self.groups):
             notes.append("The best trials of a search are partly lucky. Judge the winner by the study's check folder.")
@@ -139,7 +155,7 @@ class Section:
             notes.append(f"The groups trained unequally long: {compact(frames[0])} to {compact(frames[-1])} frames.")
         for group in self.ranked:
             if missing := sum(not len(run.returns(self.curve_measure)[0]) for run in group.scored):
-                notes.append(f"The curve of {group.label} lacks {count(missing, 'run')} with no such returns logged.")
+                notes.append(f"The curve of {group.label} lacks {count(missing, 'run')} with no such values logged.")
         return notes
 
     @cached_property
@@ -161,7 +177,7 @@ class Report:
     @classmethod
     def of(cls, runs: Sequence[RunRecord]) -> "Report":
         envs = by_env([run for run in runs if run.config])
-        remarks = ["(training returns)" * (members[0].measure == TRAINING) for _, members in envs]
+        remarks = [_REMARKS.get(members[0].measure, f"({members[0].measure})") for _, members in envs]
         labels = label_envs([settings for settings, _ in envs], remarks)
         sections = []
         for label, (env, members) in zip(labels, envs, strict=True):
@@ -189,8 +205,9 @@ def _section(label: str, env: Settings, runs: list[RunRecord], apart_by: list[st
         Group(name, {key: own.get(key) for key in keys}, sorted(members, key=lambda run: run.seed or 0), curve_measure)
         for name, (own, members) in zip(labels, parts, strict=True)
     ]
-    groups.sort(key=lambda group: (group.sample is None, -group.sample.iqm if group.sample else 0, group.label))
-    return Section(label, env, runs[0].measure, curve_measure, groups, apart_by)
+    merit = Metric(goal=runs[0].goal).merit
+    groups.sort(key=lambda group: (-merit(group.sample.iqm if group.sample else None), group.label))
+    return Section(label, env, runs[0].measure, runs[0].goal, curve_measure, groups, apart_by)
 
 
 def _either(keys: Sequence[str]) -> str:
@@ -199,6 +216,8 @@ def _either(keys: Sequence[str]) -> str:
 
 def _curve_measure(runs: Sequence[RunRecord]) -> str:
     """One kind of return for a whole chart: the evaluations, if they make a line."""
+    if runs[0].measure not in (EVALUATION, TRAINING):
+        return runs[0].measure
     deciding = [run for run in runs if run.score is not None] or runs
     points = {measure: median(len(run.returns(measure)[0]) for run in deciding) for measure in (EVALUATION, TRAINING)}
     too_few = points[EVALUATION] < min(2, points[TRAINING])

@@ -9,9 +9,10 @@ from itertools import combinations
 import numpy as np
 from scipy import optimize, stats
 
+from rltrain.core.scoring import SEEDS_FOR_VERDICT
+
 ERROR_RATE = 0.05
 SEEDS_FOR_INTERVAL = 3
-SEEDS_FOR_VERDICT = 4  # with three each, chance alone parts two equal groups wholly one time in ten
 FEW_SEEDS, OVERLAP, FAILURES = "too few seeds", "overlapping evidence", "failed runs"
 
 _RESAMPLES = 5000
@@ -78,6 +79,10 @@ class Sample:
         array = np.array(scores, dtype=float)
         ends = iqm_interval(array)
         return cls(array, failures, float(iqm(array)), None if ends is None else (float(ends[0]), float(ends[1])))
+
+    def negated(self) -> "Sample":
+        """For a metric of which lower is better."""
+        return Sample(-self.scores, self.failures, -self.iqm, self.interval and (-self.interval[1], -self.interval[0]))
 
 
 @dataclass(frozen=True)

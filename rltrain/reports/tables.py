@@ -44,7 +44,16 @@ def _cell(value: Any) -> Any:
 def _envs(report: Report) -> Iterator[Row]:
     for each in report.sections:
         winner = each.winner and each.winner.label
-        yield each.label, each.measure, each.curve_measure, winner, each.conclusion, each.notes, each.settings
+        yield (
+            each.label,
+            each.measure,
+            each.curve_measure,
+            winner,
+            each.conclusion,
+            each.notes,
+            each.settings,
+            each.goal,
+        )
 
 
 def _groups(report: Report) -> Iterator[Row]:
@@ -84,7 +93,7 @@ def _curves(report: Report) -> Iterator[Row]:
 
 
 _TABLES = {
-    "envs": (_envs, "env measure curve_measure winner conclusion notes settings"),
+    "envs": (_envs, "env measure curve_measure winner conclusion notes settings goal"),
     "groups": (_groups, "env group n left_out iqm low high mean frames seconds settings"),
     "comparisons": (_comparisons, "env first second probability low high p_value verdict reason"),
     "runs": (_runs, "env group folder seed status cause score frames seconds"),

@@ -1,49 +1,177 @@
-"""Plays a saved policy."""
+"""Plays a saved policy, on the Recorder's env or on another."""
 
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, chdir, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from rltrain.core.errors import InputError
-from rltrain.envs import EnvFactory, make_env
+from rltrain.core.settings import Count, Whole, check_settings, check_value, checked, parameters_of, suggest_key
+from rltrain.core.tree import ABSENT, by_dotted_key, keys_of, value_at
+from rltrain.envs import EnvFactory
+from rltrain.envs.held_out import errors_naming, lay_over, make_held_out, read_changes
 from rltrain.envs.preprocessing import PreprocessedSpaces
 from rltrain.hooks.evaluation import evaluate, film
+from rltrain.hooks.recorder import Recorder
+from rltrain.hooks.tags import info_for
+from rltrain.hooks.watching import watch
 from rltrain.runs.build import build_transforms
 from rltrain.runs.checkpoints import Kind
 from rltrain.runs.folder import in_launch_dir, read_config
-from rltrain.runs.policy import read_policy
-from rltrain.transforms.arrays import parts_of
+from rltrain.runs.objects import FOR_ACTING, FOR_PLAYING, by_keys, set_value, with_objects
+from rltrain.runs.policy import read_saved_policy
+from rltrain.transforms import Transforms
+
+Changes = Mapping[str, Any]  # values by dotted key
+
+_PLAYING = ("episodes", "max_steps", "stochastic", "metric")  # of the Recorder's settings
+_HONOURED = (
+    "env",
+    "recorder.env",
+    *(f"recorder.{key}" for key in _PLAYING),
+    "transforms",
+    "seed",
+    "runtime",
+    "launch_dir",
+)
 
 
 def saved_envs(config: dict[str, Any], spaces: PreprocessedSpaces) -> EnvFactory:
-    """The envs to play a saved policy on. It brings its own statistics, so none are measured."""
-    transforms = build_transforms(config)
-    for transform in transforms:
-        transform.calibration_frames = 0
-    envs = make_env(**config["env"], transforms=transforms)
-    # Action bounds count too: under new ones, eval would score other actions than an exported file gives.
-    if envs.spaces.specs != spaces.specs or _action_bounds(envs.spaces) != _action_bounds(spaces):
-        raise InputError(f"The spaces of {envs.id} have changed since this policy was trained on it.")
-    return envs
+    """The training envs of a saved policy. It brings its own statistics, so none are measured."""
+    transforms = Transforms(build_transforms(config))
+    transforms.setup(spaces.specs)
+    return make_held_out(config["env"], [], transforms, spaces)
 
 
+@checked
 def evaluate_run(
-    run: Path, checkpoint: Kind, episodes: int | None, seed: int | None, video: Path | None
+    run: Path,
+    changes: Changes | None = None,
+    *,
+    checkpoint: Kind = "last",
+    episodes: Count | None = None,
+    seed: Whole | None = None,
+    stochastic: bool | None = None,
+    render: bool = False,
+    video: Path | None = None,
 ) -> dict[str, Any]:
-    """Play a saved policy, by default on the Recorder's episodes."""
-    with in_launch_dir(config := read_config(run)):
-        policy, spaces = read_policy(run, config, checkpoint)
-        envs, recorder = saved_envs(config, spaces), config["recorder"]
-        episodes, seed = episodes or recorder["episodes"] or 10, config["seed"] if seed is None else seed
-        max_steps, eager = recorder["max_steps"], config["runtime"] == "eager"
+    """Play a saved policy, by default as the run's Recorder does. Nothing in ``run`` is written.
+
+    The values of ``changes`` may be any objects. Those under ``env`` win over both ``env`` and ``recorder.env``.
+    """
+    run = run.resolve()
+    saved, here, changes = read_config(run), Path.cwd(), by_keys(changes or {})
+    _refuse_idle_changes(changes, saved)
+    changes, given = _parted(_with_launch_dir(changes, saved))
+    with in_launch_dir(changes), ExitStack() as stack:
+        config = with_objects(_without_replaced_objects(saved, changes, given), changes, FOR_PLAYING)
+        with _saying_how_to_find_code({key: config[key] for key in FOR_ACTING}):
+            policy, spaces, frames, _ = read_saved_policy(run, config, checkpoint)
+        own_seed = {"seed": check_value(config["seed"], Whole, "seed")}
+        recorder = Recorder(**own_seed | check_settings(Recorder, config["recorder"], "recorder."))
+        settings, layers = config["env"], [recorder.env, given]
+        if not isinstance(given.get("id", ""), str):  # the caller's own code expects the caller's folder
+            settings, layers[0] = _with_paths_from(Path.cwd(), [settings, recorder.env])
+            stack.enter_context(chdir(here))
+        with errors_naming("recorder.env") if recorder.env and not given else nullcontext():
+            played = lay_over(settings, *layers)
+            with _saying_how_to_find_code({"env": played}):
+                more_info = info_for(recorder.metric, played.get("log_info"))[1]
+                envs = make_held_out(settings, [*layers, more_info], policy.transforms, spaces)
+        explores = recorder.stochastic if stochastic is None else stochastic
+        exploring_at = frames if explores else None
+        episodes = episodes or recorder.episodes or 10
+        how = recorder.max_steps, recorder.seed if seed is None else seed, config["runtime"] == "eager"
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)  # one observation at a time leaves nothing to share
         if video:  # first, so that an env that cannot render is refused at once
-            film(policy, envs, video, max_steps, seed, eager)
-        return evaluate(policy, envs, episodes, max_steps, seed, eager)
+            film(policy, envs, video, *how, exploring_at=exploring_at)
+        if render:
+            watch(policy, envs, episodes, *how, exploring_at)
+        return evaluate(policy, envs, episodes, *how, exploring_at=exploring_at)
 
 
-def _action_bounds(spaces: PreprocessedSpaces) -> list[Any]:
-    parts = [part for _, part in parts_of(spaces.action)]
-    return [np.ravel(getattr(part, name, [])).tolist() for part in parts for name in ("low", "high", "start")]
+def _refuse_idle_changes(changes: Changes, saved: Changes) -> None:
+    """The policy is trained, so beside how it is played only the places of its code and its objects can change."""
+    for key, value in changes.items():
+        is_code = key.endswith("._target_") or not isinstance(value, str | int | float | list | dict | None)
+        if (is_code and key.partition(".")[0] in FOR_ACTING) or f"{key}.".startswith(tuple(f"{k}." for k in _HONOURED)):
+            continue
+        hint = "" if key in keys_of(saved) else f"{suggest_key(key, keys_of(saved) | set(_HONOURED))} "
+        raise InputError(
+            f"{key} has no effect on an evaluation. {hint * hint.startswith('Did')}It takes changes to "
+            f"{', '.join(_HONOURED)} and the _target_ of the policy's own code."
+        )
+
+
+def _with_launch_dir(changes: Changes, saved: Changes) -> dict[str, Any]:
+    """The env is played in the run's launch folder, while a path that is typed now starts from the current one."""
+    launch_dir = Path(str(changes.get("launch_dir", saved["launch_dir"]))).resolve()
+    if "launch_dir" in changes and not launch_dir.is_dir():
+        raise InputError(f"launch_dir={launch_dir} is not a folder. Give the one that holds the run's own files.")
+    anchored = changes if launch_dir == Path.cwd() else _with_paths_from(Path.cwd(), dict(changes))
+    return {**anchored, "launch_dir": str(launch_dir)}
+
+
+def _with_paths_from(folder: Path, value: Any) -> Any:
+    """Makes absolute what names something in ``folder``. A plain word may be anything, so it needs a dot or a slash."""
+    if type(value) is dict:
+        return {key: _with_paths_from(folder, each) for key, each in value.items()}
+    if type(value) is list:
+        return [_with_paths_from(folder, each) for each in value]
+    if isinstance(value, Path):
+        return folder / value
+    if isinstance(value, str) and re.search(r"\w.*[./]|[./].*\w", value):
+        file = value.rpartition(":")[0] if ".py:" in value else value
+        return os.path.join(folder, value) if os.path.exists(folder / file) else value  # noqa: PTH110, PTH118
+    return value
+
+
+def _parted(changes: Changes) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The changes to other sections, and those to ``env`` as a section of their own."""
+    others, nested = dict(changes), dict[str, Any]()
+    for key in (key for key in changes if key.partition(".")[0] == "env"):
+        set_value(nested, key, others.pop(key))
+    return others, read_changes(nested.get("env"), "env")
+
+
+def _without_replaced_objects(saved: Changes, changes: Changes, given: Changes) -> dict[str, Any]:
+    """An object of the env that a later layer replaces is neither imported nor asked for."""
+    held_out = read_changes(with_objects(saved, changes, needed=())["recorder"].get("env"))
+
+    def is_replaced(key: str) -> bool:
+        section, found, inside = f"{key}.".partition("env.")
+        layers = {"": [held_out, given], "recorder.": [given]}.get(section, []) if found else []
+        return any(_replaces(layer, inside.rstrip(".") or "id") for layer in layers)
+
+    return {**saved, "objects": {key: kind for key, kind in saved.get("objects", {}).items() if not is_replaced(key)}}
+
+
+def _replaces(layer: Changes, key: str) -> bool:
+    if key.startswith("kwargs.") and not isinstance(env := layer.get("id", ""), str | list):
+        parameters, takes_any = parameters_of(env) if callable(env) else ({}, False)
+        if key.split(".")[1] not in parameters and not takes_any:
+            return True
+    return value_at(layer, key) is not ABSENT
+
+
+@contextmanager
+def _saying_how_to_find_code(config: Changes) -> Iterator[None]:
+    """A run that was copied from another machine may have come without its files."""
+    try:
+        yield
+    except InputError as error:
+        if not (missing := re.search(r"There is no (?:file|module) '?(.+?)'?\.(?: |$)", str(error))):
+            raise
+        source = Path(missing[1]).name
+        keys = [
+            key
+            for key, value in by_dotted_key(config).items()
+            if key.endswith((".id", "._target_")) and source in str(value)
+        ]
+        naming = f"name its place now with {keys[0]}=FILE.py:Name, or " if keys else ""
+        raise InputError(f"{str(error).strip()} If it has moved, {naming}give its folder as launch_dir=DIR.") from None

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 def finish_run(folder: Path, allotment: Allotment, hook: "Hook | None" = None) -> None:
     """Start the run or go on with it. ``hook`` is no part of its config."""
     from rltrain.core.devices import take_turn_of_gpus
+    from rltrain.hooks.stopping import Stopping
     from rltrain.runs.build import build_trainer
     from rltrain.runs.run import Run
 
@@ -32,8 +33,8 @@ def finish_run(folder: Path, allotment: Allotment, hook: "Hook | None" = None) -
         if allotment.scheduled:
             line = "Asked to stop: saving after this iteration."
             trainer.signals = StopSignals(lambda _: say_in_handler(line), patient=True)
-        if hook is not None:  # after the Recorder, and before those that log and save the last iteration
-            trainer.hooks.insert(1, hook)
+        if hook is not None:  # once an evaluation has its score, and before those that log and save the last iteration
+            trainer.hooks.insert([type(each) for each in trainer.hooks].index(Stopping) + 1, hook)
         return trainer
 
     take_turn_of_gpus(allotment.seat)

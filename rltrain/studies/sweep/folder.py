@@ -8,6 +8,7 @@ from typing import Any
 
 from rltrain.core.console import log, table
 from rltrain.core.errors import InputError
+from rltrain.core.scoring import MEAN_RETURN, score_of_run
 from rltrain.runs.folder import OUTPUT, as_typed, read_json, summary_so_far, write_config, write_json
 
 
@@ -69,12 +70,14 @@ def show_table(sweep: Path, jobs: Sequence[Job]) -> None:
     rows = [["job", *keys, "status", "frames", "score", "folder"]]
     summaries = [job.summary() for job in jobs]
     for job, summary in zip(jobs, summaries, strict=True):
-        values, score = [str(job.swept.get(key, "-")) for key in keys], summary["eval_return_mean"]
+        values, score = [str(job.swept.get(key, "-")) for key in keys], score_of_run(summary)
         early = summary.get("stopped_by") not in (None, "total_frames")
         status = f"{summary['status']} ({summary['stopped_by']})" if early else summary["status"]
         result = [status, f"{summary['frames']:,}", "-" if score is None else f"{score:.5g}"]
         rows.append([f"#{job.number}", *values, *result, as_typed(job.folder)])
     log.info("\n" + table(rows, to_the_right=[rows[0].index("frames"), rows[0].index("score")]))
+    if (metrics := {summary["metric"] for summary in summaries if summary.get("metric")}) - {MEAN_RETURN}:
+        log.info(f"The score is {' or '.join(sorted(metrics))}.")
     statuses, shown = {summary["status"] for summary in summaries}, as_typed(sweep)
     steps = [f"rltrain report {shown}"] * ("finished" in statuses)
     steps += [f"rltrain resume {shown}  # tries the failed jobs again"] * ("failed" in statuses)

@@ -23,6 +23,7 @@ from rltrain.config.compose import own_hydra_state
 from rltrain.config.internals import Callbacks
 from rltrain.core.console import console_logging, explain, label_output, log, report_failure
 from rltrain.core.errors import InputError, Interrupted, RLTrainError, RunError
+from rltrain.core.scoring import score_of_run
 from rltrain.runs.folder import as_typed, read_config
 from rltrain.studies.executor import Allotment, Executor, Order, StopRequest, Work, drive
 from rltrain.studies.launchers import executor_maker
@@ -42,7 +43,7 @@ class JobScore(float):
     def of(cls, job: Job, error: Exception | None = None) -> "JobScore":
         """Also shows the ``error``."""
         summary = job.summary()
-        score = summary["eval_return_mean"] if summary["status"] == "finished" else None
+        score = score_of_run(summary) if summary["status"] == "finished" else None
         made = cls(math.nan if score is None else score)
         if error is not None:
             made.exit_code, made.explanation = report_failure(error, f"Job {job} failed:\n"), explain(error)

@@ -21,11 +21,12 @@ from rltrain.config.compose import own_hydra_state
 from rltrain.config.internals import Callbacks, Hydra
 from rltrain.config.interpolation import as_if_launched, refuse_if_too_large, to_plain
 from rltrain.config.loader import Loader
-from rltrain.config.overrides import apply_overrides, read_overrides
+from rltrain.config.overrides import apply_overrides, as_changes, read_overrides
 from rltrain.core.console import divert_log, log, show_message
 from rltrain.core.errors import InputError
 from rltrain.core.files import replace_text
 from rltrain.core.limits import MAX_JOBS, TooLargeError
+from rltrain.core.scoring import SEEDS_FOR_VERDICT, scoring_terms
 from rltrain.core.yaml_file import read_saved
 from rltrain.runs.folder import as_typed, in_launch_dir, locked, missing_folders, read_config, write_config
 from rltrain.runs.resuming import require_allowed_changes
@@ -76,6 +77,16 @@ def _give_each_key_one_type(jobs: Sequence[Job]) -> None:
         job.swept = {key: str(value) if key in textual else value for key, value in job.swept.items()}
 
 
+def _point_out_few_seeds(jobs: Sequence[Job]) -> None:
+    """Before the jobs run, since afterwards the report could only call the comparison inconclusive."""
+    seeds = len({job.swept.get("seed") for job in jobs})
+    if seeds < min(SEEDS_FOR_VERDICT, len(jobs)):
+        log.info(
+            f"Each setting runs on {seeds} seed{'s' * (seeds > 1)}, and a verdict of rltrain report takes "
+            f"{SEEDS_FOR_VERDICT} seeds, as with seed={','.join(map(str, range(SEEDS_FOR_VERDICT)))}."
+        )
+
+
 class _NewSweep:
     """Stands between Hydra's sweeper, which takes it for the launcher, and the real one."""
 
@@ -118,6 +129,7 @@ class _NewSweep:
             configs.append(checked)
         if not self._jobs:
             log.info(f"Sweep: {as_typed(self._folder)}")
+            _point_out_few_seeds(jobs)
             replace_text(self._folder / "multirun.yaml", OmegaConf.to_yaml(self._config))
         for job, config in zip(jobs, configs, strict=True):
             self._made |= missing_folders(job.folder)
@@ -250,12 +262,14 @@ def _change(jobs: Sequence[Job], overrides: Sequence[str]) -> None:
     if not overrides:
         return
     before = [read_config(job.folder) for job in jobs]
+    if "loss.lr" in as_changes(overrides) and len({str(config["loss"].get("lr")) for config in before}) > 1:
+        raise InputError("The jobs of this sweep differ in loss.lr. To change it, resume a single job's folder.")
     after, changes = check_jobs([apply_overrides(old, overrides) for old in before]), []
     for job, old, new in zip(jobs, before, after, strict=True):
         if isinstance(new, InputError):
             raise new
         require_allowed_changes(old, new, f" That is in job #{job.number}.")
-        changes.append((job, new, _goes_on(job.summary(), old["trainer"], new["trainer"])))
+        changes.append((job, new, _goes_on(job.summary(), old, new)))
     for job, new, goes_on in changes:
         with locked(job.folder):
             if goes_on:
@@ -263,8 +277,10 @@ def _change(jobs: Sequence[Job], overrides: Sequence[str]) -> None:
             write_config(job.folder, new)  # of a job that stays finished too, or it would differ from its fellows
 
 
-def _goes_on(summary: Mapping[str, Any], old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
-    """Whether a job has finished, and what ended it changes between these settings of its trainer."""
-    end = summary["stopped_by"] if summary.get("stopped_by") in old else "total_frames"
+def _goes_on(summary: Mapping[str, Any], old: Config, new: Config) -> bool:
+    """Whether a job has finished, and what ended it changes between these configs."""
+    end = summary["stopped_by"] if summary.get("stopped_by") in old["trainer"] else "total_frames"
     keys = [end, "min_improvement"] if end == "patience" else [end]
-    return summary["status"] == "finished" and any(new.get(key) != old.get(key) for key in keys)
+    moved = any(new["trainer"].get(key) != old["trainer"].get(key) for key in keys)
+    rescored = end in ("target_return", "patience") and scoring_terms(old["recorder"]) != scoring_terms(new["recorder"])
+    return summary["status"] == "finished" and (moved or rescored)

@@ -20,6 +20,7 @@ from rltrain.config.source import GROUPS, PRIMARY
 from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.core.imports import code_from
+from rltrain.core.scoring import Metric
 from rltrain.core.startup import import_libraries
 from rltrain.core.tree import by_dotted_key
 
@@ -37,6 +38,10 @@ class Base:
     @cached_property
     def checked(self) -> dict[str, Any]:
         return self.checked_at({})
+
+    @cached_property
+    def metric(self) -> Metric:
+        return Metric.of(self.checked["recorder"])
 
     def settings_at(self, point: Point) -> dict[str, Any]:
         settings = copy.deepcopy(self.settings)

@@ -15,6 +15,7 @@ from rltrain.config.source import CONFIG_FOLDER, GLOBAL, options_in
 from rltrain.core.console import log, table
 from rltrain.core.errors import RunError
 from rltrain.core.files import replace_text
+from rltrain.core.scoring import Goal, Metric
 from rltrain.core.tree import ABSENT, by_dotted_key, value_at
 from rltrain.runs.folder import as_typed
 from rltrain.studies.executor import Work
@@ -97,13 +98,13 @@ def _check(study: Study, runs: StudyRuns, winner: int, experiment: TunedExperime
     return [
         f"On fresh seeds, the winner scores {_describe(ours)}",
         f"and the baseline {_describe(theirs)}.",
-        verdict(ours, theirs),
+        verdict(ours, theirs, study.plan.base.metric.goal),
     ]
 
 
-def verdict(winner: Scores, baseline: Scores) -> str:
-    """By a one-sided sign test, which assumes nothing about how returns are spread and counts a failure as a loss."""
-    pairs = [[-math.inf if score is None else score for score in pair] for pair in zip(winner, baseline, strict=True)]
+def verdict(winner: Scores, baseline: Scores, goal: Goal = "max") -> str:
+    """By a one-sided sign test, which assumes nothing about how scores are spread and counts a failure as a loss."""
+    pairs = [list(map(Metric(goal=goal).merit, pair)) for pair in zip(winner, baseline, strict=True)]
     wins, losses = sum(ours > theirs for ours, theirs in pairs), sum(ours < theirs for ours, theirs in pairs)
     chance = sum(math.comb(wins + losses, count) for count in range(wins, wins + losses + 1)) / 2 ** (wins + losses)
     if None in winner or None in baseline:
@@ -126,19 +127,20 @@ def _describe(scores: Scores) -> str:
 
 def _overview(study: Study) -> list[str]:
     """The best trials and the baseline side by side, since a space has more keys than a screen has columns."""
-    trials = study.trials()
+    trials, metric = study.trials(), study.plan.base.metric
     shown = [trial for trial in study.ranking()[:_SHOWN_TRIALS] if trial.number != BASELINE] + [trials[BASELINE]]
     columns = [["", "mean score", "worst seed", *study.plan.space]]
     for trial in shown:
         scores = trial.user_attrs.get("scores")
-        figures = [f"{trial.value:.5g}", f"{min(scores):.5g}"] if scores else ["failed", ""]
+        results = [f"{metric.sign * merit:.5g}" for merit in (fmean(scores), min(scores))] if scores else ["failed", ""]
         name = "baseline" if trial.number == BASELINE else f"trial {trial.number}"
-        columns.append([name, *figures, *_setting(study, trial).values()])
+        columns.append([name, *results, *_setting(study, trial).values()])
     states = Counter(trial.state for trial in trials)
     counts = (
         f"{states[TrialState.COMPLETE]} finished, {states[TrialState.PRUNED]} pruned, {states[TrialState.FAIL]} failed"
     )
-    return [f"{len(trials)} trials: {counts}", "", table(list(zip(*columns, strict=True)))]
+    scored_by = f". Scores are {metric}." * (metric != Metric())
+    return [f"{len(trials)} trials: {counts}{scored_by}", "", table(list(zip(*columns, strict=True)))]
 
 
 def _setting(study: Study, trial: FrozenTrial) -> dict[str, str]:

@@ -14,6 +14,7 @@ from optuna.trial import TrialState
 
 from rltrain.core.console import log
 from rltrain.core.errors import RunError
+from rltrain.core.scoring import score_of_run
 from rltrain.runs.folder import OUTPUT, as_typed, locked, summary_so_far, write_config
 from rltrain.studies.executor import Executor, Order, StopRequest, Work, drive
 from rltrain.studies.local import ProcessDiedError
@@ -97,7 +98,8 @@ def _collect(folder: Path) -> RunScore | None:
         output.unlink()
     if (summary := summary_so_far(folder))["status"] == "failed":
         return RunScore(None, f"{summary['cause'].splitlines()[0]} (see {as_typed(folder / 'train.log')})")
-    score = summary["eval_return_mean"]
+    if (score := score_of_run(summary)) is None:
+        return RunScore(None, f"Its last evaluation had no finite value for {summary.get('metric')}.")
     return RunScore(score) if math.isfinite(score) else RunScore(None, f"Its score is {score}.")
 
 
@@ -117,7 +119,8 @@ def pruning_bar(peers: list[float], seeds: int) -> float:
 class _Attempt:
     def __init__(self, study: Study, trial: optuna.Trial) -> None:
         self._study, self._trial = study, trial
-        self._scores: list[float] = []  # of the seeds that have finished
+        self._sign = study.plan.base.metric.sign  # Optuna gets the scores times this, so higher is always better
+        self._scores: list[float] = []  # of the seeds that have finished, also times the sign
 
     def work(self, runs: StudyRuns) -> Work:
         plan, number, point = self._study.plan, self._trial.number, self._study.point(self._trial)
@@ -135,20 +138,22 @@ class _Attempt:
                 self._study.end(self._trial, TrialState.FAIL)
                 log.warning(f"Trial {number} failed on seed {seed}. {result.cause}")
                 return
-            mean = fmean([*self._scores, result.score])
+            mean = fmean([*self._scores, self._sign * result.score])
             if self._report(LOOKS, mean, self._is_new(LOOKS) and mean < self._bar(LOOKS)):
                 return
-            self._scores.append(result.score)
+            self._scores.append(self._sign * result.score)
         self._trial.set_user_attr("scores", self._scores)
         self._study.end(self._trial, TrialState.COMPLETE, fmean(self._scores))
         best = self._study.ranking()[0]
-        log.info(f"Trial {number} scored {fmean(self._scores):.5g}. The best is trial {best.number}, {best.value:.5g}.")
+        own, top = self._sign * fmean(self._scores), self._sign * best.values[0]
+        log.info(f"Trial {number} scored {own:.5g}. The best is trial {best.number}, {top:.5g}.")
 
     def _pruning(self) -> TrialPruning:
         """For the next run. It judges itself, by the trials that have finished when it is ordered."""
         config = self._study.plan.base.checked
         bars = {look: self._bar(look) for look in range(2, LOOKS) if self._is_new(look)}
-        return TrialPruning(bars, list(self._scores), config["recorder"]["interval"], config["trainer"]["total_frames"])
+        schedule = config["recorder"]["interval"], config["trainer"]["total_frames"]
+        return TrialPruning(bars, list(self._scores), *schedule, self._sign)
 
     def _step(self, look: int) -> int:
         return LOOKS * len(self._scores) + look
@@ -171,5 +176,6 @@ class _Attempt:
             trial.report(mean, step)
         if pruned:
             self._study.end(trial, TrialState.PRUNED)
-            log.info(f"Trial {trial.number} was pruned at {mean:.5g}, after {step / LOOKS:g} of {seeds} runs.")
+            score = self._sign * mean
+            log.info(f"Trial {trial.number} was pruned at {score:.5g}, after {step / LOOKS:g} of {seeds} runs.")
         return pruned

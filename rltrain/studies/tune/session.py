@@ -13,6 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 from rltrain.config.compose import own_hydra_state
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, Interrupted
+from rltrain.core.scoring import Metric
 from rltrain.core.tree import ABSENT, value_at
 from rltrain.runs.folder import as_typed, missing_folders, summary_so_far
 from rltrain.studies.executor import Executor, StopRequest
@@ -141,10 +142,10 @@ def _rehearse(plan: Plan, scheduled: bool, quietly: bool) -> None:
 
 
 def _announce(plan: Plan) -> None:
-    config = plan.base.checked
+    config, scored_by = plan.base.checked, f"by {plan.base.metric}, " * (plan.base.metric != Metric())
     log.info(
         f"Tuning {config['name']}: {plan.trials} trials on {plan.seeds} seed{'s' * (plan.seeds > 1)} "
-        f"of {config['trainer']['total_frames']:,} frames, over"
+        f"of {config['trainer']['total_frames']:,} frames, {scored_by}over"
     )
     width = max(map(len, plan.space))
     for key, dimension in plan.space.items():

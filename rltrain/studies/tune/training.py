@@ -13,6 +13,7 @@ from typing import Any
 
 from rltrain.core.console import divert_log, exit_is_a_fault, explain, log
 from rltrain.core.errors import InputError, RunError
+from rltrain.core.scoring import score_of_evaluation
 from rltrain.runs.build import build_trainer
 from rltrain.runs.check import check_config
 from rltrain.runs.folder import OUTPUT, cause_of, in_launch_dir, read_json, write_json
@@ -28,12 +29,16 @@ LOOKED_AT = ".looks.json"  # by look: the trial's mean score, and whether it was
 
 @dataclass(eq=False)
 class TrialPruning(Hook):
-    """Stops the run at a look where the mean of its score and of the ``earlier`` seeds' is below that look's bar."""
+    """Stops the run at a look where the mean of its score and of the ``earlier`` seeds' is below that look's bar.
+
+    These are merits, of which higher is better: the scores times ``sign``.
+    """
 
     bars: dict[int, float]
     earlier: list[float]
     interval: int  # of the evaluations
     total_frames: int
+    sign: int = 1
 
     def on_iteration_end(self, trainer: Trainer) -> None:
         if trainer.evaluation.get("frames") != trainer.frames or trainer.done:
@@ -41,7 +46,9 @@ class TrialPruning(Hook):
         due = trainer.frames - trainer.frames % self.interval  # the same for all, whatever the size of a batch
         if (look := LOOKS * due // self.total_frames) in self.bars:
             assert trainer.folder is not None
-            mean = fmean([*self.earlier, trainer.evaluation["return_mean"]])
+            if (score := score_of_evaluation(trainer.evaluation)) is None:  # a later one may have a value
+                return
+            mean = fmean([*self.earlier, self.sign * score])
             # The first evaluation of a quarter decides, also for a run that has been resumed since.
             _, pruned = _note_first(trainer.folder / LOOKED_AT, str(look), (mean, mean < self.bars[look]))
             if pruned:

@@ -1,0 +1,111 @@
+"""Plays episodes live, for a person to watch."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any
+from unittest import mock
+
+import gymnasium as gym
+import numpy as np
+
+from rltrain.core.console import log
+from rltrain.core.errors import InputError, import_extra
+from rltrain.core.isolation import standard_switches
+from rltrain.core.seeding import separate_randomness
+from rltrain.envs import EnvBatch, EnvFactory
+from rltrain.envs.camera import StepCounter
+from rltrain.envs.preprocessing import FROM_PIXELS
+from rltrain.hooks.evaluation import (
+    evaluating_player,
+    first_row_of_each_task,
+    globals_seed,
+    open_with_camera,
+    play_episodes,
+)
+from rltrain.models import Policy
+
+_WINDOW = 512  # smaller images are enlarged up to this many pixels a side
+
+
+class _WindowClosedError(Exception):
+    pass
+
+
+@standard_switches()
+def watch(
+    policy: Policy, envs: EnvFactory, episodes: int, max_steps: int, seed: int, eager: bool, exploring_at: int | None
+) -> None:
+    """Plays the episodes of an evaluation on envs of their own that render. Tasks follow one another."""
+    if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"))):
+        log.warning("There is no display, so no window can show. To get a file instead, use --video.")
+    rows = first_row_of_each_task(envs)
+    with separate_randomness(globals_seed(seed)), suppress(_WindowClosedError):
+        for row in rows:
+            with ExitStack() as finish:
+                batch = _showing_itself(envs, row, finish) or _shown_in_a_window(envs, row, finish)
+                numbers = range(row, max(episodes, len(rows)), len(rows))
+                player = evaluating_player(policy, batch, eager, exploring_at)
+                play_episodes(player, seed, numbers, max_steps, lambda: None)
+
+
+def _showing_itself(envs: EnvFactory, row: int, finish: ExitStack) -> EnvBatch | None:
+    """With render_mode="human". None for an env that can only give images, or whose policy needs them."""
+    made: list[_Human] = []
+
+    def remember(env: Any) -> gym.Env:
+        made.append(_Human(env))
+        return made[0]
+
+    if FROM_PIXELS in envs.spaces.env_changes:
+        return None
+    with suppress(InputError):
+        batch = envs.open_for_filming(row, remember, render_mode="human")
+        modes = made[0].metadata.get("render_modes", ())
+        if made[0].render_mode == "human" and ("human" in modes or "rgb_array" not in modes):
+            return finish.enter_context(closing(batch))
+        batch.close()
+    return None
+
+
+class _Human(StepCounter):
+    """In this mode Gymnasium's envs draw each step by themselves. Many others wait for a call of ``render``."""
+
+    def step(self, action: Any) -> Any:
+        core = self.unwrapped
+        with mock.patch.object(core, "render", wraps=core.render) as render:
+            result = super().step(action)
+        if not render.called:
+            with suppress(NotImplementedError):
+                self.render()
+        return result
+
+
+def _shown_in_a_window(envs: EnvFactory, row: int, finish: ExitStack) -> EnvBatch:
+    batch, camera = open_with_camera(envs, row)
+    finish.enter_context(closing(batch))
+    camera.roll(finish.enter_context(_window(envs.evaluation_tasks[row], float(camera.fps))), camera.fps)
+    return batch
+
+
+@contextmanager
+def _window(title: str, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
+    pygame = import_extra("pygame", "render")
+    pygame.display.init()
+    pygame.display.set_caption(title)
+    clock = pygame.time.Clock()
+
+    def show(image: np.ndarray) -> None:
+        surface = pygame.surfarray.make_surface(image.swapaxes(0, 1))
+        surface = pygame.transform.scale_by(surface, max(1, _WINDOW // max(surface.get_size())))
+        (pygame.display.get_surface() or pygame.display.set_mode(surface.get_size())).blit(surface, (0, 0))
+        pygame.display.flip()
+        clock.tick(fps)
+        if pygame.event.get(pygame.QUIT):
+            raise _WindowClosedError
+
+    try:
+        yield show
+    finally:
+        pygame.display.quit()
