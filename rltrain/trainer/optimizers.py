@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -27,7 +26,7 @@ _ONLY_FOR_SPEED = ("foreach", "fused", "capturable", "differentiable")  # how to
 def check_optimizer(choice: OptimizerChoice) -> Section:
     """The checked ``optimizer`` section, from such a section, an option's name, a class or a ``partial`` of one.
 
-    Its ``_target_`` is text, unless the class cannot be found by its name.
+    Its ``_target_`` is text, except for a class of the user's that was given as itself.
     """
     settings = dict(choice or {}) if choice is None or isinstance(choice, Mapping) else {"_target_": choice}
     given = settings.pop("_target_", "adam")
@@ -69,7 +68,7 @@ class FromTorch(Optimiser):
         try:
             self._inner = make(list(parameters))
         except ValueError as error:
-            raise InputError(f"optimizer._target_={_name_of(make.func)} refuses to start: {error}") from None
+            raise InputError(f"The optimizer {make.func.__name__} refuses to start: {error}") from None
         self.obstacle = f"the optimiser {type(self._inner).__name__} is none of {', '.join(_OPTIONS)}"
 
     def set_rate(self, rate: float) -> None:
@@ -115,11 +114,7 @@ def _locate(given: Any) -> Any:
 
 
 def _name_of(target: Any) -> Any:
-    for module in ("torch.optim", target.__module__):
-        with suppress(InputError):
-            if module != "__main__" and locate(name := f"{module}.{target.__name__}") is target:
-                return name
-    return target
+    return f"torch.optim.{target.__name__}" if getattr(torch.optim, target.__name__, None) is target else target
 
 
 def _point_to_other_options(target: type, settings: Mapping[str, Any]) -> None:
@@ -137,7 +132,7 @@ def _try_out(section: Section) -> None:
         optimiser = make_optimiser(section, [weight], rate=1e-3)
         if isinstance(optimiser, FromTorch):
             optimiser.step([weight], {0: torch.ones_like(weight)}, adam_eps=0)
-    except (RuntimeError, TypeError) as error:
+    except (AttributeError, RuntimeError, TypeError) as error:
         raise InputError(
             f"optimizer._target_={section['_target_']} cannot take a plain step: {error}. Choose another."
         ) from error

@@ -21,6 +21,7 @@ from rltrain.runtime.outward import outward_operation
 from rltrain.runtime.recording import Recording
 from rltrain.trainer.learner import Learner
 from rltrain.trainer.metrics import Metrics
+from rltrain.trainer.optimizers import check_optimizer
 from tests.support import LOSSES, env_for, shipped_loss
 
 CPU = torch.device("cpu")
@@ -80,6 +81,17 @@ def test_warming_up_leaves_no_trace_and_a_change_is_captured_again(graph_step):
     assert total == 705
 
 
+def test_a_scheduled_setting_is_followed_by_one_and_the_same_graph(graph_step):
+    total, settings, graphs = torch.zeros(()), torch.nn.Module(), set()
+    settings.moving_settings = ("gain",)
+    step = graph_step(lambda: total.add_(settings.gain), True, [settings])
+    for call in range(12):
+        settings.gain = call / 2
+        step.run()
+        graphs.add(step.program.run.__self__)
+    assert (total, len(graphs), settings.gain) == (33, 1, 5.5)
+
+
 def test_a_failed_capture_runs_eagerly_exactly_once_and_says_why(graph_step, caplog):
     total = torch.zeros(())
     step = graph_step(lambda: total.add_(1).cos(), strict=False)
@@ -135,8 +147,10 @@ def test_a_step_may_not_use_the_hosts_tensors(function, reason):
     assert host == 0
 
 
-@pytest.mark.parametrize("loss", LOSSES)
-def test_nothing_in_an_algorithms_steps_stands_in_the_way_of_a_capture(loss, monkeypatch):
+@pytest.mark.parametrize(
+    ("loss", "optimizer"), [*((loss, None) for loss in LOSSES), ("ppo", "adamw"), ("dqn", "rmsprop"), ("td3", "sgd")]
+)
+def test_nothing_in_an_algorithms_steps_stands_in_the_way_of_a_capture(loss, optimizer, monkeypatch):
     """Each is recorded on meta tensors, which have no values to read."""
     obstacles = {}
 
@@ -160,7 +174,7 @@ def test_nothing_in_an_algorithms_steps_stands_in_the_way_of_a_capture(loss, mon
     monkeypatch.setattr("rltrain.replay.replay_sampler.free_memory", lambda device: 10**9)
     buffer = rltrain.make_replay_buffer(envs, size=8, n_step=2)
     sampler = EpochSampler(4, epochs=1, seed=0) if made.on_policy else ReplaySampler(buffer, 4, updates_per_frame=5)
-    learner = Learner(made, envs.transforms, sampler, envs.schema, runtime)
+    learner = Learner(made, envs.transforms, sampler, envs.schema, runtime, optimizer=check_optimizer(optimizer))
     sampler.add(envs.zero_frames(4, 1))
     learner.learn(4, 0)
     assert obstacles == {"the policy's action": None, "the update": None}

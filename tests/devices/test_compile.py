@@ -1,5 +1,8 @@
 """``runtime=compile`` for real, on the CPU. Each compilation takes seconds, so the models are tiny."""
 
+import copy
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +11,7 @@ import rltrain
 from rltrain.core.errors import InputError
 from rltrain.runtime import Runtime
 from tests.support import final_weights, tiny, train
+from tests.trainer.test_learner import Regression, flat, learner_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:`torch.jit.script_method` is deprecated")]
 
@@ -53,6 +57,19 @@ def test_a_compiled_run_follows_the_eager_one_through_changing_rates_and_hooks(l
         return np.sqrt(sum(np.square(weights[name] - eager[name]).sum() for name in eager if "/loss/" in name))
 
     assert distance(compiled) < 2e-3 * distance(other)
+
+
+def test_schedules_and_another_optimiser_are_compiled_once(caplog):
+    caplog.set_level("INFO", "rltrain")
+    loss = Regression(lr=0.03, tau=0.5, schedules={"tau": "linear", "adam_eps": {"end": 0.1}})
+    choice = {"_target_": "adamw", "weight_decay": 0.5, "amsgrad": True}
+    compiled, eager = learner_of(loss, "compile", choice), learner_of(copy.deepcopy(loss), "eager", choice)
+    eager.sampler.obs = compiled.sampler.obs
+    for learner, frames in product((compiled, eager), range(15)):
+        learner.schedules.advance(frames, 15)
+        learner.update()
+    torch.testing.assert_close(flat(compiled.loss), flat(eager.loss))
+    assert caplog.messages == ["Compiling the update."]
 
 
 def test_each_call_has_its_effect_once_and_most_run_no_python(capsys):

@@ -68,6 +68,20 @@ def test_a_setting_that_the_users_code_reads_is_right_however_it_is_used(use):
     assert x.item() == pytest.approx(expected)
 
 
+def test_a_step_that_assigns_to_a_moving_setting_has_that_effect():
+    settings, x = Settings(), torch.zeros(())
+    settings.moving_settings = ("gain",)
+
+    def halve():
+        settings.gain /= 2
+        x.add_(settings.gain)
+
+    step = Runtime("auto").step(halve, name="it", watch=[settings])
+    for _ in range(3):
+        step()
+    assert (x.item(), settings.gain) == (1.75, 0.25)
+
+
 def test_a_setting_may_become_none_and_a_float_again():
     class Switch(rltrain.Hook):
         def on_iteration_end(self, trainer):
