@@ -53,7 +53,8 @@ def require_allowed_changes(before: Mapping[str, Any], after: Mapping[str, Any],
     )
     for key in sorted(old.keys() | new.keys()):
         free = any(key == name or key.startswith(f"{name}.") for name in _MAY_CHANGE)
-        if not free and repr(old.get(key)) != repr(new.get(key)):  # by repr, NaN equals itself
+        same = old.get(key) == new.get(key) or repr(old.get(key)) == repr(new.get(key))  # by repr, NaN equals itself
+        if not (free or same):
             raise InputError(f"{key} cannot change from {old.get(key)} to {new.get(key)}.{where} {WHAT_MAY_CHANGE}")
     key = "trainer.total_frames"
     budget, new_budget = (check_value(config.get(key), Count, key) for config in (old, new))  # YAML reads 2e6 as text

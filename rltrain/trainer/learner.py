@@ -46,7 +46,7 @@ class Learner:
         self.loss, self.transforms, self.sampler, self.runtime = loss, transforms, sampler, runtime
         self.device, self.ranks, self.metrics, self.updates = device_of(loss), ranks, Metrics(), 0
         self.optimizer, self.optimisers = optimizer or check_optimizer(None), torch.nn.ModuleList()
-        self.schedules = Schedules(loss, self.metrics.add)
+        self.schedules = Schedules(loss)
         self.before_update: Callable[[], None] = lambda: None
         self._places: dict[str, int] = {}
         self._rates: dict[str, float] = {}
@@ -59,6 +59,8 @@ class Learner:
     def learn(self, frames: int, progress: float) -> None:
         """Make the updates that the sampler plans for ``frames`` new frames. ``progress`` goes from 0 to 1."""
         self.set_learning_rates(progress)
+        for tag, value in self.schedules.metrics().items():
+            self.metrics.add(tag, value)
         for updates in self.sampler.plan(frames, progress):
             for _ in range(updates):
                 self.sampler.refill()

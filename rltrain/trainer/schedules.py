@@ -48,8 +48,8 @@ class _Course(NamedTuple):
 class Schedules:
     """Each scheduled attribute of the loss holds its present value. Only ``lr`` keeps the value that it starts from."""
 
-    def __init__(self, loss: Loss, log: Callable[[str, float], None]) -> None:
-        self._loss, self._log = loss, log
+    def __init__(self, loss: Loss) -> None:
+        self._loss = loss
         self._courses: dict[str, _Course] = {}
         self._position: tuple[int, int] | None = None
         self._given: dict[str, Any] = {}
@@ -71,7 +71,9 @@ class Schedules:
             value = float(schedule.value(start, frames, total_frames))
             self._courses[key] = _Course(start, since, value)
             setattr(self._loss, key, value)
-            self._log(f"schedule/{key}", value)
+
+    def metrics(self) -> dict[str, float]:
+        return {f"schedule/{key}": value for key in self._moving if (value := getattr(self._loss, key)) is not None}
 
     def rate(self, progress: float) -> float:
         """The learning rate of this iteration, whose ``progress`` through the run is from 0 to 1."""

@@ -96,7 +96,7 @@ def test_what_cannot_be_scheduled_is_refused_by_name(loss, schedules, message):
     made = shipped_loss(loss, rltrain.make_env(env_for(loss)).specs)
     made.schedules, made.lr_schedule = schedules, "linear"
     with pytest.raises(InputError, match=message):
-        Schedules(made, print)
+        Schedules(made)
 
 
 class Pulled(rltrain.Loss):
