@@ -5,26 +5,36 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from itertools import repeat
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from tensordict import TensorDict
 
+from rltrain.collectors.answers import answer_from_worker, join_answers
 from rltrain.collectors.collector import Collector, Setup
 from rltrain.collectors.player import RolloutPlayer
 from rltrain.core.changes import Changes, Values
 from rltrain.core.console import log
-from rltrain.core.errors import RunError
+from rltrain.core.errors import InputError, RunError
 from rltrain.core.frames import arrays
 from rltrain.core.isolation import standard_switches
 from rltrain.core.seeding import derive_seed, seed_globals, seed_isolated
 from rltrain.core.tree import map_leaves
 from rltrain.distributed.workers import share_out
+from rltrain.envs.journal import Answer, Request, add_change, unnamed_in
+from rltrain.envs.reach import CLOSED
 from rltrain.runtime import Runtime
 
 ActorState = dict[str, Any] | None  # a worker's, or None before its first rollout
 
 MAX_LAG = 1
+
+
+class Delivery(NamedTuple):
+    frames: Any  # in tensors of their own
+    actor_states: list[ActorState]
+    restarted_envs: list[int]
 
 
 class AheadCollector(Collector):
@@ -50,15 +60,26 @@ class AheadCollector(Collector):
 
     @abstractmethod
     def _start_episodes(self, seed: int) -> None:
-        """Reset each worker's envs, and give it the frame count and its actor's state."""
+        """Reset each worker's envs, and give it what ``_position`` gives."""
+
+    @abstractmethod
+    def _ask_envs(self, requests: list[list[Request]]) -> list[list[Answer]]:
+        """By worker. No order is open."""
+
+    @abstractmethod
+    def _stop_workers(self) -> None: ...
 
     @abstractmethod
     def _order(self, weights: Values, attributes: Values, rollouts: int) -> None:
         """With the policy's tensors, and those of its attributes that have ever changed."""
 
     @abstractmethod
-    def _receive(self) -> tuple[Any, list[ActorState]]:
-        """The frames of the oldest order, in tensors of their own."""
+    def _receive(self) -> Delivery:
+        """That of the oldest open order."""
+
+    def close(self) -> None:
+        self._closed = True
+        self._stop_workers()
 
     def reopen(self) -> None:
         self.close()
@@ -68,13 +89,35 @@ class AheadCollector(Collector):
         self._frames = self._version = self._lag = 0
         self._versions: deque[int] = deque()  # of the policy in each open order, oldest first
         self._actor_states: list[ActorState] = [None] * len(self.shares)  # at the end of the last rollout
+        self._early: deque[Delivery] = deque()  # of the oldest orders, taken to make way for a request to the envs
+        self._env_changes: list[list[Request]] = [[] for _ in range(self.envs.num_envs)]  # for a new worker to repeat
         self._start_workers()
+        self._closed = False
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             self._start_episodes(self.seed)
             if self._policy_warms_up:
                 self.warm_up_with_policy()
             on_failure.pop_all()
+
+    def _position(self, worker: int) -> tuple[int, ActorState, list[list[Request]]]:
+        share = self.shares[worker]
+        return self._frames, self._actor_states[worker], self._env_changes[share.start : share.stop]
+
+    def reach_envs(self, requests: list[Request]) -> list[Answer]:
+        """The request comes after the rollouts that are ordered already, so its effect does not depend on timing."""
+        if self._closed:
+            raise InputError(CLOSED)
+        self._await_orders()
+        answers = join_answers(self._ask_envs([requests[share.start : share.stop] for share in self.shares]))
+        for changes, request, answer in zip(self._env_changes, requests, answers, strict=True):
+            if answer.is_change:
+                add_change(changes, request)
+        return answers
+
+    def _await_orders(self) -> None:
+        while len(self._early) < len(self._versions):
+            self._early.append(self._receive())
 
     def require_fresh_policy(self) -> None:
         if self.max_lag:
@@ -91,7 +134,7 @@ class AheadCollector(Collector):
         missing = self.max_lag + 1 - len(self._versions)
         self._order(weights, {key: attributes[key] for key in self._changed if key in attributes}, missing)
         self._versions += [self._version] * missing
-        frames, self._actor_states = self._receive()
+        frames, self._actor_states, self.restarted_envs = self._early.popleft() if self._early else self._receive()
         self._frames += self.shape[0] * self.envs.frames_per_step
         self._lag = self._version - self._versions.popleft()
         return TensorDict(frames, batch_size=self.shape)
@@ -104,12 +147,16 @@ class AheadCollector(Collector):
         return {"collector/policy_lag": self._lag}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"frames": self._frames, "version": self._version, "exploration": self._actor_states}
+        changes = {"env_changes": list(map(list, self._env_changes))} if any(self._env_changes) else {}
+        return {"frames": self._frames, "version": self._version, "exploration": self._actor_states, **changes}
 
     def load_state_dict(self, state: dict[str, Any]) -> dict[int, str]:
-        while self._versions:
-            self._receive()
-            self._versions.pop()
+        self._await_orders()
+        self._early.clear()
+        self._versions.clear()
+        for own, saved in zip(self._env_changes, state.get("env_changes") or repeat(()), strict=False):
+            saved = [Request(*change) for change in saved]
+            own[:] = saved + ([] if self._frames else unnamed_in(own, saved))
         self._frames, self._version = state["frames"], state["version"]
         fits = len(state["exploration"]) == len(self.shares)
         self._actor_states = state["exploration"] if fits else [None] * len(self.shares)
@@ -133,13 +180,20 @@ class Collecting:
         seed_globals(derive_seed(self.seed, "worker", self.indices.start))
         self._player = RolloutPlayer(self.setup, self.setup.envs.open(self.indices))
 
-    def start_episodes(self, seed: int, frames: int, actor_state: ActorState) -> None:
+    def start_episodes(self, seed: int, frames: int, actor_state: ActorState, changes: list[list[Request]]) -> None:
         seed_globals(own_seed := derive_seed(seed, "actions", self.indices.start))
         seed_isolated(own_seed)
-        self._player.reset(self.setup.envs.seeds(seed)[self.indices.start : self.indices.stop])
+        seeds = self.setup.envs.seeds(seed)[self.indices.start : self.indices.stop]
+        if any(changes):  # they were made to envs that had been reset
+            self._player.reset(seeds)
+        self._player.batch.restore_changes(changes)
+        self._player.reset(seeds)
         self._player.frames = frames
         if actor_state is not None:
             self._player.load_state(actor_state)
+
+    def reach(self, requests: list[Request]) -> list[Answer]:
+        return answer_from_worker(self._player.batch, self.indices, requests)
 
     def warm_up_with_policy(self) -> None:
         self._player.random_frames = 0

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from rltrain.collectors.ahead import MAX_LAG, ActorState, AheadCollector, Collecting
+from rltrain.collectors.ahead import MAX_LAG, ActorState, AheadCollector, Collecting, Delivery
 from rltrain.collectors.collector import Setup
 from rltrain.core.changes import Values
 from rltrain.core.devices import require_memory
@@ -16,6 +16,7 @@ from rltrain.core.frames import arrays, zero_frames
 from rltrain.core.tree import map_leaves
 from rltrain.distributed.shared import SharedTensors
 from rltrain.distributed.workers import Workers, WorkerSettings
+from rltrain.envs.journal import Answer, Request
 
 
 class AsyncCollector(AheadCollector):
@@ -41,7 +42,7 @@ class AsyncCollector(AheadCollector):
     def check(self) -> None:
         self.workers.check()
 
-    def close(self) -> None:
+    def _stop_workers(self) -> None:
         self.workers.close()
 
     def _start_workers(self) -> None:
@@ -53,8 +54,12 @@ class AsyncCollector(AheadCollector):
             self.workers = Workers(jobs, [memory], self._settings)
 
     def _start_episodes(self, seed: int) -> None:
-        self.workers.ask_each("start_episodes", [(seed, self._frames, own) for own in self._actor_states])
-        self.workers.wait()
+        self.workers.ask_each("start_episodes", [(seed, *self._position(number)) for number in range(len(self.shares))])
+        self.workers.wait(patient=True)
+
+    def _ask_envs(self, requests: list[list[Request]]) -> list[list[Answer]]:
+        self.workers.ask_each("reach", [(own,) for own in requests])
+        return self.workers.wait()
 
     def _order(self, weights: Values, attributes: Values, rollouts: int) -> None:
         for _ in range(rollouts):
@@ -63,9 +68,9 @@ class AsyncCollector(AheadCollector):
                 map_leaves(torch.Tensor.copy_, self._slots[slot]["weights"], weights)
             self.workers.ask("collect", slot, attributes)
 
-    def _receive(self) -> tuple[Any, list[ActorState]]:
+    def _receive(self) -> Delivery:
         actor_states = self.workers.wait()
-        return map_leaves(torch.clone, self._slots[next(self._slots_to_read)]["frames"]), actor_states
+        return Delivery(map_leaves(torch.clone, self._slots[next(self._slots_to_read)]["frames"]), actor_states, [])
 
 
 @dataclass

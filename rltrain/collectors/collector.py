@@ -12,6 +12,7 @@ from rltrain.core.errors import InputError
 from rltrain.core.frames import with_fields
 from rltrain.core.tree import map_leaves
 from rltrain.envs import EnvFactory
+from rltrain.envs.journal import Answer, Request
 from rltrain.models import Policy
 from rltrain.runtime import Runtime
 
@@ -38,6 +39,7 @@ class Collector(ABC):
         self.frames_per_batch, self.init_random_frames = frames_per_batch, init_random_frames
         self.restarted_envs: list[int] = []  # those whose last rollout does not continue the one before
         self.while_waiting: Callable[[], None] = lambda: None  # may raise, to give up a rollout that is long in coming
+        envs.connect(self.reach_envs)
 
     @abstractmethod
     def collect(self) -> TensorDict:
@@ -55,6 +57,10 @@ class Collector(ABC):
 
     def check(self) -> None:  # noqa: B027 - without workers, a fault is raised where it happens
         """Raise a worker's fault now, not at the next ``collect``. Cheap enough to call between any two updates."""
+
+    def reach_envs(self, requests: list[Request]) -> list[Answer]:
+        """Serves ``envs.call``, ``get`` and ``set``. With an ``EnvBatch``, return its ``reach(requests)``."""
+        raise InputError(f"envs.call, get and set need a reach_envs() method in {type(self).__name__}.")
 
     def metrics(self) -> dict[str, float]:
         """Metrics of the last rollout."""

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from rltrain.collectors.ahead import MAX_LAG, ActorState, AheadCollector, Collecting
+from rltrain.collectors.ahead import MAX_LAG, ActorState, AheadCollector, Collecting, Delivery
 from rltrain.collectors.collector import Setup
 from rltrain.core.changes import Values
 from rltrain.core.console import log
@@ -28,6 +28,7 @@ from rltrain.distributed.cluster import connected
 from rltrain.distributed.remote import LostError, Remote
 from rltrain.distributed.shipping import Packed, UserFiles, pack, unpack
 from rltrain.distributed.workers import CLOSING_SECONDS, PATIENT_SECONDS, log_relay, name_worker
+from rltrain.envs.journal import Answer, Request
 
 _LEAST_PLACING_SECONDS = 60.0
 _SECONDS_TO_FIND_A_CPU = 10.0  # for a replacement, which then shares one
@@ -54,6 +55,7 @@ class RayCollector(AheadCollector):
         self.workers: list[Remote] = []
         self._names = [name_worker(number, share) for number, share in enumerate(self.shares)]
         self._orders, self._relay_log, self._resources = deque[Any](), log_relay(), {"CPU": 1, **settings.resources}
+        self._replaced = set[int]()  # the workers that were replaced since the last delivery
         self._open()
 
     def warm_up_with_policy(self) -> None:
@@ -63,7 +65,7 @@ class RayCollector(AheadCollector):
     def metrics(self) -> dict[str, float]:
         return super().metrics() | {"collector/restarts": sum(self._restarts)}
 
-    def close(self) -> None:
+    def _stop_workers(self) -> None:
         self._orders.clear()
         self._cleanup.close()
 
@@ -79,19 +81,23 @@ class RayCollector(AheadCollector):
             for worker in self.workers:
                 worker.ask("collect", stored)
 
-    def _receive(self) -> tuple[Any, list[ActorState]]:
-        self.restarted_envs, answers = [], []
-        for number, share in enumerate(self.shares):
-            restarts = self._restarts[number]
-            answers.append(self._answer_or_replace(number))
-            self.restarted_envs += share if self._restarts[number] > restarts else ()
+    def _ask_envs(self, requests: list[list[Request]]) -> list[list[Answer]]:
+        for worker, own in zip(self.workers, requests, strict=True):
+            worker.ask("reach", own)
+        return [self._answer_or_replace(number, ask_again=("reach", own)) for number, own in enumerate(requests)]
+
+    def _receive(self) -> Delivery:
+        answers = [self._answer_or_replace(number) for number in range(len(self.shares))]
+        restarted, self._replaced = [env for number in sorted(self._replaced) for env in self.shares[number]], set()
         self._orders.popleft()
         columns, actor_states = zip(*answers, strict=True)
         frames = map_leaves(lambda *parts: torch.from_numpy(np.concatenate(parts, axis=1)), *columns)
-        return frames, [map_leaves(np.array, own) for own in actor_states]  # copies, which hold nothing in the store
+        copies = [map_leaves(np.array, own) for own in actor_states]  # which hold nothing in the store
+        return Delivery(frames, copies, restarted)
 
     def _start_workers(self) -> None:
         settings, self._restarts = self.settings, [0] * len(self.shares)
+        self._replaced.clear()
         files = UserFiles.gather(settings.files)
         jobs = [_Sending(self._workers_setup, share, self.seed, self.schema, self.shape[0]) for share in self.shares]
         self._jobs = list(map(pack, jobs))
@@ -118,7 +124,7 @@ class RayCollector(AheadCollector):
         self.workers[number].start(_arrive, self._jobs[number], self._files, timeout=self.settings.timeout)
 
     def _ask_for_episodes(self, number: int, seed: int) -> None:
-        self.workers[number].ask("start_episodes", seed, self._frames, self._actor_states[number])
+        self.workers[number].ask("start_episodes", seed, *self._position(number))
 
     def _call_each(self, ask: Callable[[int], None]) -> None:
         for number in range(len(self.workers)):
@@ -126,15 +132,20 @@ class RayCollector(AheadCollector):
         for number in range(len(self.workers)):
             self._answer_or_replace(number, setting_up=True)
 
-    def _answer_or_replace(self, number: int, setting_up: bool = False) -> Any:
-        """A replacement is set up in full, and is then given the open orders."""
+    def _answer_or_replace(self, number: int, setting_up: bool = False, ask_again: tuple[Any, ...] = ()) -> Any:
+        """A replacement is set up in full, and is then given the open orders or the call to ``ask_again``."""
         lost = None
         while True:
             with self._failing_as(number):
                 try:
                     if lost:
                         self._replace(number, lost)
-                    return None if lost and setting_up else self._answer(number)
+                        if setting_up:
+                            return None
+                        self._replaced.add(number)
+                        if ask_again:
+                            self.workers[number].ask(*ask_again)
+                    return self._answer(number)
                 except LostError as error:
                     lost = error
 

@@ -7,13 +7,17 @@ from typing import Any
 
 from tensordict import TensorDict
 
+from rltrain.collectors.answers import answer_from_worker, join_answers
 from rltrain.collectors.collector import Collector, Setup
 from rltrain.collectors.player import RolloutPlayer
+from rltrain.core.errors import InputError
 from rltrain.core.frames import arrays, zero_frames
 from rltrain.core.seeding import derive_seed, global_random_state, seed_globals, set_global_random_state
 from rltrain.distributed.shared import SharedTensors
 from rltrain.distributed.workers import Workers, WorkerSettings, share_out
 from rltrain.envs import EnvBatch, EnvFactory
+from rltrain.envs.journal import Answer, Request
+from rltrain.envs.reach import CLOSED
 
 
 class SyncCollector(Collector):
@@ -42,6 +46,11 @@ class SyncCollector(Collector):
 
     def check(self) -> None:
         self.batch.check()
+
+    def reach_envs(self, requests: list[Request]) -> list[Answer]:
+        if self._closed:
+            raise InputError(CLOSED)
+        return self.batch.reach(requests)
 
     def state_dict(self) -> dict[str, Any]:
         player = self._player
@@ -86,6 +95,10 @@ class ParallelBatch(EnvBatch):
     def step(self) -> None:
         self.workers.call("step")
 
+    def reach(self, requests: Sequence[Request]) -> list[Answer]:
+        self.workers.ask_each("reach", [(requests[share.start : share.stop],) for share in self._shares])
+        return join_answers(self.workers.wait())
+
     def state_dict(self) -> list[Any]:
         return [state for states in self.workers.call("state_dict") for state in states]
 
@@ -119,6 +132,9 @@ class _Stepping:
 
     def step(self) -> None:
         self._batch.step()
+
+    def reach(self, requests: Sequence[Request]) -> list[Answer]:
+        return answer_from_worker(self._batch, self.indices, requests)
 
     def state_dict(self) -> list[Any]:
         """The worker's first env carries the state of its global generators."""

@@ -9,12 +9,13 @@ import gymnasium as gym
 import numpy as np
 from tensordict import TensorDict
 
-from rltrain.core.errors import RunError
+from rltrain.core.errors import InputError, RunError
 from rltrain.core.frames import TERMINATED_WITHOUT_RESET, arrays
 from rltrain.core.isolation import ENVS
 from rltrain.core.seeding import global_random_state
 from rltrain.core.transfers import as_array
 from rltrain.core.tree import leaf_at, leaves, map_leaves
+from rltrain.envs.journal import Answer, Request
 from rltrain.envs.observations import BadOutputError, ObservationWriter
 from rltrain.envs.restore import LONGEST_LOG, EpisodeLog
 from rltrain.envs.spaces import Spaces
@@ -37,13 +38,23 @@ class EnvBatch(ABC):
     reset_makes_new_envs = False
 
     @abstractmethod
-    def reset(self, seeds: Sequence[int]) -> None: ...
+    def reset(self, seeds: Sequence[int]) -> None:
+        """Start an episode in each env, with its seed."""
 
     @abstractmethod
-    def step(self) -> None: ...
+    def step(self) -> None:
+        """Take each env's ``action``, and reset the envs whose episodes end."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close the envs, except an instance that the user gave."""
+
+    def reach(self, requests: Sequence[Request]) -> list[Answer]:
+        """Hand each env its request from ``envs.call``, ``get`` or ``set``."""
+        raise InputError(f"envs.call, get and set cannot reach the envs of {type(self).__name__}.")
+
+    def restore_changes(self, changes: Sequence[Sequence[Request]]) -> None:  # noqa: B027 - none without `reach`
+        """Make these, a list for each env, the only changes that the envs have had. A ``reset`` must follow."""
 
     def check(self) -> None:  # noqa: B027 - without workers, a fault is raised where it happens
         """Raise the fault of a worker that steps some of the envs."""
@@ -133,6 +144,15 @@ class EnvLoop(EnvBatch):
             env.close()
 
     @ENVS
+    def reach(self, requests: Sequence[Request]) -> list[Answer]:
+        return list(map(EpisodeLog.answer, self._logs, requests, self._lengths))
+
+    @ENVS
+    def restore_changes(self, changes: Sequence[Sequence[Request]]) -> None:
+        for log, own in zip(self._logs, changes, strict=True):
+            log.journal.rewind({"earlier": own})
+
+    @ENVS
     def state_dict(self) -> list[Any]:
         return [
             {
@@ -147,11 +167,16 @@ class EnvLoop(EnvBatch):
 
     @ENVS
     def load_state_dict(self, states: list[Any], seeds: Sequence[int]) -> dict[int, str]:
-        fresh = {}
+        fresh, is_new = {}, not self._steps
         for row, (state, log) in enumerate(zip(states, self._logs, strict=True)):
             self._steps = state["steps"]
+            unsaved = log.journal.rewind(state["log"].get("changes"))
+            log.find_generators()
             obstacle = self._load_episode(row, state) if log.saves_itself else self._rebuild_episode(row, state)
+            log.journal.catch_up()
             log.load_wrappers(state["log"])
+            log.journal.repeat(unsaved if is_new else (), self._lengths[row])
+            log.find_generators()
             if obstacle:
                 fresh[row] = obstacle
                 self._start_episode(row, seeds[row])
@@ -160,6 +185,7 @@ class EnvLoop(EnvBatch):
     def _load_episode(self, row: int, state: dict[str, Any]) -> str | None:
         if state["log"]["own"] is None:
             return "it had no state_dict when it was saved"
+        self._logs[row].journal.catch_up()
         self._logs[row].load_own_state(state["log"])
         for path, obs in leaves(self._arrays["obs"]):
             obs[row] = leaf_at(state["obs"], path)
@@ -181,6 +207,7 @@ class EnvLoop(EnvBatch):
         log.rewind(state["log"])
         self._start_episode(row, state["log"]["seed"])
         for action in state["log"]["actions"].reshape(-1, self.spaces.specs.action.size):
+            log.journal.catch_up(self._lengths[row])
             self._arrays["action"][row] = action
             try:
                 if self._step_env(row, self.spaces.decode_actions(action[None])[0]):
@@ -189,6 +216,7 @@ class EnvLoop(EnvBatch):
                 return f"replaying its episode raised {error!r}, and it has no state_dict"
             for obs, next_obs in self._successors:
                 obs[row] = next_obs[row]
+        log.journal.catch_up()
         reached = [self._returns[row], [obs[row] for obs, _ in self._successors], log.generator_states()]
         saved = [state["return"], [leaf_at(state["obs"], path) for path, _ in leaves(self._arrays["obs"])]]
         return None if _same(reached, [*saved, state["log"]["generators"]]) else differs

@@ -51,7 +51,7 @@ class Camera(gym.Wrapper):
         self._write, self._frames_per_step = write, fps / _steps_per_second(self.env)
 
     def reset(self, **options: Any) -> Any:
-        result = self.env.reset(**options)
+        result, self._frames = self.env.reset(**options), 0
         self._steps.count, self._steps.before_step = 0, self._catch_up  # only now, since a reset may take steps
         self._catch_up()
         return result

@@ -26,6 +26,7 @@ from rltrain.envs.masks import MASK_METHOD
 from rltrain.envs.pool import EnvPool
 from rltrain.envs.preprocessing import PreprocessedSpaces, with_pixel_defaults
 from rltrain.envs.random_play import play_randomly
+from rltrain.envs.reach import ReachableEnvs
 from rltrain.envs.relay import Relay
 from rltrain.envs.repairs import require_reset_options
 from rltrain.envs.sources import EnvObject, EnvSource, require_distinct
@@ -35,8 +36,11 @@ from rltrain.envs.wrappers import WrapperEntry, warn_of_normalisers
 from rltrain.transforms import Transform, Transforms
 
 
-class EnvFactory:
-    """Holds no env, so it can be sent to other processes. Env ``i`` of the batch plays task ``i % len(tasks)``."""
+class EnvFactory(ReachableEnvs):
+    """What ``make_env`` returns, and a hook finds as ``trainer.envs``: it opens envs, and reaches the training ones.
+
+    It can be sent to other processes. Env ``i`` of the batch plays task ``i % len(tasks)``.
+    """
 
     def __init__(
         self,
@@ -74,6 +78,7 @@ class EnvFactory:
 
     @property
     def frames_per_step(self) -> int:
+        """The frames in one step of every env, over all ranks."""
         return self.num_envs * self.batches
 
     @property
@@ -96,6 +101,7 @@ class EnvFactory:
         return [derive_seed(seed, "env", index) for index in range(self.num_envs)]
 
     def zero_frames(self, *batch_shape: int) -> TensorDict:
+        """Frames of zeros, with the fields that these envs fill in."""
         return zero_frames(self.schema, *batch_shape)
 
     def use_transforms(self, transforms: Transforms) -> None:
@@ -112,6 +118,7 @@ class EnvFactory:
         return self._open(indices, names, frames, self.frames_per_step, training=True)
 
     def open_for_evaluation(self) -> EnvBatch:
+        """Make new envs, one for each of ``evaluation_tasks``, without the transforms that only training has."""
         indices = range(len(self.evaluation_tasks))
         names = [f"The evaluation env ({self._task(index).id})" for index in indices]
         return self._open(indices, names, frames=None, frames_per_step=len(indices), training=False)

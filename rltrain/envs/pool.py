@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rltrain.core.errors import InputError, import_extra, suggest
+from rltrain.envs.access import Access
 from rltrain.envs.vector import Simulator, Start
 
 _OURS = ("num_envs", "batch_size", "seed", "env_seed", "max_num_players")
@@ -49,6 +50,9 @@ class EnvPool(Simulator):
         obs, info = self.vector.reset(rows)
         starts = self.split(obs, info, len(rows))
         return [starts[place] for place in np.argsort(info["env_id"])]
+
+    def accesses(self) -> list[Access]:
+        return []
 
     def close(self) -> None:
         if self.vector is not None:

@@ -9,17 +9,20 @@ import numpy as np
 
 from rltrain.core.changes import is_plain
 from rltrain.core.seeding import generator_state, is_generator, set_generator_state
+from rltrain.envs.access import Access
+from rltrain.envs.journal import Answer, Journal, Request
 
 LONGEST_LOG = 100_000  # steps; an episode that outlasts this cannot be replayed
 
 
 class EpisodeLog:
-    """What rebuilds one env's current episode: the generators at its reset, and its actions since."""
+    """What rebuilds one env's current episode: the generators at its reset, and its actions and changes since."""
 
     def __init__(self, env: gym.Env) -> None:
         self.env = env
         self.seed: int | None = None
         self.actions = bytearray()  # float32 rows, appended by the batch
+        self.journal = Journal(Access(env))
         self._generators: list[Any] = []
         self._generators_at_reset: list[Any] = []
         # Atari's emulator draws its sticky actions from a generator of its own, which only its whole state holds.
@@ -33,6 +36,8 @@ class EpisodeLog:
     def reset(self, seed: int | None) -> Any:
         self.seed, self._generators_at_reset = seed, list(map(generator_state, self._generators))
         self.actions.clear()
+        if self.journal.recent:
+            self.journal.begin_episode()
         if hasattr(self._atari, "cloneState"):
             self._atari_at_reset = self._atari.cloneState(include_rng=True).serialize()
         _renew_box2d_world(self.env.unwrapped)
@@ -40,8 +45,18 @@ class EpisodeLog:
             gym.Env.reset(self.env.unwrapped, seed=seed)
         result = self.env.reset(seed=seed)
         if seed is not None:  # seeding replaces them
-            self._generators = _find_generators(self.env)
+            self.find_generators()
         return result
+
+    def answer(self, request: Request, step: int) -> Answer:
+        answer = self.journal.answer(request, None if self.saves_itself or step > LONGEST_LOG else step)
+        if answer.is_change:
+            self.find_generators()
+        return answer
+
+    def find_generators(self) -> None:
+        """After anything that may have replaced them."""
+        self._generators = _find_generators(self.env)
 
     def generator_states(self) -> list[Any]:
         """Looked for anew, since an env may make a generator for each episode."""
@@ -56,6 +71,7 @@ class EpisodeLog:
             **({"atari_at_reset": np.frombuffer(self._atari_at_reset, np.uint8)} if self._atari_at_reset else {}),
             "generators": self.generator_states(),
             "wrappers": [_wrapper_state(wrapper) for wrapper in _wrappers(self.env)],
+            **({"changes": changes} if (changes := self.journal.state_dict()) else {}),
             "own": own.state_dict() if self.saves_itself else None,
         }
 
@@ -69,7 +85,7 @@ class EpisodeLog:
     def load_own_state(self, state: dict[str, Any]) -> None:
         own: Any = self.env.unwrapped
         own.load_state_dict(copy.deepcopy(state["own"]))
-        self._generators = _find_generators(self.env)
+        self.find_generators()
         self._set_generators(state["generators"])  # last, since loading may draw from them
 
     def load_wrappers(self, state: dict[str, Any]) -> None:

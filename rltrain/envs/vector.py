@@ -20,7 +20,9 @@ from rltrain.core.errors import InputError, RunError
 from rltrain.core.frames import TERMINATED_WITHOUT_RESET
 from rltrain.core.isolation import ENVS
 from rltrain.core.transfers import as_array, to_numpy
+from rltrain.envs.access import Access, AsyncMember
 from rltrain.envs.batch import EnvBatch, EnvLoop
+from rltrain.envs.journal import Answer, Journal, Request
 from rltrain.envs.relay import Relay
 from rltrain.envs.repairs import allow_partial_resets, cancel_autoresets
 from rltrain.envs.spaces import Spaces
@@ -82,6 +84,13 @@ class Simulator:
                     )
         return [starts[row] for row in np.flatnonzero(ended)]
 
+    def accesses(self) -> list[Access]:
+        """One for each env where it holds single envs, or else one for all."""
+        inner = self.vector.unwrapped
+        if isinstance(inner, AsyncVectorEnv):
+            return [AsyncMember(inner, row) for row in range(inner.num_envs)]
+        return list(map(Access, inner.envs if isinstance(inner, SyncVectorEnv) else [self.vector]))
+
     def split(self, obs: Any, info: Mapping[str, Any], rows: int) -> list[Start]:
         return [(_row_of(self.observation_space, obs, row), _info_of(info, row)) for row in range(rows)]
 
@@ -112,6 +121,7 @@ class VectorBatch(EnvBatch):
         envs = [wrap(relay, row) for row, relay in enumerate(self._relays)]
         self._loop = EnvLoop(envs, names, spaces, frames, frames_per_step, info_fields)
         self._actions = frames["action"].numpy()
+        self._journals, self._is_new = list(map(Journal, simulator.accesses())), True
         self._first_end, self.reset_makes_new_envs = True, simulator.reset_makes_new_envs
 
     @ENVS
@@ -122,7 +132,7 @@ class VectorBatch(EnvBatch):
 
     @ENVS
     def step(self) -> None:
-        simulator = self.simulator
+        simulator, self._is_new = self.simulator, False
         actions = _stack(simulator.action_space, self.spaces.decode_actions(self._actions))
         obs, rewards, terminated, truncated, info = simulator.vector.step(actions)
         # Lists, because the env may clear its own arrays when it resets.
@@ -149,6 +159,34 @@ class VectorBatch(EnvBatch):
     @ENVS
     def close(self) -> None:
         self.simulator.close()
+
+    @ENVS
+    def reach(self, requests: Sequence[Request]) -> list[Answer]:
+        if len(self._journals) == len(requests):
+            return list(map(Journal.answer, self._journals, requests))
+        if not self._journals:
+            refusal = "envs.call, get and set cannot reach envpool's envs, which run in C++. Use env.backend=gymnasium."
+        elif any(request is not requests[0] for request in requests):
+            refusal = "This vector env has one set of attributes for all its envs. Set one value, such as an array."
+        else:
+            return [self._journals[0].answer(requests[0])] * len(requests)
+        return [Answer(fault=InputError(refusal))] * len(requests)
+
+    @ENVS
+    def restore_changes(self, changes: Sequence[Sequence[Request]]) -> None:
+        for journal, own in zip(self._journals, changes, strict=False):
+            journal.rewind({"earlier": own})
+
+    def state_dict(self) -> list[Any]:
+        changes = [journal.state_dict() for journal in self._journals]
+        return changes + [None] * (len(self.frames) - len(changes))
+
+    @ENVS
+    def load_state_dict(self, states: list[Any], seeds: Sequence[int]) -> dict[int, str]:
+        for journal, state in zip(self._journals, states, strict=False):
+            unsaved = journal.rewind(state)
+            journal.repeat(unsaved if self._is_new else ())
+        return super().load_state_dict(states, seeds)
 
     def _values_to_log(self, info: Any, ended: np.ndarray) -> list[dict[str, Any]]:
         """Where an env has been reset already, its step's own info is in ``final_info``, if there is one."""

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import socket
 from contextlib import closing
 from pathlib import Path
@@ -17,6 +18,7 @@ from rltrain.core.errors import Interrupted, RunError
 from rltrain.distributed.cluster import connected
 from tests.collectors.worlds import Constant, world
 from tests.distributed import programs
+from tests.envs.levels import Levels
 from tests.support import collected_by, final_weights, read_summary, series, tiny, train
 
 
@@ -81,6 +83,28 @@ def test_a_lost_worker_is_replaced_and_its_half_episode_ends_there():
     # With rewards of 1, a return is its episode's length so far. The lost worker had delivered 8 of its 48 steps.
     returns = np.concatenate([np.arange(1, length + 1) for length in (48, 8, 40)])
     assert Keep.seen["vecnorm"].return_statistics.moments.mean == pytest.approx(returns.mean())
+
+
+def test_changes_to_the_envs_survive_a_lost_worker_and_a_reopening():
+    class Mortal(Levels):  # it can only be sent by value
+        @property
+        def pid(self):
+            return os.getpid()
+
+    def earned():
+        return collector.collect()["reward"][-1].tolist(), collector.restarted_envs
+
+    envs = rltrain.make_env([Mortal, Mortal(2.0)])
+    with closing(rltrain.make_collector(envs, Constant(), kind="ray", num_workers=2)) as collector:
+        envs.set("level", per_env=[3.0, 4.0])
+        assert earned() == ([3, 4], [])
+        os.kill(envs.get("pid")[1], signal.SIGKILL)
+        assert envs.call("level_up") == [4, 5]
+        assert [earned() for _ in range(3)] == [([3, 4], []), ([4, 5], [1]), ([4, 5], [])]
+        state = collector.state_dict()
+        collector.reopen()
+        collector.load_state_dict(state)
+        assert earned() == ([4, 5], [])
 
 
 def test_a_stuck_worker_is_replaced_until_replacements_run_out():

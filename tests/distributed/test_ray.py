@@ -47,7 +47,7 @@ def frames_so_far():
 def test_the_collector_in_one_private_ray(namespace):
     inside = Path(__file__).with_name("inside_ray.py")
     said = namespace.run(sys.executable, "-m", "pytest", inside, "-q", "-p", "no:cacheprovider", cwd=ROOT)
-    assert "5 passed" in said
+    assert "6 passed" in said
 
 
 @slow
