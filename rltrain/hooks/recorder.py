@@ -62,7 +62,7 @@ class Recorder(Hook):
             raise InputError("recorder.video=true films an evaluation, and recorder.episodes=0 makes none. Raise it.")
         self.interval, self.episodes, self.max_steps, self.seed = interval, episodes, max_steps, seed
         self.video, self.env, self.stochastic = video, read_changes(env), stochastic
-        self.metric, self.goal = metric, goal
+        self.metric, self.goal, self._computes_metric = metric, goal, tags.comes_from_evaluation(metric)
         # Its frames, score and return_mean, the terms it was "played" on, and the states of the policy and the loss.
         self.best: dict[str, Any] = {}
         self._unjudged: dict[str, Any] = {}  # the same of the latest evaluation, until its score is known
@@ -147,10 +147,6 @@ class Recorder(Hook):
         self._info_given, self._logged = set(state.get("info_given", ())), set(state.get("logged", ()))
         if self.best:
             self.best.setdefault("score", self.best["return_mean"])
-
-    @property
-    def _computes_metric(self) -> bool:
-        return tags.comes_from_evaluation(self.metric)
 
     def _naming_its_keys(self) -> AbstractContextManager[None]:
         return errors_naming("recorder.env") if self.env else nullcontext()

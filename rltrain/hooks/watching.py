@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
-from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -73,10 +72,19 @@ class _Human(StepCounter):
     """In this mode Gymnasium's envs draw each step by themselves. Many others wait for a call of ``render``."""
 
     def step(self, action: Any) -> Any:
-        core = self.unwrapped
-        with mock.patch.object(core, "render", wraps=core.render) as render:
+        core: Any = self.unwrapped
+        render, calls = core.render, []
+
+        def counted(*args: Any, **kwargs: Any) -> Any:
+            calls.append(True)
+            return render(*args, **kwargs)
+
+        core.render = counted
+        try:
             result = super().step(action)
-        if not render.called:
+        finally:
+            vars(core).pop("render")
+        if not calls:
             with suppress(NotImplementedError):
                 self.render()
         return result

@@ -202,8 +202,8 @@ def test_an_env_that_only_gives_images_gets_a_window(monkeypatch, evaluated):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     monkeypatch.setattr(pygame.display, "flip", lambda: shown.append(pygame.display.get_surface().get_at((0, 0)).r))
     train(*QUICK, f"env.id={HERE}:Drawing", HELD_OUT)
-    assert evaluated("--render", "--episodes", "1")["return_mean"] == 3
-    assert shown == [0, 10, 20, 30]
+    assert evaluated("--render", "--episodes", "2")["return_mean"] == 3
+    assert shown == [0, 10, 20, 30] * 2
 
 
 def test_an_env_that_cannot_render_is_refused(refusal):

@@ -62,3 +62,14 @@ class StopTheStudy(rltrain.Hook):
             while not trainer.signals.received:
                 time.sleep(0.01)
             time.sleep(0.3)  # for the study's own request to stop, which must not count as a second signal
+
+
+class Valley(Hill):
+    """Its info has a cost, which is lowest at x = -4, far from the best return."""
+
+    def __init__(self, x=0.0):
+        super().__init__(x)
+        self.cost = (x + 4) ** 2
+
+    def step(self, action):
+        return *super().step(action)[:4], {"cost": self.cost}

@@ -83,7 +83,7 @@ def _point_out_few_seeds(jobs: Sequence[Job]) -> None:
     if seeds < min(SEEDS_FOR_VERDICT, len(jobs)):
         log.info(
             f"Each setting runs on {seeds} seed{'s' * (seeds > 1)}, and a verdict of rltrain report takes "
-            f"{SEEDS_FOR_VERDICT} seeds, as with seed={','.join(map(str, range(SEEDS_FOR_VERDICT)))}."
+            "four seeds, as with seed=0,1,2,3."
         )
 
 

@@ -16,7 +16,7 @@ from rltrain.config.hints import hydra_errors
 from rltrain.config.interpolation import as_if_launched, to_plain
 from rltrain.config.loader import Loader
 from rltrain.config.overrides import apply_override, parse_override, read_overrides
-from rltrain.config.source import GROUPS, PRIMARY
+from rltrain.config.source import CONFIG_FOLDER, GROUPS, PRIMARY, options_in
 from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.core.imports import code_from
@@ -81,6 +81,11 @@ def compose_base(overrides: Sequence[str], config_dir: Path | None) -> Base:
             resolved = to_plain(config)
     settings = _freeze(OmegaConf.to_container(config), resolved)
     return Base(settings, str(config.hydra.runtime.choices.loss), str(Path.cwd()))
+
+
+def default_base(loss: str) -> Base:
+    """The shipped settings with this loss, or with the default one in place of a user's own."""
+    return compose_base(["env.id=any", *[f"loss={loss}"] * (loss in options_in(CONFIG_FOLDER / "loss"))], None)
 
 
 def _freeze(written: Any, resolved: Any) -> Any:

@@ -13,7 +13,7 @@ from rltrain.core.tree import by_dotted_key
 from rltrain.core.yaml_file import load_saved
 from rltrain.runs.folder import as_typed
 from rltrain.studies.launchers import compose_launcher, is_about_launcher
-from rltrain.studies.tune.base import Base, compose_base, fixed_keys
+from rltrain.studies.tune.base import Base, compose_base, default_base, fixed_keys
 from rltrain.studies.tune.space import Choice, Range, Space, default_file, read_space, spell
 
 DATABASE = "study.db"  # in a study's folder
@@ -40,14 +40,17 @@ class Plan:
     def difference_from(self, saved: Self) -> str | None:
         """The first reason that this plan's trials would not compare with those of the saved one."""
         old, new = saved._terms(), self._terms()
+        if newer := new.keys() - old.keys():  # a setting that the saved study's rltrain lacked had its default
+            old |= {
+                name: value for name, value in _spelled(default_base(self.base.loss).checked).items() if name in newer
+            }
         changed = next((name for name in old | new if old.get(name) != new.get(name)), None)
         return changed and f"{changed} was {old.get(changed, 'not set')}, and is now {new.get(changed, 'not set')}"
 
     def _terms(self) -> dict[str, str]:
         space = {f"the space of {key}": str(dimension) for key, dimension in self.space.items()}
-        settings = {key: spell(value) for key, value in by_dotted_key(self.base.checked).items()}
         order = {"the order of the transforms": spell(list(self.base.checked["transforms"]))}
-        return settings | order | space | {"--seeds": str(self.seeds)}
+        return _spelled(self.base.checked) | order | space | {"--seeds": str(self.seeds)}
 
     def to_text(self) -> str:
         return yaml.safe_dump(asdict(self), sort_keys=False)
@@ -57,6 +60,10 @@ class Plan:
         saved: dict[str, Any] = load_saved(text, "The study's plan")
         space = {key: Choice(**one) if "choices" in one else Range(**one) for key, one in saved.pop("space").items()}
         return cls(Base(**saved.pop("base")), space, **saved)
+
+
+def _spelled(config: dict[str, Any]) -> dict[str, str]:
+    return {key: spell(value) for key, value in by_dotted_key(config).items()}
 
 
 def make_plan(overrides: Sequence[str], config_dir: Path | None, space_file: Path | None) -> Plan:
