@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, ClassVar, Literal, ParamSpec, TypeVar, cast
+from typing import Any, ClassVar, Literal, ParamSpec, TypeVar
 
 from torch import Tensor, nn
 
@@ -21,10 +21,8 @@ from rltrain.core.settings import (
     Positive,
     PositiveFraction,
     Whole,
-    call_chain,
     check_value,
     checked,
-    parameters_of,
     readable,
 )
 from rltrain.core.specs import Obs
@@ -173,9 +171,6 @@ class Loss(Remembered, nn.Module):
         return False
 
 
-_makers: dict[Any, Callable[..., Loss]] = {}  # the first one of each class
-
-
 def loss_maker(maker: Callable[P, L]) -> Callable[P, L]:
     """Decorates a function that builds a loss from ``(specs, network)`` and keywords.
 
@@ -183,12 +178,6 @@ def loss_maker(maker: Callable[P, L]) -> Callable[P, L]:
     change, since the networks are built from them. It gains ``seed``, which seeds the global generators of torch, numpy
     and Python first, so that the weights and the training that follows can be repeated.
     """
-    whole = _as_maker(maker)
-    _makers.setdefault(inspect.signature(maker).return_annotation, whole)
-    return whole
-
-
-def _as_maker(maker: Callable[P, L]) -> Callable[P, L]:
     parameters = inspect.signature(maker).parameters
     defaults = {name: each.default for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
 
@@ -217,39 +206,6 @@ def _with_seed(maker: Callable[P, L]) -> Callable[P, L]:
     parameters = sorted([*shown.parameters.values(), added], key=lambda each: each.kind)
     vars(make)["__signature__"] = shown.replace(parameters=parameters)
     return make
-
-
-@functools.cache
-def maker_of(kind: Callable[..., L]) -> Callable[..., L]:
-    """The maker for a subclass of a loss that takes ready networks, such as ``PPOLoss``.
-
-    It builds them as the maker of that base class does, and takes the settings of both. Whatever takes
-    ``(specs, network)`` already is returned as it is.
-    """
-    base = next((base for base in getattr(kind, "__mro__", ()) if base in _makers), None)
-    if base is None or _networks_taken_by(kind)[:1] != ["actor"]:
-        return kind
-    if base is kind:
-        return cast("Callable[..., L]", _makers[base])
-    maker, declared = _makers[base], inspect.signature(inspect.unwrap(_makers[base]))
-
-    def make(*args: Any, **settings: Any) -> L:
-        plain = maker(*args, **{key: value for key, value in settings.items() if key in parameters_of(maker)[0]})
-        networks = [getattr(plain, name) for name in _networks_taken_by(base)]
-        return kind(*networks, **{key: value for key, value in settings.items() if key not in declared.parameters})
-
-    make.__name__, make.__qualname__, make.__module__ = kind.__name__, kind.__qualname__, kind.__module__
-    make.__annotations__, vars(make)["__signature__"] = {"return": kind}, declared.replace(return_annotation=kind)
-    return _as_maker(make)
-
-
-def _networks_taken_by(kind: Any) -> list[str]:
-    """The positional parameters of the first constructor that names any, from the class's own to those of its bases."""
-    for constructor in call_chain(kind):
-        _, *parameters = inspect.signature(constructor).parameters.values()
-        if names := [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]:
-            return names
-    return []
 
 
 def frozen_copy(module: M) -> M:

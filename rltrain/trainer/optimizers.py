@@ -114,7 +114,8 @@ def _locate(given: Any) -> Any:
 
 
 def _name_of(target: Any) -> Any:
-    return f"torch.optim.{target.__name__}" if getattr(torch.optim, target.__name__, None) is target else target
+    name = target.__name__
+    return f"torch.optim.{name}" if getattr(torch.optim, name, None) is target else target
 
 
 def _point_to_other_options(target: type, settings: Mapping[str, Any]) -> None:
