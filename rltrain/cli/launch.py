@@ -18,6 +18,7 @@ from rltrain.config.overrides import read_overrides
 from rltrain.config.source import CONFIG_FOLDER, options_in, without_suffix
 from rltrain.core.console import exit_is_a_fault, log
 from rltrain.core.errors import InputError, suggest
+from rltrain.core.scoring import score_of_run
 from rltrain.core.startup import import_libraries
 from rltrain.distributed.torchrun import require_one_rank
 from rltrain.runs.folder import cannot_write_to
@@ -82,7 +83,7 @@ def _train(faults: list[Exception], config: DictConfig) -> Any:
         from rltrain.runs.run import Run
 
         with exit_is_a_fault():
-            return Run(Path(paths.output_dir)).start(settings, Path(paths.cwd)).summary["eval_return_mean"]
+            return score_of_run(Run(Path(paths.output_dir)).start(settings, Path(paths.cwd)).summary)
     except Exception as error:
         faults.append(error)
         return None

@@ -7,6 +7,7 @@ from html import escape
 from time import perf_counter
 
 from rltrain.core.console import in_notebook, log
+from rltrain.core.scoring import MEAN_RETURN
 from rltrain.hooks.logbook import Logbook
 from rltrain.hooks.stopping import Stopping
 from rltrain.trainer.hook import Hook
@@ -47,7 +48,8 @@ class Progress(Hook):
             f"{rate:,.0f} frames/s",
             f"{timedelta(seconds=round(left))} left",
         ]
-        for label, tag in (("return", "train/return"), ("eval", "eval/return_mean")):
+        metric = trainer.evaluation.get("metric", MEAN_RETURN)
+        for label, tag in (("return", "train/return"), (metric.removesuffix("/return_mean"), metric)):
             if tag in self._latest:
                 parts.append(f"{label} {self._latest[tag]:.4g}")
         self.show(trainer.frames, "  ".join(parts))

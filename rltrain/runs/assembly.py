@@ -98,7 +98,7 @@ def assemble_trainer(
     folder, config = None if folder is None else Path(folder), config or {}
     stopping = Stopping(Limits(target_return, patience, min_improvement, max_time), recorder, total_frames)
     if recorder is not None:
-        recorder.check(envs, has_folder=folder is not None)
+        recorder.check(envs, has_folder=folder is not None, has_hooks=bool(hooks))
         recorder.check_interval(envs, total_frames)
     envs.transforms.note_images(image_axes(loss))
     for line in describe_inputs(loss):

@@ -17,6 +17,7 @@ from rltrain.core.imports import locate
 from rltrain.core.settings import Count, Positive, Whole, check_settings, check_value, parameters_of, suggest_key
 from rltrain.core.tree import by_dotted_key, keys_of
 from rltrain.envs import make_env
+from rltrain.envs.held_out import read_changes
 from rltrain.envs.info import LoggedInfo
 from rltrain.hooks.recorder import Recorder
 from rltrain.loggers import Logger
@@ -107,6 +108,7 @@ def check_config(config: Mapping[str, Any]) -> dict[str, Any]:
         "logger": _check_named(checked.get("logger"), "logger"),
     }
     LoggedInfo(checked["env"].get("log_info"))
+    read_changes(checked["recorder"].get("env"))
     _refuse_absurd_sizes(checked)
     return checked
 

@@ -15,6 +15,7 @@ from rltrain.core.changes import is_plain
 from rltrain.core.console import exit_is_a_fault, explain, in_notebook, log, logging_to
 from rltrain.core.errors import InputError, Interrupted, RunError
 from rltrain.core.imports import code_from
+from rltrain.core.scoring import MEAN_RETURN
 from rltrain.distributed.ranks import Ranks
 from rltrain.hooks.stopping import how_to_go_on, why_it_cannot_go_on
 from rltrain.runs.build import Config, build_trainer
@@ -108,7 +109,7 @@ class Run:
                 where = f" It was changed in {self.folder / 'config.yaml'}."
                 require_allowed_changes(*comparable(saved["config"], before, ["trainer.hooks"]), where)
                 ended = saved["finished"] and (self.folder / "summary.json").exists()
-                if why := ranks.from_first(ended and why_it_cannot_go_on(saved, config["trainer"])):
+                if why := ranks.from_first(ended and why_it_cannot_go_on(saved, config["trainer"], config["recorder"])):
                     log.info(why)
                     return Result(summary_so_far(self.folder), self.folder)
             elif (self.folder / "train.log").exists():  # or else it is a sweep's job that never started
@@ -174,6 +175,11 @@ class Run:
         log.info("Finished {frames:,} frames in {train_seconds:.1f} s ({fps:,.0f} frames/s)".format_map(summary))
         if summary["eval_return_mean"] is not None:
             log.info(f"Score: {summary['eval_return_mean']:.5g} +/- {summary['eval_return_std']:.3g} an episode")
+        if summary["metric"] not in (None, MEAN_RETURN):
+            last, best = ("none" if summary[key] is None else f"{summary[key]:.5g}" for key in ("score", "best_score"))
+            log.info(
+                f"{summary['metric']}: {last}, and {best} at the best checkpoint (frame {summary['best_frames']:,})"
+            )
         if not self._hints:
             return
         log.info(f"Folder: {self._shown}")

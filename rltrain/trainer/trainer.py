@@ -19,6 +19,7 @@ from rltrain.core.console import log
 from rltrain.core.errors import InputError, Interrupted, PauseError, RunError
 from rltrain.core.files import FollowedFolder
 from rltrain.core.isolation import HOOKS, standard_switches
+from rltrain.core.scoring import score_of_evaluation
 from rltrain.core.seeding import global_random_state, set_global_random_state
 from rltrain.core.settings import Count, check_value
 from rltrain.core.signals import StopSignals
@@ -62,7 +63,7 @@ class Trainer:
             self.learner.before_update = collector.check  # a worker's fault need not wait for a long run of updates
         self.frames = self._frames_before = 0
         self.timers, self.signals = Timers(), StopSignals()
-        self.evaluation: dict[str, Any] = {}  # the Recorder's latest: frames, return_mean, return_std and returns
+        self.evaluation: dict[str, Any] = {}  # the Recorder's latest: frames, return_mean, returns, score and more
         # "trained": the last update is done, but a hook's on_end failed.
         self.status: Literal["running", "paused", "trained", "finished"] = "running"
         self.stopped_by: str | None = None  # "hook" or the key of a limit, if the run ends before total_frames
@@ -171,6 +172,8 @@ class Trainer:
             if left_off:
                 cleanup.callback(set_global_random_state, global_random_state())  # or the caller would draw the same
                 self._reopen(left_off)
+            if self.collector is not None:  # two trainers may have been made from the same envs
+                self.envs.connect(self.collector.reach_envs)
             if saved:
                 self._load_position(saved)
             elif self.folder is not None and not left_off:
@@ -231,6 +234,10 @@ class Trainer:
             "stopped_by": (self.stopped_by or "total_frames") if self.status == "finished" else None,
             "eval_return_mean": self.evaluation.get("return_mean"),
             "eval_return_std": self.evaluation.get("return_std"),
+            "metric": self.evaluation.get("metric"),
+            "score": score_of_evaluation(self.evaluation),
+            "best_score": self.evaluation.get("best_score"),
+            "best_frames": self.evaluation.get("best_frames"),
         }
 
     def _can_go_on(self) -> bool:
