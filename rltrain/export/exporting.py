@@ -2,19 +2,21 @@
 
 import copy
 import importlib.metadata
+import json
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Space
 
+from rltrain.core.changes import is_plain
 from rltrain.core.errors import InputError, RunError
-from rltrain.core.frames import tensors
+from rltrain.core.frames import arrays, tensors
 from rltrain.core.isolation import standard_switches
 from rltrain.core.seeding import derive_seed, make_generator, separate_randomness
 from rltrain.core.settings import parameters_of
@@ -30,11 +32,14 @@ from rltrain.export.module import ExportedPolicy, Port
 from rltrain.models import Policy
 from rltrain.runs.checkpoints import Kind
 from rltrain.runs.evaluate import saved_envs
+from rltrain.runs.folder import read_config
+from rltrain.runs.objects import FOR_ACTING, by_keys, given_objects, open_config, placeholder, placeholders_in
 from rltrain.runs.policy import read_policy
 from rltrain.transforms import Transform
+from rltrain.transforms.arrays import Place, map_parts
 from rltrain.transforms.transform import name_of, overrides
 
-_LOOKS_LARGE = 1e-3
+_LOOKS_LARGE, _FAR = 1e-3, 1e12
 _NOT_TO_APPLY = (ACTION_MASK, "life_loss")  # one is an input of the file, and the other acts in training only
 OBSERVATIONS = 256
 BATCH_SIZES = (1, 2, 17, OBSERVATIONS)
@@ -42,39 +47,61 @@ _TOLERANCE = 1e-5  # of the distance between an action's bounds
 _NUDGE, _NUDGES = 1e-6, 32  # how far weights are moved to learn what rounding can do, and how often at most
 
 
-def export_run(run: Path, config: dict[str, Any], checkpoint: Kind, kind: str) -> tuple[bytes, list[str]]:
+def export_run(
+    run: Path, checkpoint: Kind, kind: str, settings: Mapping[str, Any], env: Any, network: Any
+) -> tuple[bytes, list[str]]:
     """The file's content, once it has passed the check, and what the user should know about it."""
-    torch.set_num_threads(1)  # the batches are too small to share
-    policy, spaces = read_policy(run, config, checkpoint)
-    return _export(policy, spaces, config, checkpoint, kind)
+    _refuse_other_changes(changes := by_keys(settings))
+    changes |= given_objects(env, network)
+    has_env = changes.keys() >= set(placeholders_in(read_config(run), ["env"]))
+    with open_config(run, changes, [*FOR_ACTING, *["env"] * has_env]) as config, ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)  # the batches are too small to share
+        return _export(*read_policy(run, config, checkpoint), config, checkpoint, kind, has_env)
+
+
+def _refuse_other_changes(changes: Mapping[str, Any]) -> None:
+    """With another ``model.activation``, say, the same weights would pass the check as another policy."""
+    for key, value in changes.items():
+        section = key.partition(".")[0]
+        is_code = key.endswith("._target_") or not is_plain(value) or (isinstance(value, str) and ":" in value)
+        if section not in ("env", "launch_dir") and not (is_code and section in FOR_ACTING):
+            raise InputError(
+                f"{key} cannot change for an export. It takes env.*, launch_dir, and the places of the policy's own "
+                "code, such as model._target_=file.py:Name."
+            )
 
 
 @standard_switches()  # only now that the user's files are imported
 def _export(
-    policy: Policy, spaces: PreprocessedSpaces, config: dict[str, Any], checkpoint: Kind, kind: str
+    policy: Policy, spaces: PreprocessedSpaces, config: dict[str, Any], checkpoint: Kind, kind: str, has_env: bool
 ) -> tuple[bytes, list[str]]:
     if policy.actor.is_stateful:
         raise InputError(
             f"{type(policy.actor).__name__} keeps state between steps, and an exported file cannot. "
             "Use rltrain.load_policy."
         )
-    envs = saved_envs(config, spaces)
+    envs = saved_envs(config, spaces) if has_env else None
+    name = envs.id if envs else config["env"]["id"]
     module = ExportedPolicy(policy, spaces).eval().requires_grad_(False)
     metadata = {
         "version": importlib.metadata.version("rltrain"),
-        "env": envs.id,
+        "env": name,
         "checkpoint": checkpoint,
         "inputs": [port.to_data() for port in module.inputs],
         "outputs": [port.to_data() for port in module.outputs],
-        **outside_the_file(spaces, envs.transforms, config),
+        **outside_the_file(spaces, policy.transforms, config),
     }
+    metadata = json.loads(json.dumps(metadata, default=placeholder))  # a setting may be any object
     content = FORMATS[kind].write(module, metadata)
-    play, obs = FORMATS[kind].load(module, content), real_observations(policy, envs, config["seed"])
+    play = FORMATS[kind].load(module, content)
+    obs = real_observations(policy, envs, config["seed"]) if envs else _sampled_observations(spaces, config["seed"])
+    source = f"observations of {name}" if envs else "samples of the observation space (the run could not save its env)"
     agreement = compare(play, module, policy, spaces, obs)
     lines = [
         *_describe(metadata),
         f"Largest difference from the policy's actions: {agreement.largest_difference:.3g}, over {OBSERVATIONS} "
-        f"observations of {envs.id} in batches of {', '.join(map(str, BATCH_SIZES))}",
+        f"{source} in batches of {', '.join(map(str, BATCH_SIZES))}",
     ]
     if agreement.close_calls:
         lines.append(f"On {agreement.close_calls} of them rounding alone changes the policy's action, as at a tie.")
@@ -153,6 +180,22 @@ def real_observations(policy: Policy, envs: EnvFactory, seed: int) -> Obs:
             batch.step()
         random = play_randomly(batch, envs.spaces.specs.action, half, make_generator(seed, "export actions"))
     return map_leaves(lambda other, *own: torch.cat([torch.cat(own)[:half], other[:half]]), random, *played)
+
+
+def _sampled_observations(spaces: Spaces, seed: int) -> Obs:
+    def plausible(_: Place, part: Space) -> Space:
+        """A bound such as the largest float32 stands for infinity, where Gymnasium samples values of size 1."""
+        if not (isinstance(part, Box) and part.low.dtype.kind == "f"):
+            return copy.deepcopy(part)
+        low, high = np.where(part.low < -_FAR, -np.inf, part.low), np.where(part.high > _FAR, np.inf, part.high)
+        return Box(low, high, dtype=part.low.dtype.type)
+
+    space, obs = map_parts(plausible, spaces.observation), spaces.specs.zero_obs(OBSERVATIONS)
+    space.seed(derive_seed(seed, "export"))
+    writer = spaces.reader.writer(arrays(obs))
+    for row in range(OBSERVATIONS):
+        writer.write(row, space.sample())
+    return obs
 
 
 def compare(run: Run, module: ExportedPolicy, policy: Policy, spaces: Spaces, obs: Obs) -> Agreement:

@@ -16,6 +16,7 @@ import rltrain
 from rltrain.cli.main import run_command
 from rltrain.envs import make_env
 from rltrain.export.exporting import outside_the_file
+from rltrain.export.writing import export_policy
 from rltrain.transforms import LifeLoss, StepLimit
 from tests.envs import samples
 from tests.export.export_samples import HERE, Masked, Zoo
@@ -283,3 +284,27 @@ def test_onnx_without_its_extra_says_how_to_install_it(run, monkeypatch, capsys)
     monkeypatch.setitem(sys.modules, "onnx", None)
     assert export(run) == 2
     assert "pip install '.[export]'" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_run_made_of_objects_is_exported_from_python_with_or_without_its_env(capsys):
+    def network(inputs, outputs):
+        return torch.nn.Linear(inputs, outputs)
+
+    settings = [*tiny("ppo", 64), "logger=none", "recorder.episodes=0", "transforms=none"]
+    run = rltrain.train(settings, env=lambda: gym.make("CartPole-v1"), network=network).folder
+    with pytest.raises(rltrain.InputError, match="network="):
+        export_policy(run, format="pt2")
+    for env, checked_on in ((None, "samples of the observation space"), (gym.make("CartPole-v1"), "observations of")):
+        file = export_policy(run, format="pt2", env=env, network=network)
+        assert checked_on in capsys.readouterr().out
+    seen = torch.randn(9, 4)
+    expected = rltrain.load_policy(run, network=network).batch(seen.numpy())
+    assert (file, torch.export.load(file).module()(seen).tolist()) == (run / "policy.pt2", expected.tolist())
+
+
+def test_overrides_say_where_code_is_and_cannot_change_the_policy(run, capsys):
+    assert export(run, "--format", "pt2", f"env.id={HERE}:weak_pendulum") == 2
+    assert "weak_pendulum" in capsys.readouterr().err
+    assert export(run, "model.activation=tanh", "--format", "pt2") == 2
+    assert "model.activation cannot change" in capsys.readouterr().err
