@@ -29,7 +29,8 @@ class Policy(nn.Module):
 
     def act(self, obs: Obs, first: Tensor, state: dict[str, Tensor], explore: bool) -> Tensor:
         """One step's actions. ``first`` marks the envs that begin an episode, and ``state`` changes in place."""
-        return self.actor.act(self.prepare(obs), first.to(device_of(self)), state, explore)
+        device = device_of(self)  # once, since finding it takes as long as a small network
+        return self.actor.act(self.prepare(obs, device), first.to(device), state, explore)
 
     def forward(self, obs: Obs) -> Tensor:
         """The deterministic actions of an actor without memory."""
@@ -39,9 +40,9 @@ class Policy(nn.Module):
         """The actions for collecting, with exploration noise."""
         return self.act(obs, first, state, explore=True)
 
-    def prepare(self, obs: Obs) -> Obs:
+    def prepare(self, obs: Obs, device: torch.device | None = None) -> Obs:
         """Stored observations as the networks take them: on their device, and after the transforms."""
-        device = device_of(self)
+        device = device or device_of(self)
         return self.transforms.observation(map_leaves(lambda tensor: tensor.to(device), obs))
 
 

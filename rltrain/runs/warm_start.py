@@ -87,7 +87,7 @@ def _find(source: Path, kind: Kind) -> Path:
 
 
 def _nearest_whole(checkpoint: Path, run: Path | None) -> Path | None:
-    """A best checkpoint holds only the policy. A critic from near it serves far better than an untrained one."""
+    """A best checkpoint has no training state. A critic from near it serves far better than an untrained one."""
     if (checkpoint / "training.json").exists():
         return checkpoint
     others = list_checkpoints(run, "last") if run and re.fullmatch(r"best-\d+", checkpoint.name) else []

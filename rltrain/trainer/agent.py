@@ -139,7 +139,7 @@ class Agent:
             obs = episodes.reader.read(rows, masks, "act")
             actions = self._policy.act(obs, episodes.first, episodes.state, explore=not deterministic)
         episodes.first.fill_(False)
-        return self._spaces.decode_actions(actions.numpy(force=True))
+        return self._spaces.decode_actions(actions.cpu().numpy())
 
     def _look(self, obs: Any, mask: Any, use: Use) -> Obs:
         """What the networks see of one observation or a batch, with no step taken."""

@@ -17,6 +17,7 @@ from rltrain.envs.actions import ActionDecoder, encode_actions
 from rltrain.envs.raw import is_batch
 from rltrain.models import MLP, Actor, ValueCritic
 from rltrain.transforms import FrameStack, RewardScale
+from tests.devices.test_placement import on_device
 from tests.support import LOSSES, ROOT, assert_same_run, env_for, slow_but, tiny, train, undisturbed
 from tests.toy_envs import OffCentre, Toy
 
@@ -217,11 +218,13 @@ class Ask(rltrain.Hook):
     OBS = np.array([[0.6, 0.8, 1.0], [0.0, -1.0, 3.0]])
 
     def on_start(self, trainer):
-        self.agent, Ask.answers = trainer.agent, {}
+        Ask.answers = {}
 
     def on_iteration_end(self, trainer):
-        self.agent.batch(self.OBS, deterministic=False)
-        Ask.answers[trainer.frames] = self.agent.batch(self.OBS), self.agent.value(self.OBS)
+        trainer.agent.batch(self.OBS, deterministic=False)
+        if not trainer.loss.on_policy:
+            trainer.agent.q_value(self.OBS[0], [1.0])
+        Ask.answers[trainer.frames] = trainer.agent.batch(self.OBS), trainer.agent.value(self.OBS)
 
 
 @pytest.mark.slow
@@ -244,6 +247,17 @@ def test_a_live_agent_draws_anew_each_time_and_not_from_the_global_generator():
     before, agent = torch.get_rng_state(), trainer.agent
     assert len({agent([1.0, 0.0, 0.0], deterministic=False).item() for _ in range(3)}) == 3
     assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
+def test_a_live_agent_answers_on_the_trainers_device():
+    run = *tiny("td3", 80), "env.id=Pendulum-v1", "loss.noise=ou", "transforms=vecnorm", "runtime=eager"
+    run += (f"+trainer.hooks.ask._target_={__name__}:Ask",)
+    with on_device():
+        folder = train(*run).folder
+    policy = rltrain.load_policy(folder)
+    np.testing.assert_allclose(Ask.answers[80][1], policy.q_value(Ask.OBS, Ask.answers[80][0]), rtol=1e-4)
 
 
 class Calm(rltrain.Hook):
