@@ -71,6 +71,7 @@ class Features(Remembered, nn.Module):
         raise NotImplementedError
 
     def forward(self, obs: Obs) -> Tensor:
+        """The features of ``encode``, or those that ``once`` has attached."""
         return obs.features if isinstance(obs, Encoded) and obs.by is self else self.encode(obs)
 
     def once(self, obs: Obs) -> Obs:

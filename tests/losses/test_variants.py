@@ -11,6 +11,7 @@ from rltrain.core.settings import Count
 from rltrain.losses import Objective, PPOLoss, SACLoss, TD3Loss, maker_of
 from rltrain.models import QCritics, SquashedActor
 from tests.losses.linear import LINEAR, ONE_BY_ONE
+from tests.support import tiny, train
 
 
 class Predicting(PPOLoss):
@@ -67,3 +68,9 @@ def test_another_critic_class_serves_the_target_too():
 def test_only_a_class_that_takes_its_networks_is_built():
     assert maker_of(SACLoss) is rltrain.make_sac_loss
     assert maker_of(FromSpecs) is FromSpecs
+
+
+@pytest.mark.slow
+def test_a_config_names_a_variant_by_its_class_and_the_run_loads():
+    run = train(*tiny("td3", 80), "env.id=Pendulum-v1", f"loss._target_={__name__}:ShiftedTD3")
+    assert rltrain.load_policy(run.folder).value([1.0, 0.0, 0.0]) == pytest.approx(100, abs=2)

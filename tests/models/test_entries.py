@@ -20,7 +20,7 @@ from rltrain.losses import Batch
 from rltrain.models import MLP, ConvNet, make_encoder
 from rltrain.models.encoder import describe_inputs, image_axes
 from rltrain.transforms import FixedNorm, Preprocessing, Transforms, VecNorm
-from tests.support import CONTINUOUS_LOSSES, assert_same_run, shipped_settings, tiny, train
+from tests.support import CONTINUOUS_LOSSES, assert_same_run, final_weights, shipped_settings, tiny, train
 from tests.toy_envs import Toy
 
 SMALL = partial(MLP, hidden_sizes=(8,))
@@ -190,6 +190,8 @@ def test_a_privileged_run_is_native_resumes_exactly_and_acts_without_its_secrets
     run = *tiny(loss, 192), *PRIVILEGED, own, "transforms=[frame_stack,vecnorm]", "transforms.frame_stack.frames=2"
     summary, folder = train(*run)
     assert summary["runtime"] == "native"
+    means = final_weights(folder)["training/learner/transforms/members.1.obs_statistics.0.mean"]
+    assert [len(np.unique(frame)) for frame in means] == [1, 1]  # of the depth map
     stop = "+trainer.hooks.stop={_target_:tests.toy_envs:SignalAt,frames:128}"
     Path("signal").write_text("SIGTERM")
     with pytest.raises(KeyboardInterrupt):
