@@ -9,5 +9,5 @@ frame_skip: 1 # steps for which each action is repeated
 from_pixels: false # observe rendered frames
 wrappers: [] # Gymnasium's or your own: [Name, {_target_: file.py:Class, argument: value}]
 action_mask: false # keep to the legal actions in info["action_mask"] or action_masks()
-action_limit: null # stands in for bounds that the action space lacks
+action_limit: null # the bound to use where the action space is unbounded
 log_info: {} # values of the info to log for each episode: {key: sum, mean, last, min, max or rate}

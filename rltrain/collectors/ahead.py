@@ -38,8 +38,8 @@ class Delivery(NamedTuple):
 
 
 class AheadCollector(Collector):
-    """Each rollout is ordered ``max_lag`` iterations ahead, with the policy of that moment, and each worker fills the
-    columns that are its share.
+    """An order asks the workers for a rollout, ``max_lag`` iterations ahead and with the policy of that moment. Each
+    worker fills the columns of its own envs.
     """
 
     kind: ClassVar[str]

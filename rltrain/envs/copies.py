@@ -8,6 +8,7 @@ from multiprocessing.connection import Connection
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
 from gymnasium.utils import EzPickle
 from gymnasium.vector import AsyncVectorEnv
 
@@ -15,9 +16,9 @@ from gymnasium.vector import AsyncVectorEnv
 class Snapshot:
     """The env as it is now. Raises whatever keeps it from being copied.
 
-    Unlike ``deepcopy``, it copies closures too, so a lambda over ``self`` reads the copy. Gymnasium's simulators pickle
-    only their constructor's arguments, so they are copied by their attributes. Where even that fails, as for Box2D, a
-    copy is ``rebuilt`` by the constructor.
+    Unlike ``deepcopy``, it keeps closures and views of arrays tied to the copy. Gymnasium's simulators pickle only
+    their constructor's arguments, so they are copied by their attributes. Where that fails, as for Box2D, a copy is
+    ``rebuilt`` by the constructor.
     """
 
     def __init__(self, env: Any) -> None:
@@ -41,8 +42,9 @@ class _Writer(pickle.Pickler):
         self._rebuilds, self.shared = rebuilds, list[Any]()
 
     def persistent_id(self, value: Any) -> int | None:
-        """Code is shared with the original, so it need not be importable."""
-        if isinstance(value, type | ModuleType) or (isinstance(value, FunctionType) and not _closed_over(value)):
+        """Code is shared with the original, so it need not be importable. So is a file that is mapped to be read."""
+        is_code = isinstance(value, type | ModuleType) or (isinstance(value, FunctionType) and not _closed_over(value))
+        if is_code or (isinstance(value, np.memmap) and not value.flags.writeable):
             self.shared.append(value)
             return len(self.shared) - 1
         return None
@@ -54,6 +56,8 @@ class _Writer(pickle.Pickler):
             return _with_cells, (empty, *cells), (value.__defaults__, vars(value)), None, None, _fill_function
         if isinstance(value, CellType):  # filled afterwards, since it may lead back to its function
             return _new_cell, (), _contents(value), None, None, _fill_cell
+        if type(value) is np.ndarray and value.base is not None:
+            return _reduce_view(value)
         if isinstance(value, EzPickle) and not self._rebuilds:
             return object.__new__, (type(value),), vars(value), None, None, _fill_attributes
         if isinstance(value, AsyncVectorEnv) and self._rebuilds:
@@ -74,6 +78,16 @@ class _Reader(pickle.Unpickler):
 
     def persistent_load(self, place: int) -> Any:
         return self._shared[place]
+
+
+def _reduce_view(view: np.ndarray) -> Any:
+    """An env may write to its state through a slice that it keeps."""
+    base: Any = view.base
+    if type(base).__name__ == "PyCapsule":
+        raise TypeError("it holds a view of a simulator's memory")
+    if type(base) is not np.ndarray or not base.flags.forc or base.dtype.hasobject or not view.size:
+        return NotImplemented
+    return np.ndarray, (view.shape, view.dtype, base, view.ctypes.data - base.ctypes.data, view.strides)
 
 
 def _closed_over(function: FunctionType) -> bool:

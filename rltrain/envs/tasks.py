@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from rltrain.core.errors import InputError
@@ -29,7 +30,7 @@ class Task:
     @property
     def name(self) -> str:
         """Safe in a logger's tag."""
-        return re.sub(r"[^\w.-]+", "_", _name_of(self.label))
+        return _tag(_name_of(self.label))
 
     @property
     def id(self) -> str:
@@ -75,6 +76,11 @@ def _task(id: str | EnvObject | None = None, kwargs: Mapping[str, Any] | None = 
 
 
 _task.__qualname__ = "a task"
+
+
+@cache  # the trainer asks for every env's task as it logs episodes
+def _tag(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", name)
 
 
 def _source(given: Any) -> Any:

@@ -16,10 +16,11 @@ import rltrain
 from rltrain.cli.main import run_command
 from rltrain.core.errors import InputError, RunError
 from rltrain.runs.storage import read_checkpoint, write_checkpoint
+from tests import pages
 from tests.collectors.worlds import KINDS, collecting
 from tests.envs import levels
 from tests.envs.levels import Forwarding, Levels, SavesItself
-from tests.support import assert_same_run, collected_by, series, tiny, train
+from tests.support import assert_same_run, collected_by, final_weights, read_summary, series, tiny, train
 
 THREE = [partial(Levels, level) for level in (1.0, 2.0, 3.0)]
 
@@ -205,7 +206,7 @@ def test_a_batched_vector_env_is_changed_once_for_all_its_envs():
 
 
 @pytest.mark.slow
-def test_a_curriculum_with_two_workers_resumes_exactly(caplog):
+def test_a_curriculum_of_calls_and_sets_resumes_exactly():
     env = f"env.id={levels.__name__}:Levels", "env.num_envs=4", *collected_by("parallel"), "collector.num_workers=2"
     run = *tiny("sac"), *env, f"+trainer.hooks.curriculum._target_={levels.__name__}:Curriculum"
     run += "trainer.log_interval=16", "runtime=native"
@@ -213,3 +214,16 @@ def test_a_curriculum_with_two_workers_resumes_exactly(caplog):
     assert run_command(["resume", str(part), "trainer.total_frames=256"]) == 0
     assert_same_run(whole, part)
     assert series(whole, "train/level")[:6] == pytest.approx([0.5, 0.5, 0.75, 0.75, 0.15, 0.4])
+
+
+@pytest.mark.slow
+def test_the_manuals_curriculum_with_two_workers_is_native_and_resumes_exactly():
+    pages.write_files("docs/envs.md")
+    first, resume = next(block for block in pages.blocks("docs/envs.md") if "curriculum.py:" in block.text).commands
+    first += [*collected_by("parallel"), "logger=none"]
+    for command in first, resume, [*first, resume[-1]]:
+        pages.run(command)
+    resumed, whole = pages.runs()
+    np.testing.assert_equal(final_weights(resumed), final_weights(whole))
+    assert series(resumed, "curriculum/gravity") == [2, 4, 6, 8, 10]
+    assert read_summary(resumed)["runtime"] == "native"

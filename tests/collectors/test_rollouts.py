@@ -1,5 +1,6 @@
 """What every collector must give."""
 
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -178,3 +179,13 @@ def test_spare_workers_are_left_out_with_a_warning(kind, caplog):
 def test_settings_that_cannot_work_are_refused(settings, message):
     with pytest.raises(InputError, match=message):
         rltrain.make_collector(world("Counter"), Constant(), **settings)
+
+
+@pytest.mark.parametrize(
+    ("make_loss", "given", "expected"),
+    [(rltrain.make_ppo_loss, None, 2049), (rltrain.make_ppo_loss, 3, 3), (rltrain.make_sac_loss, None, 3)],
+)
+def test_an_unset_rollout_length_is_an_on_policy_losss_own_in_whole_steps(make_loss, given, expected):
+    envs = world("Counter", num_envs=3)
+    with closing(rltrain.make_collector(envs, make_loss(envs.specs, MLP).actor, frames_per_batch=given)) as collector:
+        assert collector.collect().numel() == expected

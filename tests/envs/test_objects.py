@@ -135,6 +135,15 @@ def test_training_steps_the_instance_and_evaluation_a_copy_of_how_it_was_given(g
         assert not env.is_closed
 
 
+def test_in_a_copy_a_slice_still_writes_to_its_array():
+    env = Meter()
+    env.state = np.zeros((3, 4))
+    env.speeds = env.state[1:, ::2].T
+    with closing(rltrain.make_env(env).open_for_evaluation()) as batch:
+        batch.envs[0].speeds[1, 0] = 5
+        assert (batch.envs[0].state[1].tolist(), env.state.any()) == ([0, 0, 5, 0], False)
+
+
 def test_an_instance_that_cannot_be_copied_is_evaluated_on_only_while_it_is_free():
     env = Locked()
     envs = rltrain.make_env(env)
