@@ -63,7 +63,7 @@ def config_root(
     transforms: Section | list[Any] | None = None,
     replay_buffer: Section | None = None,
     logger: Section | list[Any] | None = None,
-    optimizer: Section | None = None,
+    optimizer: Any = None,
     precision: Precision = "float32",
     rank_timeout: Positive = RANK_TIMEOUT,
     ranks: Count = 1,

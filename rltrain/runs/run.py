@@ -41,6 +41,8 @@ Build = Callable[[Config, Path, Ranks, bool], Trainer]
 
 
 class Result(NamedTuple):
+    """What ``train`` and ``resume`` return: the contents of ``summary.json``, and the run's folder."""
+
     summary: dict[str, Any]
     folder: Path
 
