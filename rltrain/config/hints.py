@@ -58,6 +58,8 @@ def _missing_file(error: MissingConfigException, folders: Sequence[Path]) -> str
     hint = suggest(option, options)
     if group == "env" and not hint.startswith("Did"):
         hint = f"Did you mean 'env.id={option}'?"
+    if group == "optimizer":
+        hint += " Name any other class in full, as in optimizer._target_=torch.optim.RAdam."
     return f"{message} {hint}"
 
 
