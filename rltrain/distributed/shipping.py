@@ -68,9 +68,9 @@ def unpack(packed: Packed, moved: Mapping[Path, Path] = {}) -> Any:
     adopt_files({file: name for file, name in named_files.items() if name in modules})
     if "gym" in modules:
         legacy_gym()  # quietly, before shimmy or the user's module imports it
-    reader = pickle.Unpickler(file := io.BytesIO(pickled))
+    reader = pickle.Unpickler(stream := io.BytesIO(pickled))
     job, mentioned = reader.load(), []
-    while file.tell() < len(pickled):
+    while stream.tell() < len(pickled):
         mentioned.append(reader.load())
     vars(sys.modules["__main__"]).update((name, value) for name, value in mentioned if not isinstance(value, EnvSpec))
     for name, spec in (entry for entry in mentioned if isinstance(entry[1], EnvSpec)):
