@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rltrain.collectors import make_collector
     from rltrain.core.frames import FrameField
     from rltrain.envs import make_env
+    from rltrain.export.writing import export_policy
     from rltrain.losses import (
         DDPGLoss,
         DQNLoss,
@@ -55,6 +56,7 @@ __all__ = [
     "Transform",
     "VecNorm",
     "evaluate",
+    "export_policy",
     "load_policy",
     "make_collector",
     "make_ddpg_loss",
@@ -71,7 +73,18 @@ __all__ = [
     "train",
 ]
 
-_HOMES = ("core.frames", "transforms", "envs", "losses", "replay", "collectors", "trainer", "runs.policy", "api")
+_HOMES = (
+    "core.frames",
+    "transforms",
+    "envs",
+    "losses",
+    "replay",
+    "collectors",
+    "trainer",
+    "runs.policy",
+    "export.writing",
+    "api",
+)
 
 
 def __getattr__(name: str) -> Any:
