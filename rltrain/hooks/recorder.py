@@ -126,14 +126,18 @@ class Recorder(Hook):
         """Score an evaluation by a metric that training or a hook logs: by its value in the coming line of the log."""
         if self._computes_metric or not self.episodes:
             return
-        waits = trainer.evaluation.get("frames") == trainer.frames and "metric" not in trainer.evaluation
+        latest = trainer.evaluation
+        waits = latest.get("frames") == trainer.frames and "score" in latest and "metric" not in latest
         if not waits and self.metric in self._logged:
             return
         values = _coming_line(trainer)
         self._logged.update(values, tags.episode_tags(trainer.envs))
         if waits:
             if trainer.updates and self.metric not in self._logged:
-                raise tags.unknown_metric(self.metric, self._logged)
+                refusal = tags.unknown_metric(self.metric, self._logged)
+                if not trainer.done:
+                    raise refusal
+                log.warning(str(refusal))  # the training is done, and is worth saving all the same
             if trainer.ranks.is_first:
                 self._judge(trainer, values.get(self.metric))
             trainer.evaluation = trainer.ranks.from_first(trainer.evaluation)

@@ -47,6 +47,8 @@ def _tags(section: str, names: Sequence[str], envs: EnvFactory) -> list[str]:
 
 def refuse_if_never_logged(tag: str, known: Collection[str], has_hooks: bool) -> None:
     """A loss or a hook may log other tags than the ``known`` ones, which only training shows."""
+    if tag in ("frames", "seconds", "train/updates") or tag.startswith("time/"):
+        raise InputError(f"recorder.metric={tag} does not measure the policy. To compare runs, use report --metric.")
     is_rltrains = comes_from_evaluation(tag) or (not has_hooks and tag.startswith(("eval/", "train/")))
     if tag not in known and (is_rltrains or (not has_hooks and _completed(tag, known))):
         raise unknown_metric(tag, known)

@@ -37,7 +37,7 @@ def watch(
     policy: Policy, envs: EnvFactory, episodes: int, max_steps: int, seed: int, eager: bool, exploring_at: int | None
 ) -> None:
     """Plays the episodes of an evaluation on envs of their own that render. Tasks follow one another."""
-    if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"))):
+    if not (_has_display() or os.environ.get("SDL_VIDEODRIVER")):
         log.warning("There is no display, so no window can show. To get a file instead, use --video.")
     rows = first_row_of_each_task(envs)
     with separate_randomness(globals_seed(seed)), suppress(_WindowClosedError):
@@ -47,6 +47,10 @@ def watch(
                 numbers = range(row, max(episodes, len(rows)), len(rows))
                 player = evaluating_player(policy, batch, eager, exploring_at)
                 play_episodes(player, seed, numbers, max_steps, lambda: None)
+
+
+def _has_display() -> bool:
+    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
 
 
 def _showing_itself(envs: EnvFactory, row: int, finish: ExitStack) -> EnvBatch | None:
@@ -71,6 +75,11 @@ def _showing_itself(envs: EnvFactory, row: int, finish: ExitStack) -> EnvBatch |
 class _Human(StepCounter):
     """In this mode Gymnasium's envs draw each step by themselves. Many others wait for a call of ``render``."""
 
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        if self._is_mujoco and not _has_display():  # its viewer would abort the process
+            raise InputError("MuJoCo cannot open a window without a display.")
+
     def step(self, action: Any) -> Any:
         core: Any = self.unwrapped
         render, calls = core.render, []
@@ -92,9 +101,8 @@ class _Human(StepCounter):
 
 def _shown_in_a_window(envs: EnvFactory, row: int, finish: ExitStack) -> EnvBatch:
     batch, camera = open_with_camera(envs, row)
-    finish.enter_context(closing(batch))
     camera.roll(finish.enter_context(_window(envs.evaluation_tasks[row], float(camera.fps))), camera.fps)
-    return batch
+    return finish.enter_context(closing(batch))  # before the window, whose end takes OpenGL down with it
 
 
 @contextmanager

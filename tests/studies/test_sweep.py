@@ -441,3 +441,14 @@ def test_a_sweeper_plugin_gets_each_jobs_score():
     assert done.returncode == 1, done.stderr
     assert f"scores {json.loads(Path('sweep/0/summary.json').read_text())['eval_return_mean']} nan" in done.stdout
     assert re.search(r"#2 +9 +- +finished", done.stdout)
+
+
+def test_a_sweep_says_that_its_seeds_are_too_few_for_a_verdict_and_shows_the_metric(capsys):
+    by_cuts = ["env.max_episode_steps=3", "recorder.episodes=1", "recorder.metric=eval/cut_episodes"]
+    assert run_warm("-m", *SWEEP, *by_cuts, "loss.lr=1e-3,1e-4") == 0
+    said = capsys.readouterr().out
+    assert said.index("a verdict of rltrain report takes four seeds") < said.index("Job #0")
+    assert re.search(r"finished +64 +0 +sweep/0", said)
+    assert run_warm("resume", "sweep", "loss.lr=1e-2") == 2
+    assert run_warm("-m", *SHORT, "seed=0,1") == 0
+    assert "verdict" not in capsys.readouterr().out

@@ -12,6 +12,7 @@ import yaml
 import rltrain
 from rltrain.cli.main import run_command
 from rltrain.core.devices import allowed_cpus
+from rltrain.studies.tune.plan import Plan, make_plan
 from tests.support import curve, read_summary, tiny
 from tests.warm import run_warm
 
@@ -174,3 +175,25 @@ def test_tuning_rescues_a_bad_ppo_pendulum_setting():
     )
     assert bad < -1000  # about what random actions score
     assert tuned > bad + 400
+
+
+def test_a_study_prunes_chooses_and_checks_by_the_metric_and_its_goal(capsys):
+    Path("space.yaml").write_text("env.kwargs.x: [-5, -3.5, -2, 3, 4, 5, 6]")
+    by_cost = [f"env.id={ENVS}:Valley", "recorder.metric=eval/info/cost_sum", "recorder.goal=min"]
+    assert tune(*HILL[:-2], *by_cost, *HILL[-2:], "--seeds", 1, "--check-seeds", 5, "--output", "study") == 0
+    said = capsys.readouterr().out
+    assert "the winner scores 0.25 " in said
+    assert "and the baseline 16 " in said
+    assert "better than the baseline: it won on 5 of 5" in said
+    pruned = [float(trial.params["env.kwargs.x"]) for trial in trials_of("study") if trial.state.name == "PRUNED"]
+    assert pruned
+    assert min(pruned) >= 3
+
+
+def test_the_first_command_continues_a_study_from_before_newer_settings():
+    plan = make_plan(["env.id=CartPole-v1"], None, None)
+    older = Plan.from_text(plan.to_text())
+    del older.base.settings["optimizer"], older.base.settings["recorder"]["metric"]
+    assert plan.difference_from(older) is None
+    other = make_plan(["env.id=CartPole-v1", "recorder.metric=eval/length_mean"], None, None)
+    assert other.difference_from(older) == "recorder.metric was eval/return_mean, and is now eval/length_mean"
