@@ -7,6 +7,7 @@ from typing import Any, Literal
 from rltrain.config.compose import Settings, as_overrides, compose_run
 from rltrain.config.overrides import apply_overrides, as_changes
 from rltrain.core.console import console_logging
+from rltrain.core.settings import checked
 from rltrain.runs.evaluate import evaluate_run
 from rltrain.runs.folder import read_config
 from rltrain.runs.objects import by_keys, given_objects, set_value
@@ -17,6 +18,7 @@ from rltrain.trainer import Hook, Trainer
 Hooks = Sequence[Hook | Callable[[Trainer], object]]
 
 
+@checked
 def train(
     overrides: Settings = (),
     *,
@@ -42,6 +44,7 @@ def train(
         return Run(Path(folder or default_folder).expanduser().resolve()).start(config, Path.cwd())
 
 
+@checked
 def resume(
     run: str | Path,
     overrides: Settings = (),

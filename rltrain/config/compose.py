@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -52,6 +52,8 @@ def as_overrides(settings: Settings) -> tuple[list[str], dict[str, Any]]:
     """
     if isinstance(settings, str):
         raise InputError(f"Give the overrides as a list, such as {settings.split()}.")
+    if not isinstance(settings, Iterable):
+        raise InputError(f"Give the settings as a dict or a list, not {settings!r}. An env goes in env=.")
     if not isinstance(settings, Mapping):
         return [str(override) for override in settings], {}
     plain: Any = OmegaConf.to_container(settings, resolve=True) if OmegaConf.is_config(settings) else settings

@@ -56,7 +56,7 @@ def config_root(
     threads: Literal["auto"] | Count,
     env: Section,
     model: Section | None,
-    loss: Any,
+    loss: Section,
     collector: Section | None,
     trainer: Section,
     recorder: Section,
@@ -116,8 +116,7 @@ def check_config(config: Mapping[str, Any]) -> dict[str, Any]:
 def check_policy(config: Mapping[str, Any]) -> Section:
     """The sections that a policy is built from."""
     model = config["model"] and _without_foreign_keys(_unbound(config["model"]))
-    given = {"_target_": config["loss"]} if isinstance(config["loss"], Loss) else config["loss"]
-    loss = _check_target(check_value(given, Section, "loss"), "loss", "specs", *["network"] * bool(model))
+    loss = _check_target(config["loss"], "loss", "specs", *["network"] * bool(model))
     _refuse_idle_target_settings(loss)
     return {
         "loss": loss,

@@ -34,6 +34,7 @@ _READERS: dict[str, tuple[type, Callable[[Any], Any]]] = {
     "path": (str, Path),
     "tuple": (list, tuple),
 }
+_MAIN_KEYS = {"env": "env.id", "model": "model._target_", "loss": "loss._target_"}  # for an object given as a section
 _SETS_OF_PARTS = (("transforms",), ("logger",), ("trainer", "hooks"))
 
 
@@ -171,24 +172,28 @@ def by_keys(settings: Config, prefix: str = "") -> dict[str, Any]:
     """A user's nested settings by dotted key. A dict whose keys could not be part of one stays whole."""
     flat: dict[str, Any] = {}
     for name, value in settings.items():
+        if not prefix and name in _MAIN_KEYS and not _can_be_read(value) and type(value) is not dict:
+            name = _MAIN_KEYS[name]
         is_section = type(value) is dict and value and all(re.fullmatch(r"[A-Za-z_][\w./-]*", f"{k}") for k in value)
         is_data = ".kwargs." in f"{prefix}{name}"  # one argument of an env
         flat |= by_keys(value, f"{prefix}{name}.") if is_section and not is_data else {f"{prefix}{name}": value}
     return flat
 
 
-def given_objects(env: Any = None, network: Any = None, hooks: Any = ()) -> dict[str, Any]:
+def given_objects(env: Any = None, network: Any = None, hooks: Iterable[Any] = ()) -> dict[str, Any]:
     """The arguments of ``rltrain.train`` and its kin, by the dotted keys that they stand for."""
     objects = {}
     for key, arguments, given in ("env.id", "env.kwargs", env), ("model._target_", "model", network):
         if given is not None:
             objects[key], keywords = unbound(given)
             objects |= {f"{arguments}.{name}": value for name, value in keywords.items()}
-    listed = hooks if isinstance(hooks, list | tuple) else [hooks]
-    return objects | {f"trainer.hooks.{name}": hook for name, hook in by_label(listed).items()}
+    return objects | {f"trainer.hooks.{name}": hook for name, hook in by_label(hooks).items()}
 
 
 def set_value(config: dict[str, Any], key: str, value: Any) -> None:
+    """A class that is given for a part takes the place of its ``_target_``, so that the arguments stay."""
+    if isinstance(value, type) and value_at(config, f"{key}._target_") is not ABSENT:
+        key += "._target_"
     *sections, name = key.split(".")
     section: Any = config
     for part in sections:
@@ -219,11 +224,13 @@ def _ask_for(missing: Mapping[str, str]) -> str:
     )
 
 
-def as_arguments(keys: Collection[str]) -> str:
-    """How a call from Python gives the objects at these keys."""
+def as_arguments(keys: Collection[str], override: str = "") -> str:
+    """How a call from Python gives the objects at these keys, and an ``override`` of a number or null."""
     shortcuts = {"env.id": "env=...", "model._target_": "network=...", "trainer.hooks": "hooks=[...]"}
     short = {key: text for start, text in shortcuts.items() for key in keys if f"{key}.".startswith(f"{start}.")}
-    others = ", ".join(f"'{key.removesuffix('._target_')}': ..." for key in keys if key not in short)
+    entries = [(key.removesuffix("._target_"), "...") for key in keys if key not in short]
+    entries += [override.replace("=null", "=None").partition("=")[::2]] * bool(override)
+    others = ", ".join(f"'{key}': {value}" for key, value in entries)
     return ", ".join([*[f"{{{others}}}"] * bool(others), *dict.fromkeys(short.values())])
 
 

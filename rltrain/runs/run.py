@@ -196,7 +196,7 @@ class Run:
 
     def _how_to_resume(self, config: Config, override: str = "") -> str:
         if _is_for_python(config):
-            return self._as_call("resume", override and repr([override]), as_arguments(placeholders_in(config)))
+            return self._as_call("resume", as_arguments(placeholders_in(config), override))
         return f"{resume_command(config.get('ranks', 1))} {self._shown} {override}".rstrip()
 
     def _as_call(self, function: str, *arguments: str) -> str:

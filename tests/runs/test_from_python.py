@@ -68,10 +68,11 @@ def test_text_in_a_dict_stays_text(text):
     [
         ({"overrides": {"loss.clipp": 0.1}}, "Did you mean 'loss.clip'"),
         ({"overrides": {"loss.clipp": object()}}, "Did you mean 'loss.clip'"),
-        ({"overrides": "loss=sac"}, "as a list"),
+        ({"overrides": "loss=sac"}, "a list"),
         ({"network": Narrow(1, 1)}, "not a Narrow that is made already"),
         ({"network": lambda size: None}, r"must take \(in_features, out_features\)"),
         ({"hooks": [lambda: None]}, "a function that takes the trainer"),
+        ({"total_timesteps": 5}, "trainer.total_frames"),
         ({"hooks": [3]}, "trainer.hooks"),
     ],
 )
@@ -146,6 +147,20 @@ def test_what_cannot_be_imported_is_asked_for_only_where_it_is_needed(capsys):
         run_command(["resume", str(folder), *by_name, "trainer.hooks.callback=null", "trainer.total_frames=320"]) == 0
     )
     assert rltrain.evaluate(folder)["return_mean"] == read_summary(folder)["eval_return_mean"]  # the names are kept
+
+
+def test_the_advice_for_a_class_of_the_script_can_be_followed_and_keeps_its_arguments(capsys):
+    class Variant(rltrain.PPOLoss): ...
+
+    class Local(Halve): ...
+
+    summary, folder = rltrain.train(SMALL | {"loss": Variant, "transforms": [Local(4)]}, env=Slope, folder="run")
+    assert (
+        "resume('run', {'transforms.local': ..., 'loss': ..., 'trainer.total_frames': 256})" in capsys.readouterr().out
+    )
+    classes = {"loss": Variant, "transforms.local": Local}
+    assert rltrain.evaluate(folder, classes)["return_mean"] == summary["eval_return_mean"]
+    assert rltrain.resume(folder, classes | LONGER).summary["frames"] == 256
 
 
 def test_data_that_a_config_cannot_hold_is_asked_for_by_its_key():
