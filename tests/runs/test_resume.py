@@ -306,7 +306,8 @@ def test_a_path_inside_a_run_is_answered_with_the_run(capsys):
 def test_other_changes_are_refused_by_name(capsys):
     run = stopped("env.id=Pendulum-v1", *tiny("ppo"))
     before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
-    for change in ["model.hidden_sizes=[8]", "loss.lr=0.1", "seed=1", "loss=sac", "trainer.total_frames=200", "a.b=1"]:
+    changes = ["model.hidden_sizes=[8]", "loss.lr_schedule=linear", "optimizer.weight_decay=0.1", "optimizer=sgd"]
+    for change in [*changes, "seed=1", "loss=sac", "trainer.total_frames=200", "a.b=1"]:
         assert resume(run, change) == 2
         assert change.partition("=")[0] in capsys.readouterr().err
     assert before == {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
