@@ -13,7 +13,7 @@ from gymnasium.utils import EzPickle
 from gymnasium.vector import AsyncVectorEnv
 
 
-class Snapshot:
+class EnvSnapshot:
     """The env as it is now. Raises whatever keeps it from being copied.
 
     Unlike ``deepcopy``, it keeps closures and views of arrays tied to the copy. Gymnasium's simulators pickle only

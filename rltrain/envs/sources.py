@@ -13,7 +13,7 @@ from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.core.seeding import separate_randomness
 from rltrain.core.settings import Rule
-from rltrain.envs.copies import Snapshot
+from rltrain.envs.copies import EnvSnapshot
 from rltrain.envs.repairs import layers
 
 _GIVE_A_FACTORY = "Give a class or a function that makes a new env at each call, such as lambda: MyEnv()."
@@ -88,13 +88,13 @@ class EnvSource:
 
     def _hold(self, instance: Any) -> None:
         self.maker, self.instance, self._process = None, instance, os.getpid()
-        self._snapshot: Snapshot | str  # or else what keeps it from being copied
+        self._snapshot: EnvSnapshot | str  # or else what keeps it from being copied
         self._has_warned = False
         if (loan := self._loan(instance)) and loan.source.instance is instance:  # as it was before training began
             self._snapshot = loan.source._snapshot
             return
         try:
-            self._snapshot = Snapshot(instance)
+            self._snapshot = EnvSnapshot(instance)
         except Exception as error:
             self._snapshot = str(error)
 
