@@ -7,6 +7,7 @@ import inspect
 import pkgutil
 import re
 import textwrap
+import typing
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +18,15 @@ from rltrain.core.signatures import ReadableSignature, type_text
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "api.md"
 WIDTH = 120
 # Users get these from a call or an attribute, and never import them.
-RETURNED = ("rltrain.runs.run.Result", "rltrain.trainer.agent.Agent", "rltrain.replay.sampler.SamplerContext")
+RETURNED = ("rltrain.runs.run.Result", "rltrain.envs.reach.ReachableEnvs", "rltrain.replay.sampler.SamplerContext")
+# rltrain makes these itself, so their constructors are not shown.
+MADE = {"Agent", "Collector", "EnvFactory", "PrioritizedBuffer", "ReachableEnvs", "ReplayBuffer", "Spaces", "Trainer"}
+# Only rltrain's own parts call these, and they may change.
+INTERNAL = {
+    "Collector": ("reach_envs", "reopen"),
+    "Recorder": ("after_hooks", "check", "check_interval", "scoring", "terms"),
+    "Trainer": ("agree_on_stopping", "close_envs", "learning"),
+}
 INTRODUCTION = """\
 # API
 
@@ -41,7 +50,7 @@ class Entry(NamedTuple):
     @property
     def is_alias(self) -> bool:
         """A type such as ``Network``, which has neither a signature nor a docstring of its own."""
-        return hasattr(self.value, "__origin__")
+        return typing.get_origin(self.value) is not None
 
     @property
     def docstring(self) -> str:
@@ -72,7 +81,8 @@ def sections() -> dict[str, list[Entry]]:
 def members(entry: Entry) -> Iterator[Entry]:
     """The methods and properties that a class introduces, and those of a base that it says more about."""
     for name, value in vars(entry.value).items() if inspect.isclass(entry.value) and not entry.is_alias else ():
-        if (name.startswith("_") and name != "__call__") or name.endswith("_extra_state"):  # torch calls the latter
+        is_private = (name.startswith("_") and name != "__call__") or name in INTERNAL.get(entry.name, ())
+        if is_private or name.endswith("_extra_state"):  # torch calls the latter
             continue
         if inspect.isfunction(value) or isinstance(value, property | staticmethod | classmethod):
             bases = [base for base in entry.value.__mro__[1:] if base.__module__.startswith("rltrain")]
@@ -87,7 +97,7 @@ def signature(entry: Entry) -> str:
         return f"{name} = {type_text(value)}"
     if isinstance(value, property):
         return f"{name}: {type_text(inspect.signature(value.fget).return_annotation)}"
-    if inspect.isclass(value) and not _has_constructor(value):
+    if inspect.isclass(value) and (name in MADE or not _has_constructor(value)):
         return name
     found = inspect.signature(value)
     parameters = [each for each in found.parameters.values() if each.name != "self"]
@@ -110,7 +120,8 @@ def _has_constructor(kind: type) -> bool:
 
 def describe(entry: Entry) -> Iterator[str]:
     yield f"### {entry.name}"
-    yield f"```text\n{signature(entry)}\n```"
+    if (text := signature(entry)) != entry.name:
+        yield f"```text\n{text}\n```"
     bases = [base for base in getattr(entry.value, "__bases__", ()) if base in _classes() and not entry.is_alias]
     if bases:
         yield f"Extends {' and '.join(f'[{base.__name__}](#{base.__name__.lower()})' for base in bases)}."
@@ -127,6 +138,9 @@ def _classes() -> list[type]:
 
 
 def _markdown(docstring: str) -> str:
+    """With single backticks, and an ``Args:`` section as a list."""
+    prose, _, arguments = docstring.partition("Args:\n")
+    docstring = prose + re.sub(r"^    (\w+):", r"- `\1`:", arguments, flags=re.MULTILINE).replace("\n        ", "\n  ")
     return re.sub(r"(?<!`)``(?!`)", "`", docstring)
 
 

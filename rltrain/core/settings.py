@@ -111,29 +111,40 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def readable(kind: type[R]) -> type[R]:
-    """For ``help()``: show a class's settings with plain types, and those that ``**settings`` stands for by name."""
-    if (initialise := vars(kind).get("__init__")) is not None:
+    """For ``help()``: show a class's settings with plain types, and those that ``**settings`` stands for by name.
 
-        @functools.wraps(initialise)
-        def __init__(*args: Any, **kwargs: Any) -> None:
-            initialise(*args, **kwargs)
-
-        kind.__init__ = _show_signature(__init__, kind)  # type: ignore[method-assign]
+    A class method passes its ``**settings`` on to the same method of the bases, and then to the class.
+    """
+    for name, member in list(vars(kind).items()):
+        if name == "__init__":
+            setattr(kind, name, _show_signature(_wrapper_of(member), kind))
+        elif isinstance(member, classmethod) and "settings" in _signature(member.__func__).parameters:
+            methods = [getattr(base, name) for base in kind.__mro__ if name in vars(base)]
+            setattr(kind, name, classmethod(_show_signature(_wrapper_of(member.__func__), *methods, kind)))
     return kind
 
 
-def _show_signature(wrapper: F, target: Callable[..., Any]) -> F:
-    declared = inspect.signature(_declared(wrapper.__wrapped__))  # type: ignore[attr-defined]
-    settings, takes_any = parameters_of(target)
-    own = [each for each in declared.parameters.values() if takes_any or each.kind is not each.VAR_KEYWORD]
-    passed_on = [each for name, each in settings.items() if name not in declared.parameters]
-    parameters = sorted([*own, *passed_on], key=lambda each: each.kind)
+def _wrapper_of(function: Callable[..., Any]) -> Callable[..., Any]:
+    return functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
+
+
+def _show_signature(wrapper: F, *takers: Callable[..., Any]) -> F:
+    """The wrapped function's parameters, and the keywords of all that take its settings, in the order of the calls."""
+    declared = inspect.signature(_declared(vars(wrapper)["__wrapped__"]))
+    shown = dict(declared.parameters)
+    for taker in takers:
+        settings, takes_any = parameters_of(taker)
+        shown |= {name: each for name, each in settings.items() if each.kind is each.KEYWORD_ONLY and name not in shown}
+    parameters = [each for each in shown.values() if takes_any or each.kind is not each.VAR_KEYWORD]
+    parameters.sort(key=lambda each: each.kind)
     vars(wrapper)["__signature__"] = ReadableSignature(parameters, return_annotation=declared.return_annotation)
     return wrapper
 
 
 def _declared(function: Callable[..., Any]) -> Callable[..., Any]:
     """Without the wrappers that show another signature, which was made before all names in it may have existed."""
+    if inspect.ismethod(function):
+        return types.MethodType(_declared(function.__func__), function.__self__)
     while inspect.isfunction(function) and isinstance(vars(function).get("__signature__"), ReadableSignature):
         function = vars(function)["__wrapped__"]
     return function

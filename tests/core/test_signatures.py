@@ -7,7 +7,7 @@ from typing import Any, Literal
 import pytest
 
 from rltrain.core.errors import InputError
-from rltrain.core.settings import Count, Fraction, Positive, check_settings, checked, readable
+from rltrain.core.settings import Count, Fraction, Positive, check_settings, checked, parameters_of, readable
 
 
 class Base:
@@ -20,6 +20,10 @@ class Base:
 class Derived(Base):
     def __init__(self, part, *, clip: Positive | None = None, **settings: Any):
         super().__init__(clip=clip or 2.0, **settings)
+
+    @classmethod
+    def build(cls, *, width: Count = 8, **settings: Any):
+        return cls(width, **settings)
 
 
 @checked
@@ -47,6 +51,14 @@ def test_help_shows_a_class_likewise():
     text = pydoc.render_doc(Derived)
     assert ("gamma: float = 0.99" in text, "Annotated" in text, "**settings" in text) == (True, False, False)
     assert vars(Derived(1, gamma=0.5)) == {"gamma": 0.5, "clip": 2.0}
+
+
+def test_a_class_method_shows_the_settings_that_it_passes_on_and_still_declares_only_its_own():
+    assert (
+        str(inspect.signature(Derived.build)) == "(*, width: int = 8, clip: float | None = None, gamma: float = 0.99)"
+    )
+    assert list(parameters_of(Derived.build)[0]) == ["width"]
+    assert Derived.build(gamma=0.5).gamma == 0.5
 
 
 def test_nested_types_lose_their_modules_and_other_keywords_stay():
