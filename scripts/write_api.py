@@ -20,10 +20,12 @@ WIDTH = 120
 # Users get these from a call or an attribute, and never import them.
 RETURNED = ("rltrain.runs.run.Result", "rltrain.envs.reach.ReachableEnvs", "rltrain.replay.sampler.SamplerContext")
 # rltrain makes these itself, so their constructors are not shown.
-MADE = {"Agent", "Collector", "EnvFactory", "PrioritizedBuffer", "ReachableEnvs", "ReplayBuffer", "Spaces", "Trainer"}
+MADE = {"Agent", "EnvFactory", "PrioritizedBuffer", "ReachableEnvs", "ReplayBuffer", "Spaces", "Trainer"}
 # Only rltrain's own parts call these, and they may change.
 INTERNAL = {
-    "Collector": ("reach_envs", "reopen"),
+    "EnvBatch": ("reach", "restore_changes"),
+    "EnvFactory": ("use_transforms",),
+    "ReachableEnvs": ("connect",),
     "Recorder": ("after_hooks", "check", "check_interval", "scoring", "terms"),
     "Trainer": ("agree_on_stopping", "close_envs", "learning"),
 }
@@ -31,8 +33,9 @@ INTRODUCTION = """\
 # API
 
 These are the public functions and classes, with the signatures and docstrings that `help()` shows. A method is listed
-under the class that introduces it, and again only where a subclass has more to say. The keywords of the `make_`
-functions are the keys of the [configuration](configuration.md): `make_env(num_envs=8)` is `env.num_envs=8`.
+under the class that introduces it, and again only where a subclass has more to say. Import each from the package under
+whose heading it stands. The keywords of the `make_` functions are the keys of the [configuration](configuration.md):
+`make_env(num_envs=8)` is `env.num_envs=8`.
 
 `python scripts/write_api.py` writes this page.
 """
@@ -95,6 +98,8 @@ def signature(entry: Entry) -> str:
     name, value = entry.full_name, entry.value
     if entry.is_alias:
         return f"{name} = {type_text(value)}"
+    if isinstance(value, functools.partial):
+        return f"{name} = partial({value.func.__name__}, {', '.join(f'{k}={v!r}' for k, v in value.keywords.items())})"
     if isinstance(value, property):
         return f"{name}: {type_text(inspect.signature(value.fget).return_annotation)}"
     if inspect.isclass(value) and (name in MADE or not _has_constructor(value)):
@@ -122,9 +127,9 @@ def describe(entry: Entry) -> Iterator[str]:
     yield f"### {entry.name}"
     if (text := signature(entry)) != entry.name:
         yield f"```text\n{text}\n```"
-    bases = [base for base in getattr(entry.value, "__bases__", ()) if base in _classes() and not entry.is_alias]
-    if bases:
-        yield f"Extends {' and '.join(f'[{base.__name__}](#{base.__name__.lower()})' for base in bases)}."
+    bases = entry.value.__mro__[1:] if inspect.isclass(entry.value) else ()
+    if public := [base.__name__ for base in bases if base in _classes()]:
+        yield f"Extends [{public[0]}](#{public[0].lower()})."
     if entry.docstring:
         yield _markdown(entry.docstring)
     if own := list(members(entry)):

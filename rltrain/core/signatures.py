@@ -1,6 +1,7 @@
 """Signatures that print as a reader would write them. Their annotations stay the real ones."""
 
 import inspect
+import re
 import types
 import typing
 from typing import Annotated, Any, Literal
@@ -36,7 +37,9 @@ def _shown(annotation: Any) -> Any:
 
 class _Parameter(inspect.Parameter):
     def plain(self) -> inspect.Parameter:
-        default = _Text("...") if " at 0x" in repr(self.default) else self.default
+        default = self.default
+        if default is not self.empty and re.match("<(?:class|.* at 0x)", repr(default)):
+            default = _Text(getattr(default, "__name__", "...").replace("<lambda>", "..."))
         return inspect.Parameter(self.name, self.kind, default=default, annotation=_shown(self.annotation))
 
     def __str__(self) -> str:  # IPython prints them one by one

@@ -63,9 +63,9 @@ def test_a_class_method_shows_the_settings_that_it_passes_on_and_still_declares_
 
 def test_nested_types_lose_their_modules_and_other_keywords_stay():
     @checked
-    def part(a: Callable[[Count], Path], b: Mapping[str, tuple[Positive, ...]], c=object(), **more): ...  # noqa: B008
+    def part(a: Callable[[Count], Path], b: Mapping[str, tuple[Positive, ...]], c=object(), d=Path, **more): ...  # noqa: B008
 
-    shown = "(a: Callable[[int], Path], b: Mapping[str, tuple[float, ...]], c=..., **more)"
+    shown = "(a: Callable[[int], Path], b: Mapping[str, tuple[float, ...]], c=..., d=Path, **more)"
     assert str(inspect.signature(part)) == shown
 
 
