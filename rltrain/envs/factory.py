@@ -31,7 +31,7 @@ from rltrain.envs.relay import Relay
 from rltrain.envs.repairs import require_reset_options
 from rltrain.envs.sources import EnvObject, EnvSource, require_distinct
 from rltrain.envs.tasks import Task, read_tasks, require_same_spaces
-from rltrain.envs.vector import OneRow, Simulator, VectorBatch, autoreset_mode, can_stay_dense
+from rltrain.envs.vector import OneRow, RowSimulator, VectorBatch, autoreset_mode, can_stay_dense
 from rltrain.envs.wrappers import WrapperEntry, warn_of_normalisers
 from rltrain.transforms import Transform, Transforms
 
@@ -153,7 +153,7 @@ class EnvFactory(ReachableEnvs):
 
         if self._kind in ("pool", "vector"):
             made = self._load(self._tasks[0], training)
-            simulator = made if isinstance(made, EnvPool) else Simulator(made)
+            simulator = made if isinstance(made, EnvPool) else RowSimulator(made)
             return VectorBatch(simulator, wrap, names, self.spaces, frames, frames_per_step, fields, whole_info)
         with ENVS, ExitStack() as on_failure:
             envs, loaded = [], []

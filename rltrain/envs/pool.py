@@ -8,12 +8,12 @@ import numpy as np
 
 from rltrain.core.errors import InputError, import_extra, suggest
 from rltrain.envs.access import Access
-from rltrain.envs.vector import Simulator, Start
+from rltrain.envs.vector import RowSimulator, Start
 
 _OURS = ("num_envs", "batch_size", "seed", "env_seed", "max_num_players")
 
 
-class EnvPool(Simulator):
+class EnvPool(RowSimulator):
     """A pool is seeded only as it is made, so each seeded reset makes a new one."""
 
     resets_in_step, reset_makes_new_envs = False, True

@@ -50,7 +50,7 @@ def can_stay_dense(vector: VectorEnv) -> bool:
     return autoreset_mode(vector) != AutoresetMode.NEXT_STEP or _is_gymnasiums(vector)
 
 
-class Simulator:
+class RowSimulator:
     """The calls that ``VectorBatch`` makes, as a Gymnasium VectorEnv answers them."""
 
     reset_makes_new_envs = False
@@ -107,7 +107,7 @@ class VectorBatch(EnvBatch):
 
     def __init__(
         self,
-        simulator: Simulator,
+        simulator: RowSimulator,
         wrap: Callable[[gym.Env, int], gym.Env],
         names: Sequence[str],
         spaces: Spaces,
