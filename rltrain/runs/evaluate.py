@@ -20,6 +20,7 @@ from rltrain.hooks.recorder import Recorder
 from rltrain.hooks.tags import info_for
 from rltrain.hooks.watching import watch
 from rltrain.runs.build import build_transforms
+from rltrain.runs.check import config_root
 from rltrain.runs.checkpoints import Kind
 from rltrain.runs.folder import in_launch_dir, read_config
 from rltrain.runs.objects import FOR_ACTING, FOR_PLAYING, by_keys, set_value, with_objects
@@ -82,10 +83,11 @@ def evaluate_run(
             with _saying_how_to_find_code({"env": played}):
                 more_info = info_for(recorder.metric, played.get("log_info"))[1]
                 envs = make_held_out(settings, [*layers, more_info], policy.transforms, spaces)
+        runtime = check_value(config["runtime"], parameters_of(config_root)[0]["runtime"].annotation, "runtime")
         explores = recorder.stochastic if stochastic is None else stochastic
         exploring_at = frames if explores else None
         episodes = episodes or recorder.episodes or 10
-        how = recorder.max_steps, recorder.seed if seed is None else seed, config["runtime"] == "eager"
+        how = recorder.max_steps, recorder.seed if seed is None else seed, runtime == "eager"
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)  # one observation at a time leaves nothing to share
         if video:  # first, so that an env that cannot render is refused at once

@@ -118,6 +118,7 @@ def test_eval_refuses_what_it_cannot_honour(refusal):
     assert "Did you mean 'env.kwargs'?" in refusal("env.kwarg.wage=1")
     assert "recorder.env.kwargs.wag is not an argument" in refusal("recorder.env.kwargs.wag=1")
     assert "other spaces than the policy's: its observations" in refusal(f"env.id={HERE}:WideMarket")
+    assert "runtime must be" in refusal("runtime=fast")
     assert "must give one value" in refusal("env.kwargs.wage=1,2")
 
 

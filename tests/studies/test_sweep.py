@@ -226,7 +226,7 @@ def test_a_moved_sweep_resumes_with_the_jobs_of_later_batches_and_takes_override
     shutil.move("sweep", "moved")
     Path("mended").touch()
     written = {file: file.read_bytes() for file in Path().glob("*/*/*.*") if file.is_file()}
-    for wrong in ("loss.lr=0.5", "trainer.total_frames=64", "recorder.episodes=-1", "hydra.launcher.n_jobs=2"):
+    for wrong in ("loss.gamma=0.5", "trainer.total_frames=64", "recorder.episodes=-1", "hydra.launcher.n_jobs=2"):
         assert run_warm("resume", "moved", "trainer.total_frames=192", wrong) == 2
         assert wrong.partition("=")[0] in capfd.readouterr().err
     assert written == {file: file.read_bytes() for file in written}
