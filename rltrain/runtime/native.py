@@ -51,6 +51,10 @@ class NativeStep:
         if self.program:  # if not, the step has just gone eager, and the recording was this call
             self.program.run()
 
+    def repeat(self, count: int) -> None:
+        for _ in range(count):
+            self.run()
+
     def _refresh(self) -> None:
         """Record if this is the first call, something watched has changed, or a check is due."""
         if self.program and not self._unchanged():

@@ -70,6 +70,16 @@ class Runtime:
         self._steps.append(self._step_class()(function, name, watch, self.requested != "auto"))
         return self._steps[-1].run
 
+    def repeated(self, function: Step, *, name: str, watch: Iterable[object] = ()) -> Callable[[int], None]:
+        """Like `step`, but what it returns takes a count, and has the effect of calling the function that many times.
+
+        The results do not depend on how the passes are split among calls.
+        """
+        if self._means == "eager":
+            return partial(_call_repeatedly, function)
+        self.step(function, name=name, watch=watch)
+        return self._steps[-1].repeat
+
     def eager_step(self, function: Step, *, name: str, obstacle: str) -> Step:
         """For a function that is known to be beyond a replay: it is reported or refused as any other such step is."""
         if self._means != "eager" and not any(step.eager and step.name == name for step in self._steps):
@@ -107,6 +117,11 @@ class Runtime:
         from rltrain.runtime.native import NativeStep
 
         return NativeStep
+
+
+def _call_repeatedly(function: Step, count: int) -> None:
+    for _ in range(count):
+        function()
 
 
 def _has_extension() -> bool:
