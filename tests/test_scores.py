@@ -145,3 +145,21 @@ def test_a_folder_of_other_settings_is_set_aside_and_a_failure_leaves_no_result(
     assert err.count("did not finish") == 2
     assert len(list(Path("outputs").glob(f"{folder.name}-*/summary.json"))) == 1
     assert not Path("scores").exists()
+
+
+def test_publishing_replaces_whole_rows_and_names_the_machine_of_each():
+    shutil.copy(ROOT / "docs/benchmarks.json", "published.json")
+    published, newer = benchmark.Results(Path("published.json")), benchmark.Results(Path("newer.json"))
+    rows = {row.name: row for row in benchmark.all_rows(quick=False)}
+    whole, partly = rows["replay_memory"], rows["replay_memmap"]
+    kept = published.compare(partly).ratio
+    for row, side, rate in [(whole, 0, 30), (whole, 1, 10), (partly, 0, 1)]:
+        newer.add(row, row.sides[side], 0, [{"rate": rate, "megabytes": 1}])
+    for each in newer.measurements:
+        each["machine"]["CPU"] = "another"
+    published.adopt(newer, list(rows.values()))
+
+    saved = benchmark.Results(Path("published.json"))
+    assert (saved.compare(whole).ratio, saved.compare(partly).ratio) == (3, kept)
+    names, _, cpus, *_ = benchmark.make_tables([], saved)["machine"].splitlines()
+    assert (names.endswith("| `replay_memory` |"), cpus.endswith("| another |")) == (True, True)

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import chart
-from benchmarks.environment import ROOT, describe, install_peers
+from benchmarks.environment import ROOT, describe, install_peers, vector_instructions
 from benchmarks.measure import MeasurementError, measure
 from benchmarks.results import Results
 from benchmarks.rows import Row, all_rows
@@ -26,7 +26,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--results", type=Path, help="the JSON file (default: outputs/benchmark/results.json)")
     purpose = parser.add_mutually_exclusive_group()
     purpose.add_argument("--quick", action="store_true", help="check once that the rows work; the timings mean nothing")
-    purpose.add_argument("--publish", action="store_true", help="write the tables, chart and results into docs/")
+    purpose.add_argument("--publish", action="store_true", help="replace these rows in docs/, and keep the others")
     purpose.add_argument("--redraw", action="store_true", help="only rewrite docs/ from the results that it holds")
     options = parser.parse_args()
     if options.redraw:
@@ -35,7 +35,7 @@ def parse_options() -> argparse.Namespace:
         return options
     if sys.platform != "linux":
         parser.error("it needs Linux, to pin processes to cores")
-    names = [row.name for row in all_rows(options.quick, describe()["CPU"])]
+    names = [row.name for row in all_rows(options.quick, vector_instructions() == "AVX-512")]
     for name in set(options.rows) - set(names):
         parser.error(f"there is no row {name}. The rows are {', '.join(names)}")
     options.repeats = min(options.repeats, 1) if options.quick else options.repeats
@@ -76,30 +76,28 @@ def run(turns: list[Turn], results: Results) -> list[str]:
     return faults
 
 
-def write_reports(rows: list[Row], results: Results, publish: bool) -> None:
+def write_reports(rows: list[Row], results: Results) -> None:
+    """Beside the file of the results."""
     tables = make_tables(rows, results)
     text = "\n\n".join(f"## {name}\n\n{table}" for name, table in tables.items())
     print(f"\n{text}\n")
-    if (report := results.path.with_suffix(".md")).resolve() != PAGE:
-        report.write_text(f"{text}\n")
-    place = PAGE if publish else results.path
+    report = results.path.with_suffix(".md")
+    report.write_text(fill(PAGE.read_text(), tables) if report.resolve() == PAGE else f"{text}\n")
     headline = [row for row in rows if row.section == "peers" and not row.variant]
     if charted := [comparison for row in headline if (comparison := results.compare(row))]:
-        place.with_suffix(".svg").write_text(chart.draw(charted, results.machine["CPU"]))
-    if publish:
-        PAGE.write_text(fill(PAGE.read_text(), tables))
-        results.save(PAGE.with_suffix(".json"))
-    print(f"Results, tables and chart: {place.with_suffix('.*')}")
+        cpus = " or ".join(dict.fromkeys(machine["CPU"] for machine, _ in results.by_machine()))
+        report.with_suffix(".svg").write_text(chart.draw(charted, cpus))
+    print(f"Results, tables and chart: {report.with_suffix('.*')}")
 
 
 def main() -> None:
     options = parse_options()
-    results = Results(PAGE.with_suffix(".json") if options.redraw else options.results)
-    rows = all_rows(options.quick, results.machine["CPU"])
+    published = Results(PAGE.with_suffix(".json"))
     if options.redraw:
-        write_reports(rows, results, publish=True)
+        write_reports(all_rows(quick=False), published)
         return
-    if results.machine != describe():
+    results, rows = Results(options.results), all_rows(options.quick, vector_instructions() == "AVX-512")
+    if any(machine != describe() for machine, _ in results.by_machine()):
         sys.exit(f"{results.path} is from another machine or other versions. Remove it, or choose other --results.")
     chosen = [row for row in rows if row.name in options.rows or not options.rows]
     if options.redo or options.quick:
@@ -117,7 +115,10 @@ def main() -> None:
     options.results.parent.mkdir(parents=True, exist_ok=True)
     faults = run(turns, results)
     faults += [f"{row.name}: unequal work.\n    {work}" for row in rows if (work := results.unequal_work(row))]
-    write_reports(rows, results, options.publish)
+    write_reports(rows, results)
+    if options.publish:
+        published.adopt(results, chosen)
+        write_reports(all_rows(quick=False), published)
     if faults:
         sys.exit("\n".join(["These did not succeed:", *faults]))
 

@@ -28,4 +28,4 @@ def draw(compared: list[Comparison], cpu: str) -> str:
             f'<tspan font-weight="bold" fill="{BAR}">{each.ratio:.1f}&#215;</tspan>&#160;{escape(peer)}</text>',
         ]
     note = f"Grey: the peer. One core unless stated. {escape(cpu)}."
-    return "\n".join([*parts, f'<text x="{LEFT}" y="{height - 8}" font-size="11">{note}</text>', "</svg>\n"])
+    return "\n".join([*parts, f'<text x="10" y="{height - 8}" font-size="11">{note}</text>', "</svg>\n"])

@@ -17,6 +17,8 @@ PEERS = {
     "flax": "0.12.8",
     "optax": "0.2.9",
     "torchrl": "0.15.0",
+    "rejax": "0.1.3",
+    "gymnax": "0.0.9",
 }
 SHARED = ("torch", "tensordict", "numpy", "gymnasium", "mujoco")  # the peers get rltrain's own versions of these
 

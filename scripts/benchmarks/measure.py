@@ -40,7 +40,8 @@ def measure(command: Command, seed: int) -> list[Result]:
 def _run(command: Command, seed: int) -> Result:
     os.sched_setaffinity(0, cpus()[-command.cores :])  # of this thread alone, and the process inherits it
     python = PEERS_PYTHON if command.in_peers_venv else sys.executable
-    variables = {**os.environ, "PYTHONPATH": str(ROOT / "scripts"), "CUDA_VISIBLE_DEVICES": "", **command.variables}
+    path = f"{ROOT / 'scripts'}:{ROOT}"  # this checkout's rltrain, whichever one is installed
+    variables = {**os.environ, "PYTHONPATH": path, "CUDA_VISIBLE_DEVICES": "", **command.variables}
     variables.pop("PYTHONDONTWRITEBYTECODE", None)  # or start-up would include compiling Python source
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
         arguments = [each.replace("SEED", str(seed)).replace("FOLDER", f"{folder}/run") for each in command.arguments]

@@ -49,8 +49,14 @@ class Comparison(NamedTuple):
 
 class Results:
     def __init__(self, path: Path) -> None:
-        saved = json.loads(path.read_text()) if path.exists() else {"machine": environment.describe()}
-        self.path, self.machine, self.measurements = path, saved["machine"], saved.get("measurements", [])
+        saved = json.loads(path.read_text()) if path.exists() else []
+        self.path, groups = path, saved if isinstance(saved, list) else [saved]
+        self.measurements = [each | {"machine": group["machine"]} for group in groups for each in group["measurements"]]
+
+    def by_machine(self) -> list[tuple[dict[str, str], list[dict]]]:
+        """Published rows may come from several machines, but all the measurements of one row come from one."""
+        machines = {str(each["machine"]): each["machine"] for each in self.measurements}.values()
+        return [(machine, [each for each in self.measurements if each["machine"] == machine]) for machine in machines]
 
     def of(self, row: Row, side: Side) -> list[dict]:
         """One for each repeat. Those of a command that has changed since do not count."""
@@ -59,19 +65,30 @@ class Results:
 
     def add(self, row: Row, side: Side, seed: int, results: list[Result]) -> None:
         origin = {"seed": seed, "commit": environment.commit(), "date": date.today().isoformat()}
+        origin["machine"] = environment.describe()
         self.measurements.append(
             {"row": row.name, "side": side.label, **origin, "command": asdict(side.command), "results": results}
         )
-        self.save(self.path)
+        self.save()
 
     def forget(self, rows: list[Row]) -> None:
         self.measurements = [each for each in self.measurements if each["row"] not in {row.name for row in rows}]
 
-    def save(self, path: Path) -> None:
-        lines = ",\n".join(map(json.dumps, self.measurements))
-        draft = path.with_suffix(".draft")
-        draft.write_text(f'{{"machine": {json.dumps(self.machine)},\n"measurements": [\n{lines}\n]}}\n')
-        draft.replace(path)
+    def adopt(self, newer: "Results", rows: list[Row]) -> None:
+        """Replace each of these rows of which ``newer`` has every side, and all of them did the same work."""
+        whole = [row for row in rows if all(newer.of(row, side) for side in row.sides) and not newer.unequal_work(row)]
+        self.forget(whole)
+        self.measurements += [each for row in whole for side in row.sides for each in newer.of(row, side)]
+        self.save()
+
+    def save(self) -> None:
+        groups = []
+        for machine, measurements in self.by_machine():
+            lines = ",\n".join(json.dumps({key: it[key] for key in it if key != "machine"}) for it in measurements)
+            groups.append(f'{{"machine": {json.dumps(machine)},\n"measurements": [\n{lines}\n]}}')
+        draft = self.path.with_suffix(".draft")
+        draft.write_text("[" + ",\n".join(groups) + "]\n")
+        draft.replace(self.path)
 
     def unequal_work(self, row: Row) -> str | None:
         """What each side counted, if they differ."""

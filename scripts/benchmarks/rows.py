@@ -5,7 +5,7 @@ from operator import itemgetter
 
 from benchmarks.measure import Command, Result
 from benchmarks.probes import Workload
-from benchmarks.sides import Side, probe, rltrain, rltrain_on, sb3_on, sbx_on, settings_for, torchrl_redq_on
+from benchmarks.sides import Side, probe, rejax_on, rltrain, rltrain_on, sb3_on, sbx_on, settings_for, torchrl_redq_on
 
 CHEETAH = "HalfCheetah-v5"
 # Two rollouts of warm-up, since JAX compiles again once the first update has changed the types in its state.
@@ -15,6 +15,10 @@ SAC = Workload("sac", CHEETAH, 256, 256, frames_per_batch=1, random_frames=512, 
 DDPG = replace(SAC, algorithm="ddpg", frames=500)
 # Four frames of warm-up, to pass the early checks of a recording. Later ones come at 1% of the time.
 REDQ = replace(SAC, algorithm="redq", warm_up=516, frames=12)
+# So few updates that collecting is much of the work. 74 rollouts are the first whole number past 300,000 frames.
+LIGHT_PPO = replace(PPO_PENDULUM, batch_size=256, frames=74 * 4096)
+LIGHT = {"epochs": 2, "gamma": 0.9}
+LIGHT_ON_TWIN = "env.backend=tensor trainer.epochs={epochs} loss.gamma={gamma}".format_map(LIGHT)
 
 # The products of 256x256 matrices: forward, the actor twice and two critics three times; backward, the critics'
 # weights and inputs, their inputs again for the actor, and the actor's weights and inputs.
@@ -39,12 +43,12 @@ class Row:
     variant: bool = False  # of another row, so the chart leaves it out
 
 
-def all_rows(quick: bool, cpu: str) -> list[Row]:
-    """``quick`` makes each just long enough to show that it works. ``cpu`` is as ``environment.describe`` gives it."""
-    works = [PPO_PENDULUM, PPO_CHEETAH, SAC, DDPG, REDQ]
+def all_rows(quick: bool, avx512: bool = True) -> list[Row]:
+    """``quick`` makes each just long enough to show that it works. ``avx512`` adds the rows that do without it."""
+    works = [PPO_PENDULUM, PPO_CHEETAH, SAC, DDPG, REDQ, LIGHT_PPO]
     if quick:
         works = [replace(work, frames=work.frames_per_batch) for work in works]
-    ppo_pendulum, ppo_cheetah, sac, ddpg, redq = works
+    ppo_pendulum, ppo_cheetah, sac, ddpg, redq, light_ppo = works
     one_core = [
         _ppo("ppo_pendulum", "PPO Pendulum", ppo_pendulum, eager=True),
         _ppo("ppo_halfcheetah", "PPO HalfCheetah", ppo_cheetah),
@@ -55,16 +59,18 @@ def all_rows(quick: bool, cpu: str) -> list[Row]:
         *one_core,
         _off_policy("sac_two_cores", "SAC HalfCheetah, two cores", sac, cores=2),
         _redq(redq),
+        *_light_ppo(light_ppo),
         _to_score("ppo", 4096, 30, quick),
         _to_score("sac", 500, 80, quick),
         _replay("memory", "uniform", "memory", quick),
         _replay("memmap", "uniform", "memmap", quick),
         _replay("prioritized", "prioritized", "memory", quick),
-        *(_only_avx2(row) for row in one_core if "AVX-512" in cpu),
+        *(_only_avx2(row) for row in one_core if avx512),
         _peak(sac),
         _start_up(),
         *(_threads(work, copies, 3 if quick else 16) for work in (sac, ppo_pendulum) for copies in (1, 2)),
         *_studies(quick),
+        *(_many_envs(light_ppo, count) for count in (256, 1024, 4096, 16384, 65536)[: 2 if quick else None]),
         _grouped(replace(sac, frames_per_batch=16, frames=max(16, sac.frames))),
     ]
 
@@ -108,6 +114,27 @@ def _redq(work: Workload) -> Row:
         Side("TorchRL, private critic loss", torchrl_redq_on(work, "split"), 16, once=True, aside=True),
     ]
     return Row("redq", "REDQ HalfCheetah", sides)
+
+
+def _light_ppo(work: Workload) -> list[Row]:
+    def sides(work: Workload, figure: str) -> list[Side]:
+        return [
+            Side("rltrain", rltrain_on(work, more=LIGHT_ON_TWIN), 5, itemgetter(figure)),
+            Side("Rejax", rejax_on(work, **LIGHT), 15, itemgetter(figure)),
+            Side("Rejax, inline", rejax_on(work, inline=True, **LIGHT), 15, itemgetter(figure)),
+        ]
+
+    return [
+        Row("ppo_light", "Light PPO, batched Pendulum", sides(work, "rate")),
+        Row("ppo_light_whole", "Light PPO, from launch to exit", sides(replace(work, warm_up=0), "seconds"), unit="s"),
+    ]
+
+
+def _many_envs(work: Workload, count: int) -> Row:
+    rollout = 16 * count
+    work = replace(work, num_envs=count, frames_per_batch=rollout, warm_up=rollout, frames=max(2 * rollout, 2**18))
+    sides = [Side("rltrain", rltrain_on(work, more=LIGHT_ON_TWIN), 4 + count / 8000, once=True)]
+    return Row(f"envs_{count}", f"Light PPO with {count:,} envs", sides, "envs")
 
 
 def _to_score(algorithm: str, interval: int, sb3_estimate: float, quick: bool) -> Row:
@@ -172,12 +199,14 @@ def _studies(quick: bool) -> list[Row]:
     less = 10 if quick else 1
     sizes, turns = [100_000 // less, 1_000_000 // less], {"rollouts": 1, "turns": 1 if quick else 41}
     collectors = probe("collectors", "compare", cores=2, env_id="Hopper-v5", num_envs=16, workers=2, **turns)
+    twin = probe("collectors", "twin", env_id="Pendulum-v1", num_envs=256, turns=1 if quick else 21)
     growth = probe("replay", "growth", env_id="Pendulum-v1", sizes=sizes, batch_size=256, calls=500 // less)
     atari = probe("replay", "atari_memory", frames=100_000 // less)
     return [
         Row(name, title, [Side("rltrain", command, estimate, once=True)], section=name)
         for name, title, command, estimate in (
             ("collectors", "Collectors beside a bare loop", collectors, 30),
+            ("twin", "Collecting from a twin beside a bare loop", twin, 30),
             ("replay_growth", "Replay as it grows", growth, 12),
             ("atari_memory", "Replay's memory for Atari", atari, 8),
         )

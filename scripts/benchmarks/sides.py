@@ -41,8 +41,8 @@ def rltrain(overrides: str, hook: str, *, cores: int = 1, copies: int = 1, **set
     return Command(arguments, cores=cores, copies=copies)
 
 
-def rltrain_on(work: Workload, runtime: str = "native", cores: int = 1) -> Command:
-    settings = f"{settings_for(work)} runtime={runtime}"
+def rltrain_on(work: Workload, runtime: str = "native", cores: int = 1, more: str = "") -> Command:
+    settings = f"{settings_for(work)} runtime={runtime} {more}"
     return rltrain(settings, "SteadyRate", cores=cores, start=work.warm_up, end=work.warm_up + work.frames)
 
 
@@ -65,6 +65,14 @@ def sbx_on(work: Workload, cores: int = 1, inline: bool = False) -> Command:
     command.variables.update(dict.fromkeys(THREAD_VARIABLES, "1"), JAX_PLATFORMS="cpu")
     if inline:  # no work is handed to other threads, which may suit one core
         command.variables["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
+    return command
+
+
+def rejax_on(work: Workload, inline: bool = False, **settings: Any) -> Command:
+    command = probe("rejax_ppo", "train", peer=True, seed=..., **settings, **asdict(work))
+    command.variables["JAX_PLATFORMS"] = "cpu"
+    if inline:
+        command.variables.update(XLA_FLAGS="--xla_cpu_multi_thread_eigen=false", JAX_CPU_ENABLE_ASYNC_DISPATCH="false")
     return command
 
 

@@ -3,6 +3,7 @@
 import re
 import statistics
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from benchmarks.results import Comparison, Figures, Results
 from benchmarks.rows import Row
@@ -20,6 +21,7 @@ def make_tables(rows: list[Row], results: Results) -> dict[str, str]:
         "stops": _stops(peers),
         "runtime": _runtime([each for each in compared if each.row.section == "runtime"]),
         "threads": _threads([row for row in rows if row.section == "threads"], results),
+        "envs": _envs([row for row in rows if row.section == "envs"], results),
     }
     for row in rows:
         if row.section not in tables and (measured := results.of(row, row.sides[0])):
@@ -51,9 +53,18 @@ def _spread(figures: Figures) -> str:
 
 
 def _machine(results: Results) -> Iterator[Line]:
-    yield "Measured with", ""
-    yield from results.machine.items()
-    yield "Date", ", ".join(dict.fromkeys(each["date"] for each in results.measurements))
+    """A column for each. The one with the most measurements stands for the rows that no other lists."""
+    groups = sorted(results.by_machine(), key=lambda group: -len(group[1]))
+    if not groups:
+        return
+
+    def listed(key: str, form: str = "{}") -> list[str]:
+        return [", ".join(dict.fromkeys(form.format(each[key]) for each in measured)) for _, measured in groups]
+
+    yield "Rows", "all others" if groups[1:] else "all", *listed("row", "`{}`")[1:]
+    for key in groups[0][0]:
+        yield key, *(machine[key] for machine, _ in groups)
+    yield "Date", *listed("date")
 
 
 def _peers(compared: list[Comparison]) -> Iterator[Line]:
@@ -97,6 +108,15 @@ def _threads(rows: list[Row], results: Results) -> Iterator[Line]:
         if (ratios := results.figures(row, row.sides[0])).values:
             rates = (statistics.median(result[key] for result in ratios.results) for key in ("auto", "one"))
             yield row.title, *map(number, rates), f"**{number(ratios.median)}**", _spread(ratios)
+
+
+def _envs(rows: list[Row], results: Results) -> Iterator[Line]:
+    yield "`env.num_envs`", "Frames/s", "Peak MB", "kB for each env added"
+    runs = {int(row.name.rpartition("_")[2]): results.figures(row, row.sides[0]) for row in rows}
+    sizes = {count: figures.megabytes for count, figures in runs.items() if figures.values}
+    for fewer, count in pairwise([None, *sizes]):
+        added = number(1000 * (sizes[count] - sizes[fewer]) / (count - fewer)) if fewer else ""
+        yield f"{count:,}", number(runs[count].median), number(sizes[count]), added
 
 
 def _runtime(compared: list[Comparison]) -> Iterator[Line]:

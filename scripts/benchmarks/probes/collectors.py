@@ -7,6 +7,7 @@ import statistics
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -15,8 +16,10 @@ import torch
 import rltrain
 from benchmarks.probes import report
 from rltrain.models import MLP
+from rltrain.runtime import Runtime
 
 STEPS = 128  # of each env in a rollout
+Speeds = dict[str, list[float]]  # of each contender, in each turn
 
 
 def bare_loop(env_id: str, actions: list, stack: ExitStack) -> Callable[[], object]:
@@ -42,6 +45,23 @@ def frames_per_second(run: Callable[[], object], frames: int, rollouts: int) -> 
     return frames * rollouts / (time.perf_counter() - start)
 
 
+def take_turns(contenders: dict[str, Callable[[], object]], frames: int, rollouts: int, turns: int) -> Speeds:
+    speeds: Speeds = {name: [] for name in contenders}
+    for _ in range(turns):
+        for name, run in contenders.items():
+            speeds[name].append(frames_per_second(run, frames, rollouts))
+    return speeds
+
+
+def report_speeds(title: str, speeds: Speeds, yardsticks: dict[str, str]) -> None:
+    """``yardsticks`` are the contenders that the others are compared with, by their names in the header."""
+    table = [[title, "Frames/s", "Range", *(f"Times {name}" for name in yardsticks)]]
+    for name, own in speeds.items():
+        ratios = [f"{np.median(np.divide(own, speeds[other])):.2f}" for other in yardsticks.values()]
+        table.append([name, f"{statistics.median(own):,.0f}", f"{min(own):,.0f} to {max(own):,.0f}", *ratios])
+    report(table=table)
+
+
 def compare(env_id: str, num_envs: int, workers: int, rollouts: int, turns: int) -> None:
     """``rollouts`` is the length of one turn."""
     torch.set_num_threads(1)
@@ -64,13 +84,31 @@ def compare(env_id: str, num_envs: int, workers: int, rollouts: int, turns: int)
         first = {name: run() for name, run in collectors.items()}  # records each policy's step
         actions = [envs.spaces.decode_actions(row) for row in first["sync"]["action"].numpy()]
         contenders = {"bare loop": bare_loop(env_id, actions, stack), **collectors}
-        speeds: dict[str, list[float]] = {name: [] for name in contenders}
-        for _ in range(turns):
-            for name, run in contenders.items():
-                speeds[name].append(frames_per_second(run, frames, rollouts))
+        speeds = take_turns(contenders, frames, rollouts, turns)
+    report_speeds(f"{num_envs} x {env_id}, {workers} workers", speeds, {"the bare loop": "bare loop", "`sync`": "sync"})
 
-    table = [[f"{num_envs} x {env_id}, {workers} workers", "Frames/s", "Range", "Times the bare loop", "Times `sync`"]]
-    for name, own in speeds.items():
-        ratios = [f"{np.median(np.divide(own, speeds[other])):.2f}" for other in ("bare loop", "sync")]
-        table.append([name, f"{statistics.median(own):,.0f}", f"{min(own):,.0f} to {max(own):,.0f}", *ratios])
-    report(table=table)
+
+def twin(env_id: str, num_envs: int, turns: int) -> None:
+    """A twin beside Gymnasium's env, with one rollout a turn."""
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    frames = STEPS * num_envs
+    with ExitStack() as stack:
+
+        def collect(backend: str, runtime: str, *transforms: rltrain.Transform) -> Callable[[], object]:
+            envs = rltrain.make_env(env_id, num_envs=num_envs, backend=backend, transforms=transforms)
+            actor = rltrain.make_ppo_loss(envs.specs, partial(MLP, hidden_sizes=(64, 64), activation="tanh")).actor
+            collector = rltrain.make_collector(envs, actor, frames_per_batch=frames, runtime=Runtime(runtime, "cpu"))
+            return stack.enter_context(closing(collector)).collect
+
+        collectors = {
+            "Gymnasium's env": collect("gymnasium", "native"),
+            "twin": collect("tensor", "native"),
+            "twin, `transforms=vecnorm`": collect("tensor", "native", rltrain.VecNorm()),
+            "twin, `runtime=eager`": collect("tensor", "eager"),
+        }
+        first = {name: run() for name, run in collectors.items()}  # records each policy's step
+        spaces = rltrain.make_env(env_id).spaces
+        actions = [spaces.decode_actions(row) for row in first["Gymnasium's env"]["action"].numpy()]
+        speeds = take_turns({"bare loop": bare_loop(env_id, actions, stack), **collectors}, frames, 1, turns)
+    report_speeds(f"{num_envs} x {env_id}", speeds, {"the bare loop": "bare loop"})

@@ -18,6 +18,9 @@ class SteadyRate(rltrain.Hook):
     def __init__(self, start: int, end: int) -> None:
         self.start, self.end = start, end
 
+    def on_start(self, trainer: Trainer) -> None:
+        self.on_iteration_end(trainer)  # for a start at 0
+
     def on_iteration_end(self, trainer: Trainer) -> None:
         if trainer.frames == self.start:
             self.first, self.updating = _counters(trainer), trainer.timers.seconds["update"]
