@@ -1,13 +1,17 @@
 """Moves batches between the host and a device."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rltrain.core.tree import leaves, map_leaves
+
+K = TypeVar("K")
+
+_WITH_FLOAT64 = ("cpu", "cuda")
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
@@ -28,6 +32,19 @@ def upload_into(target: Tensor, tensor: Tensor) -> None:
 def to_numpy(tensor: Tensor) -> np.ndarray:
     """From any device. bfloat16 is widened, since numpy has no such type."""
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+
+
+def to_host(tensors: dict[K, Tensor]) -> dict[K, Tensor]:
+    """Tensors of one device, in a single transfer, since each waits for the device."""
+    widest_first = sorted(tensors, key=lambda key: -tensors[key].element_size())  # so each is aligned in the block
+    parts = [tensors[key].detach().reshape(-1).contiguous().view(torch.uint8) for key in widest_first]
+    arrived = dict(zip(widest_first, torch.cat(parts).cpu().split(list(map(len, parts))), strict=True))
+    return {key: arrived[key].view(like.dtype).reshape(like.shape) for key, like in tensors.items()}
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """In the most precise type that its device has, for sums."""
+    return tensor.double() if tensor.device.type in _WITH_FLOAT64 else tensor.float()
 
 
 def as_array(value: Any) -> np.ndarray:
@@ -69,8 +86,7 @@ def between(inputs: Mirror, step: Callable[[], None], outputs: Mirror) -> Callab
 
 
 def _moved(tensor: Tensor, device: torch.device) -> Tensor:
-    """Only the CPU and CUDA have float64."""
-    narrow = tensor.dtype == torch.float64 and device.type not in ("cpu", "cuda")
+    narrow = tensor.dtype == torch.float64 and device.type not in _WITH_FLOAT64
     return (tensor.float() if narrow else tensor).to(device)
 
 

@@ -75,8 +75,11 @@ class Ranks:
         """``[time, env]`` values with the envs of all ranks, in the ranks' order."""
         if self.count == 1:
             return tensor
-        parts = self.gather(tensor.numpy(force=True))
-        return torch.cat([torch.from_numpy(part) for part in parts], dim=1).to(tensor.device)
+        own = (tensor if tensor.is_cuda else tensor.cpu()).detach().contiguous()  # NCCL goes from GPU to GPU
+        parts = [torch.empty_like(own) for _ in range(self.count)]
+        with self._talking():
+            dist.all_gather([part.view(torch.uint8) for part in parts], own.view(torch.uint8))
+        return torch.cat(parts, dim=1).to(tensor.device)
 
     @torch.no_grad()
     def copy_from_first(self, tensors: Iterable[Tensor]) -> None:

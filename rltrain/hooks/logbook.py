@@ -7,9 +7,12 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+import torch
 from tensordict import TensorDict
+from torch import Tensor
 
 from rltrain.core.console import log
+from rltrain.core.transfers import widened
 from rltrain.envs import EnvFactory
 from rltrain.loggers import Logger
 from rltrain.trainer.hook import Hook
@@ -104,23 +107,38 @@ class InfoLog(Hook):
     state_key = "InfoLog"
 
     def __init__(self, envs: EnvFactory) -> None:
-        self._wanted, self._tasks = envs.log_info, envs.tasks if len(set(envs.tasks)) > 1 else None
+        self._wanted, self._tasks = envs.log_info, np.array(envs.tasks) if len(set(envs.tasks)) > 1 else None
         # Episodes since the last line that count as 0 if their key turns up before the next: a first success is not
         # a success rate of 1.
         self._zeros, self._line = Counter[str](), 0
 
     def on_batch(self, trainer: Trainer, batch: TensorDict) -> None:
-        ended = batch["episode_length"].numpy().nonzero()
+        lengths, info = batch["episode_length"], batch["episode_info"]
         # Rank 0 counts everyone's episodes: a key that one rank has seen makes zeros count on all.
-        for envs, info in trainer.ranks.gather((ended[1], batch["episode_info"].numpy()[ended])):
-            if len(envs) and trainer.ranks.is_first:
-                self._count(trainer, envs, info)
+        if lengths.is_cpu or self._tasks is not None:
+            ended = lengths.numpy(force=True).nonzero()
+            for envs, values in trainer.ranks.gather((ended[1], info.numpy(force=True)[ended])):
+                if len(envs) and trainer.ranks.is_first:
+                    tasks = None if self._tasks is None else self._tasks[envs].tolist()
+                    self._count(trainer, self._wanted.totals(values, tasks))
+        else:
+            for sums in trainer.ranks.gather(_sums_on_device(lengths > 0, info)):
+                if trainer.ranks.is_first:
+                    self._count(trainer, self._totals_of(sums))
 
-    def _count(self, trainer: Trainer, envs: np.ndarray, info: np.ndarray) -> None:
+    def _totals_of(self, sums: list[list[float]]) -> dict[str, tuple[float, int]]:
+        totals = {}
+        for column, (total, known, episodes) in zip(self._wanted.columns, sums, strict=True):
+            if known:
+                self._wanted.given.add(column.name)
+            if count := episodes if column.reduction in ("sum", "rate") else known:
+                totals[column.name] = total, int(count)
+        return totals
+
+    def _count(self, trainer: Trainer, totals: Mapping[str, tuple[float, int]]) -> None:
         if self._line != trainer.metrics.frames:
             self._zeros, self._line = Counter(), trainer.metrics.frames
-        tasks = self._tasks and [self._tasks[env] for env in envs]
-        for name, (total, count) in self._wanted.totals(info, tasks).items():
+        for name, (total, count) in totals.items():
             if name in self._wanted.given:
                 trainer.metrics.add(f"train/{name}", total, count + self._zeros.pop(name, 0))
             else:
@@ -139,3 +157,10 @@ class InfoLog(Hook):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._wanted.given, self._zeros, self._line = set(state["given"]), Counter(state["zeros"]), state["line"]
+
+
+def _sums_on_device(ended: Tensor, info: Tensor) -> list[list[float]]:
+    """For each column: its total, how many episodes had a value, and how many ended. Nothing else leaves the device."""
+    ended = ended[..., None].expand_as(info)
+    known = ended & ~info.isnan()
+    return torch.stack([widened(each) for each in (torch.where(known, info, 0), known, ended)], -1).sum((0, 1)).tolist()

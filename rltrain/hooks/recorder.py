@@ -62,12 +62,13 @@ class Recorder(Hook):
             raise InputError("recorder.video=true films an evaluation, and recorder.episodes=0 makes none. Raise it.")
         self.interval, self.episodes, self.max_steps, self.seed = interval, episodes, max_steps, seed
         self.video, self.env, self.stochastic = video, read_changes(env), stochastic
-        self.metric, self.goal, self._computes_metric = metric, goal, tags.comes_from_evaluation(metric)
+        self.metric, self.goal = metric, goal
         # Its frames, score and return_mean, the terms it was "played" on, and the states of the policy and the loss.
         self.best: dict[str, Any] = {}
         self._unjudged: dict[str, Any] = {}  # the same of the latest evaluation, until its score is known
         self._own_envs: EnvFactory | None = None
         self._info_given: set[str] = set()  # what those envs' log_info has seen so far
+        self._known_tags: list[str] = []  # those that are sure to be logged
         self._logged: set[str] = set()  # tags, gathered until the metric is among them
 
     @property
@@ -80,6 +81,10 @@ class Recorder(Hook):
         """Scores compare only as long as these stay the same."""
         return scoring_terms(vars(self))
 
+    @property
+    def _computes_metric(self) -> bool:
+        return tags.comes_from_evaluation(self.metric)
+
     def check(self, envs: EnvFactory, has_folder: bool, has_hooks: bool = True) -> None:
         """Refuse, before anything is written, a run that could not be evaluated, scored or filmed."""
         if self.video and not has_folder:
@@ -90,8 +95,8 @@ class Recorder(Hook):
             return
         try:
             played = self._envs_to_play(envs)
-            known = tags.evaluation_tags(played) + tags.episode_tags(envs)
-            tags.refuse_if_never_logged(self.metric, known, has_hooks)
+            self._known_tags = tags.evaluation_tags(played) + tags.episode_tags(envs)
+            self.check_metric(has_hooks)
             if self.video:
                 with self._naming_its_keys():
                     require_filmable(played)
@@ -99,6 +104,11 @@ class Recorder(Hook):
             is_a_mistake = isinstance(error, InputError) and not isinstance(error, InUseError)
             if is_a_mistake or not _fault_of_another_env(envs):  # or else it can be opened only after training
                 raise
+
+    def check_metric(self, has_hooks: bool) -> None:
+        """After ``check``: with no hooks that might log it, more of the wrong metrics can be refused."""
+        if self._known_tags:
+            tags.refuse_if_never_logged(self.metric, self._known_tags, has_hooks)
 
     def check_interval(self, envs: EnvFactory, total_frames: int) -> None:
         """Refuse to start a run whose first evaluation would end it. Call it once the training envs are open."""
@@ -220,7 +230,10 @@ class Recorder(Hook):
         earlier = copy.deepcopy(trainer.policy)
         earlier.load_state_dict(self.best["policy"])
         result = self._play(trainer, earlier, self.best["frames"])
-        self.best |= {"return_mean": result["return_mean"], "score": self._score_of(result), "played": self.terms}
+        # A metric that training or a hook logs cannot be measured again, so its value stands while it is the metric.
+        stands = not self._computes_metric and tuple(self.best.get("played", ()))[2:4] == (self.metric, self.goal)
+        score = self.best["score"] if stands else self._score_of(result)
+        self.best |= {"return_mean": result["return_mean"], "score": score, "played": self.terms}
 
     def _play(self, trainer: Trainer, policy: Policy, frames: int) -> dict[str, Any]:
         with trainer.timers("evaluate"):

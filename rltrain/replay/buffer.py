@@ -40,6 +40,7 @@ class ReplayBuffer:
     def storage(self) -> TensorDict:
         """The stored frames, in which an image is only a reference. Frame f lies in row ``f % size``."""
         self._require_open()
+        self.ring.fetch()
         return self.ring.rows
 
     def add(self, rollout: TensorDict) -> None:

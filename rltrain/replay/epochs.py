@@ -15,19 +15,28 @@ from rltrain.core.transfers import Mirror, upload
 from rltrain.core.tree import map_leaves
 from rltrain.losses import Batch
 from rltrain.models import in_mode
-from rltrain.replay.sampler import Sampler
+from rltrain.replay.passes import Passes
+from rltrain.replay.sampler import Sampler, SamplerContext
+from rltrain.runtime import Runtime
+
+_LEAST_ROWS = 1024  # of a pass. More fit if a minibatch does
 
 
 class EpochSampler(Sampler):
     """Each epoch uses every frame of the latest rollout once, a smaller last minibatch included."""
 
-    def __init__(self, batch_size: int, seed: int, epochs: int = 10) -> None:
+    def __init__(self, batch_size: int, seed: int, epochs: int = 10, runtime: Runtime | None = None) -> None:
         super().__init__()
+        self._runtime = runtime
         self.batch_size, self.epochs, self._generator = batch_size, epochs, make_generator(seed, "minibatches")
         self._frames = 0
         self._data: dict[str, Any] = {}  # what the loss has prepared, with a row for each frame
         self._unused = np.zeros(0, np.int64)  # the rows that are left in this epoch
         self._minibatches: dict[int, tuple[np.ndarray, Mirror]] = {}  # their rows, by their size
+
+    def setup(self, context: SamplerContext) -> None:
+        super().setup(context)
+        self._passes = self._runtime and Passes(self._runtime, context.loss, max(_LEAST_ROWS, self.batch_size))
 
     def add(self, rollout: TensorDict) -> None:
         self._rollout = rollout
@@ -68,6 +77,7 @@ class EpochSampler(Sampler):
         frames = {name: rollout[name] for name in learned_from(context.schema)}
         batch = context.batch(map_leaves(lambda tensor: upload(tensor, context.device), frames))
         batch.done, batch.join = batch.terminated | batch.truncated, context.ranks.joined
+        batch.over_rows = self._passes
         flat = map_leaves(lambda tensor: tensor.flatten(0, 1), context.loss.prepare(batch))
         self._data = self._data or map_leaves(torch.empty_like, flat)
         map_leaves(Tensor.copy_, self._data, flat)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
+from rltrain.core.console import log
 from rltrain.core.devices import require_memory
 from rltrain.core.errors import InputError
 from rltrain.core.isolation import standard_switches
@@ -19,6 +20,7 @@ from rltrain.replay.replay_sampler import ReplaySampler, UpdateRate
 from rltrain.replay.ring import Ring
 from rltrain.replay.sampler import Sampler
 from rltrain.replay.storage import Memory, ScratchFiles
+from rltrain.runtime import Runtime
 
 _AT_MOST_1000 = Rule(lambda value: value <= 1000, "at most 1000")
 _Folder = Annotated[Path, Rule(lambda value: isinstance(value, Path), "a path")]
@@ -54,6 +56,11 @@ def make_replay_buffer(
     if kind == "uniform" and priorities:
         raise InputError(f"replay_buffer.{next(iter(priorities))} needs replay_buffer=prioritized.")
     setting = f"replay_buffer.size={size:,}"
+    if size < envs.num_envs:
+        log.warning(
+            f"{setting} is less than one step of the {envs.num_envs:,} envs, so the frames of the first "
+            f"{envs.num_envs - size:,} are never learned from. Raise it to many times env.num_envs."
+        )
     tree_bytes = size * SumTree.BYTES_PER_LEAF if kind == "prioritized" else 0
     if storage == "memmap":
         require_memory(tree_bytes, f"{setting}, for its priorities alone,", "Lower it.")
@@ -70,14 +77,16 @@ def make_sampler(
     epochs: int | None,
     updates_per_frame: float | None,
     seed: int,
+    runtime: Runtime | None = None,
 ) -> Sampler:
+    """An on-policy loss's passes over a rollout run on ``runtime``, or eagerly without one."""
     name, given = type(loss).__name__, without_nulls({"epochs": epochs, "updates_per_frame": updates_per_frame})
     if loss.on_policy:
         if buffer is not None:
             raise InputError(f"{name} learns from fresh rollouts only. Use replay_buffer=none.")
         if updates_per_frame is not None:
             raise InputError(f"{name} is on-policy: set trainer.epochs, not trainer.updates_per_frame.")
-        return EpochSampler(batch_size, seed, **given)
+        return EpochSampler(batch_size, seed, **given, runtime=runtime)
     if epochs is not None:
         raise InputError(f"{name} is off-policy: set trainer.updates_per_frame, not trainer.epochs.")
     if buffer is None:

@@ -11,15 +11,15 @@ from rltrain.core.console import log
 from rltrain.core.devices import free_memory, require_memory
 from rltrain.core.errors import InputError
 from rltrain.core.frames import tensors
-from rltrain.core.transfers import Mirror, upload_into
-from rltrain.core.tree import leaf_at, leaves, map_leaves
+from rltrain.core.transfers import Mirror
+from rltrain.core.tree import leaf_at, leaves
 from rltrain.losses import Batch
 from rltrain.replay.buffer import ReplayBuffer
+from rltrain.replay.resident import ResidentFrames
 from rltrain.replay.ring import INDEX, columns_of
 from rltrain.replay.sampler import Sampler, SamplerContext
 
 _SHARE_OF_FREE_MEMORY = 0.5  # the rest is for the updates
-_ROWS_AT_ONCE = 16_384  # of a restored buffer, so that no block of pinned memory is huge
 
 
 class UpdateRate(Sampler):
@@ -47,7 +47,7 @@ class ReplaySampler(UpdateRate):
 
     def __init__(self, buffer: ReplayBuffer, batch_size: int, **rate: float) -> None:
         super().__init__(batch_size, **rate)
-        self.buffer = buffer
+        self.buffer, self._is_new = buffer, True
         self._latest: TensorDict | None = None  # of this iteration, in which a sampler may add a second one
 
     def setup(self, context: SamplerContext) -> None:
@@ -56,14 +56,19 @@ class ReplaySampler(UpdateRate):
         buffer.ring.extend(context.schema)
         require_memory(self._rows * buffer.zero_sample(1).bytes(), f"trainer.batch_size={self._rows:,}", "Lower it.")
         self.sample = buffer.zero_sample(self._rows)
-        self._resident = ResidentFrames(buffer, self.sample, device) if should_reside(buffer, device) else None
-        self._moved = Mirror(
-            tensors(self.sample.exclude("index", *(self._resident.names if self._resident else ()))), device
-        )
+        buffer.ring.fetch()  # from the device of an earlier trainer
+        resides = should_reside(buffer, device)
+        self._resident = buffer.ring.resident = ResidentFrames(buffer.ring, self._rows, device) if resides else None
+        self._drawn = columns_of(self.sample.select("index", "weight"))
+        self._moved = Mirror(tensors(self.sample.select("weight") if resides else self.sample.exclude("index")), device)
 
     def add(self, rollout: TensorDict) -> None:
         if self._latest is not None and self.buffer.n_step > 1 and not _continues(self._latest[-1], rollout[0]):
             raise InputError("With n_step above 1, a rollout continues the last. Call end_episodes before another add.")
+        if self._is_new:
+            self._is_new, source = False, rollout["reward"].device
+            if source.type != "cpu" and not (self._resident and self._resident.device == source):
+                log.info(f"Replay is not on {source} with the envs, so each rollout is copied to the host.")
         self.buffer.add(rollout)
         self._latest = rollout
 
@@ -73,7 +78,8 @@ class ReplaySampler(UpdateRate):
 
     def refill(self) -> None:
         if self._resident:
-            self._resident.draw()
+            self.buffer.draw(self._drawn)
+            self._resident.choose(self._drawn[INDEX])
         else:
             self.buffer.sample(self._rows, out=self.sample)
         self._moved.upload()
@@ -94,8 +100,6 @@ class ReplaySampler(UpdateRate):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.buffer.load_state_dict(state["buffer"])
-        if self._resident:
-            self._resident.copied = 0
 
     def close(self) -> None:
         self.buffer.close()
@@ -119,45 +123,11 @@ def _continues(last: Any, first: Any) -> bool:
     return all(torch.equal(obs[going], leaf_at(last["next_obs"], path)[going]) for path, obs in leaves(first["obs"]))
 
 
-class ResidentFrames:
-    """The host's buffer still chooses the rows and is what a checkpoint saves, so neither depends on the device."""
-
-    def __init__(self, buffer: ReplayBuffer, sample: TensorDict, device: torch.device) -> None:
-        self._buffer, self.names, self.copied = buffer, _resident_fields(buffer), 0
-        self._others = columns_of(sample.exclude(*self.names))
-        ends = torch.zeros(2, len(sample), dtype=torch.int64)  # the rows of the first and of the last steps
-        self._host_ends, self._ends = ends.numpy(), Mirror(ends, device)
-        self._host_rows = tensors(buffer.storage.select(*self.names))
-        self._rows = map_leaves(lambda column: torch.zeros_like(column, device=device), self._host_rows)
-
-    def draw(self) -> None:
-        """Choose a sample, and fill in those of its fields that are not on the device."""
-        self._copy_new_frames()
-        self._buffer.draw(self._others)
-        self._host_ends[:] = self._buffer.ring.gather(self._others[INDEX], self._others)
-        self._ends.upload()
-
-    def read(self) -> dict[str, Any]:
-        ends = dict(zip(("first", "last"), self._ends.tensors, strict=True))
-        return map_leaves(
-            lambda rows, field: rows.index_select(0, ends[field.step]), self._rows, self._buffer.ring.schema
-        )
-
-    def _copy_new_frames(self) -> None:
-        ring = self._buffer.ring
-        self.copied = max(self.copied, ring.oldest)
-        while self.copied < ring.added:
-            start = self.copied % ring.size
-            part = slice(start, start + min(ring.added - self.copied, ring.size - start, _ROWS_AT_ONCE))
-            map_leaves(lambda there, here, part=part: upload_into(there[part], here[part]), self._rows, self._host_rows)
-            self.copied += part.stop - part.start
-
-
 def should_reside(buffer: ReplayBuffer, device: torch.device) -> bool:
     """Says why, if there is a device and replay stays on the host."""
     if device.type == "cpu":
         return False
-    needed = buffer.storage.select(*_resident_fields(buffer)).bytes()
+    needed = buffer.ring.rows.bytes()
     if not buffer.ring.is_plain or buffer.prefetch:
         reason = "as it does with images, memmap or prefetch"
     elif needed > _SHARE_OF_FREE_MEMORY * free_memory(device):
@@ -166,8 +136,3 @@ def should_reside(buffer: ReplayBuffer, device: torch.device) -> bool:
         return True
     log.info(f"Replay stays on the host, {reason}. Each sample is copied to {device}.")
     return False
-
-
-def _resident_fields(buffer: ReplayBuffer) -> list[str]:
-    """Sums are gathered on the host, and ``truncated`` may change after it is stored."""
-    return [name for name in buffer.ring.schema if name not in (*buffer.ring.summed, "truncated")]

@@ -1,18 +1,21 @@
 """The latest frames of a run, and the transitions that can be read from them."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from tensordict import TensorDict
+from torch import Tensor
 
 from rltrain.core.errors import InputError
 from rltrain.core.frames import FrameField, Schema, arrays, learned_from, zero_frames
+from rltrain.core.transfers import to_host
 from rltrain.core.tree import KeyPath, leaf_at, leaves, map_leaves, map_with_paths
 from rltrain.replay.images import ImagePool, Layout
+from rltrain.replay.resident import ResidentFrames
 from rltrain.replay.storage import Storage
 
 Columns: TypeAlias = dict[KeyPath, np.ndarray]
@@ -30,7 +33,8 @@ def columns_of(frames: TensorDict) -> Columns:
 class Ring:
     """Frames are numbered as they come. Frame f lies in row ``f % size``, and its env's next is ``f + num_envs``.
 
-    ``rows`` holds every field as the env gave it, but for images, of which it holds slots in an ``ImagePool``.
+    ``rows`` holds every field as the env gave it, but for images, of which it holds slots in an ``ImagePool``. With
+    frames that are ``resident`` on a device, it is up to date only after ``fetch``.
     """
 
     def __init__(self, schema: Schema, num_envs: int, size: int, n_step: int, storage: Storage) -> None:
@@ -40,6 +44,7 @@ class Ring:
         self.schema: Schema = {}
         self.rows = TensorDict(batch_size=[size])
         self._pools: dict[KeyPath, ImagePool] = {}
+        self.resident: ResidentFrames | None = None
         self.extend(schema)
 
     def extend(self, schema: Schema) -> None:
@@ -80,31 +85,40 @@ class Ring:
         """Whether ``rows`` holds the frames themselves, in memory."""
         return not (self._pools or self._storage.holds_files)
 
+    def stretches(self, first: int, stop: int) -> Iterator[tuple[slice, slice]]:
+        """The rows of these frames, each with their places among them: one stretch, or two where the ring wraps."""
+        frame = max(first, stop - self.size)  # any earlier frames are overwritten by the later ones
+        while frame < stop:
+            row = frame % self.size
+            length = min(stop - frame, self.size - row)
+            yield slice(row, row + length), slice(frame - first, frame - first + length)
+            frame += length
+
     def add(self, rollout: TensorDict) -> None:
         source = self._read(rollout)
-        count = len(source[_REWARD])
-        place = max(0, count - self.size)  # any earlier frames would be overwritten at once
-        while place < count:  # once, or twice where the ring wraps
-            row = (self.added + place) % self.size
-            length = min(count - place, self.size - row)
-            part = slice(place, place + length)
-            for path, column in self._columns.items():
-                if path not in self._pool_of:
-                    column[row : row + length] = source[path][part]
-            for path, pool in self._pools.items():
-                obs, next_obs = source["obs", *path][part], source["next_obs", *path][part]
-                pool.add(range(row, row + length), self.num_envs, obs, next_obs)
-            place += length
+        count = source[_REWARD].numel()
+        if self.resident and source[_REWARD].device == self.resident.device:
+            flat = {path: tensor.reshape(count, *self._fields[path].shape) for path, tensor in source.items()}
+            self.resident.add(flat, count)
+        else:
+            self._add_on_host(source if source[_REWARD].is_cpu else to_host(source), count)
         self.added += count
         if self.added - count < self._trial <= self.added < self.size:
             for pool in self._pools.values():
                 pool.plan(self.added)
 
+    def fetch(self) -> None:
+        """Bring ``rows`` up to date."""
+        if self.resident:
+            self.resident.fetch()
+
     def cut(self, envs: Collection[int]) -> None:
         """Mark the latest frame of each of ``envs`` as truncated."""
-        for env in envs:
-            if (frame := self.added - self.num_envs + env) >= self.oldest:
-                self._columns[_TRUNCATED][frame % self.size] = True
+        frames = self.added - self.num_envs + np.fromiter(envs, np.int64)
+        rows = frames[frames >= self.oldest] % self.size
+        self._columns[_TRUNCATED][rows] = True
+        if self.resident:
+            self.resident.cut(rows)
 
     def zero_transitions(self, count: int) -> TensorDict:
         """What ``gather`` fills in, with room for their ``index`` and ``weight``."""
@@ -115,8 +129,9 @@ class Ring:
             fields["steps"] = FrameField(dtype=torch.int64)
         return zero_frames(fields, count)
 
-    def gather(self, frames: np.ndarray, out: Columns) -> tuple[np.ndarray, np.ndarray]:
-        """Write the transitions that start at ``frames``, and return the rows of their first and their last steps."""
+    def gather(self, frames: np.ndarray, out: Columns) -> None:
+        """Write the transitions that start at ``frames``."""
+        self.fetch()
         first = last = frames % self.size
         if self.n_step > 1:
             last = self._follow(frames, out)
@@ -129,9 +144,9 @@ class Ring:
                 self._pool_of[path].gather(column.take(rows, 0), out[path])
             else:  # clipping never applies, but numpy's default mode would copy everything twice
                 column.take(rows, 0, out[path], "clip")
-        return first, last
 
     def state_dict(self) -> dict[str, Any]:
+        self.fetch()
         return {
             "settings": self._settings(),
             "added": self.added,
@@ -144,6 +159,8 @@ class Ring:
             if state["settings"][name] != value:
                 raise InputError(f"The saved replay buffer has {name}={state['settings'][name]}, and this has {value}.")
         self.added = state["added"]
+        if self.resident:
+            self.resident.on_device, self.resident.on_host = 0, self.added
         for path, column in self._columns.items():
             column[: len(self)] = np.asarray(leaf_at(state["rows"], path))
         for pool, saved in zip(self._pools.values(), state["images"], strict=True):
@@ -158,24 +175,37 @@ class Ring:
     def _settings(self) -> dict[str, int]:
         return {"size": self.size, "num_envs": self.num_envs, "n_step": self.n_step}
 
-    def _read(self, rollout: TensorDict) -> Columns:
-        """The stored fields of a rollout, with one row for each frame."""
+    def _read(self, rollout: TensorDict) -> dict[KeyPath, Tensor]:
+        """The stored fields of a rollout."""
         batch_shape = tuple(rollout.batch_size)
         if batch_shape[-1:] != (self.num_envs,):
             raise InputError(f"Replay takes rollouts of shape [time, {self.num_envs}], not {list(batch_shape)}.")
         source = {}
         for path, field in self._fields.items():
-            shape = tuple(field.shape)
+            shape = batch_shape + tuple(field.shape)
             try:
-                array = leaf_at(rollout, path).numpy()
+                tensor = leaf_at(rollout, path)
             except KeyError:
-                array = None
-            if array is None or array.shape != batch_shape + shape:
-                raise InputError(f"The rollout needs '{'.'.join(path)}' with shape {list(batch_shape + shape)}.")
-            source[path] = array.reshape(-1, *shape)
+                tensor = None
+            if tensor is None or tensor.shape != shape:
+                raise InputError(f"The rollout needs '{'.'.join(path)}' with shape {list(shape)}.")
+            source[path] = tensor
+        return source
+
+    def _add_on_host(self, given: dict[KeyPath, Tensor], count: int) -> None:
+        source = {path: given[path].numpy().reshape(count, *field.shape) for path, field in self._fields.items()}
         for path in self._pool_of:  # compared and kept as bytes, so nothing else would convert them
             source[path] = source[path].astype(np.uint8, copy=False)
-        return source
+        if self.resident:
+            self.resident.fetch()
+            self.resident.on_host += count
+        for rows, part in self.stretches(self.added, self.added + count):
+            for path, column in self._columns.items():
+                if path not in self._pool_of:
+                    column[rows] = source[path][part]
+            for path, pool in self._pools.items():
+                obs, next_obs = source["obs", *path][part], source["next_obs", *path][part]
+                pool.add(range(rows.start, rows.stop), self.num_envs, obs, next_obs)
 
     def _follow(self, frames: np.ndarray, out: Columns) -> np.ndarray:
         """Write what is summed, for up to ``n_step`` steps from each frame, and return the rows of the last ones."""

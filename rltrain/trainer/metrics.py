@@ -1,15 +1,18 @@
 """What a run measures: figures that are averaged until the next line of the log, and where the time goes."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from time import perf_counter
 from typing import Any, SupportsFloat
 
+import numpy as np
 import torch
+from tensordict import TensorDict
 from torch import Tensor
 
 from rltrain.core.errors import InputError
+from rltrain.core.transfers import widened
 from rltrain.distributed.ranks import Ranks
 
 
@@ -25,6 +28,11 @@ class Metrics:
         old_total, old_count = self._sums.get(tag, (0.0, 0.0))
         self._sums[tag] = old_total + float(total), old_count + count
 
+    def add_each(self, tag: str, values: np.ndarray) -> None:
+        """As ``add`` for one after the other, to the last bit."""
+        total, count = self._sums.get(tag, (0.0, 0.0))
+        self._sums[tag] = float(np.append(total, values).cumsum()[-1]), count + len(values)
+
     def pop_means(self, frames: int, ranks: Ranks) -> dict[str, float]:
         """Over the values of all ranks."""
         self._sums, *others = ranks.gather(self._sums)
@@ -38,6 +46,35 @@ class Metrics:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._sums, self.frames = state["sums"], state["frames"]
+
+
+class EpisodeMetrics:
+    """Logs the episodes that end in a rollout. ``tasks`` has that of each env."""
+
+    def __init__(self, metrics: Metrics, tasks: Sequence[str]) -> None:
+        self._metrics, names = metrics, dict.fromkeys(tasks)
+        self._envs_of = {name: np.asarray(tasks) == name for name in names if len(names) > 1}
+
+    def add(self, rollout: TensorDict) -> None:
+        lengths = rollout["episode_length"]
+        if not (lengths.is_cpu or self._envs_of):
+            self._add_sums(lengths, rollout["episode_return"])
+        elif (lengths := lengths.numpy(force=True)).any():
+            returns, ended = rollout["episode_return"].numpy(force=True), lengths > 0
+            self._metrics.add_each("train/return", returns[ended])
+            self._metrics.add_each("train/length", lengths[ended])
+            for task, envs in self._envs_of.items():
+                if len(own := returns[ended & envs]):
+                    self._metrics.add_each(f"train/return/{task}", own)
+
+    def _add_sums(self, lengths: Tensor, returns: Tensor) -> None:
+        """Only three numbers leave the device."""
+        ended = lengths > 0
+        values = torch.stack([widened(each) for each in (ended, lengths, torch.where(ended, returns, 0))])
+        count, length, total = values.flatten(1).sum(1).tolist()
+        if count:
+            self._metrics.add("train/return", total, count)
+            self._metrics.add("train/length", length, count)
 
 
 class StepMetrics:

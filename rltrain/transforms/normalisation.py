@@ -1,5 +1,6 @@
 """Normalisation by running statistics, or by statistics that are measured once before training."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,15 +12,17 @@ from torch import Tensor, nn
 from rltrain.core.errors import InputError
 from rltrain.core.settings import Count, Fraction, Positive, PositiveFraction, checked
 from rltrain.core.specs import Obs, Specs
+from rltrain.core.transfers import to_host, to_numpy, upload, widened
 from rltrain.core.tree import KeyPath, leaf_at, leaves, map_with_paths
 from rltrain.transforms.arrays import places_under
-from rltrain.transforms.transform import Transform, name_of
+from rltrain.transforms.transform import Transform, name_of, on_any_device
 
 _EPSILON = 1e-8  # added to a variance
 _SMALL_STD = 0.99 * _EPSILON**0.5  # only an element that is small and not constant has a std below this
 _FIXED_CLIP, _NEVER_MOVED = 10.0, 1e-12
 # A spread is rounding below these: a share of the element's own size, a share of its field's largest, and a size.
 _FLOAT32_ROUNDING, _FLOAT64_ROUNDING, _LEAST_STD = 3e-7, 1e-14, 1e-30
+_FEW_ENVS = 12  # up to here, Python's floats are quicker than a numpy call for each step
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,10 @@ class Moments:
         size = np.abs(self.mean) + std
         return std <= np.maximum(_FLOAT32_ROUNDING * size, max(_FLOAT64_ROUNDING * size.max(), _LEAST_STD))
 
-    def add(self, samples: np.ndarray, decay: float) -> "Moments":
+    def add(self, samples: np.ndarray | Tensor, decay: float) -> "Moments":
         """With the samples along the first axis too. A sample's weight shrinks by ``decay`` with each later one."""
-        weights = decay ** np.arange(len(samples) - 1, -1, -1, dtype=np.float64)
-        added = float(weights.sum())
-        mean = np.einsum("i,i...", weights, samples) / added
-        variance = np.einsum("i,i...", weights, np.square(samples - mean)) / added
+        is_remote = isinstance(samples, Tensor) and not samples.is_cpu
+        added, mean, variance = (_measure_on_device if is_remote else _measure)(samples, decay)
         # Merged after Chan et al., with no sums of squares to lose digits in.
         count = self.count * decay ** len(samples) + added
         share, shift = added / count, mean - self.mean
@@ -54,6 +55,29 @@ class Moments:
         mean = self.mean.mean(axes, keepdims=True)
         variance = (self.variance + np.square(self.mean - mean)).mean(axes, keepdims=True)
         return Moments(self.count, *(np.broadcast_to(each, self.mean.shape).copy() for each in (mean, variance)))
+
+
+def _measure(samples: Any, decay: float) -> tuple[float, np.ndarray, np.ndarray]:
+    """The samples' total weight, mean and variance."""
+    samples = to_numpy(samples) if isinstance(samples, Tensor) else samples
+    weights = decay ** np.arange(len(samples) - 1, -1, -1, dtype=np.float64)
+    total = float(weights.sum())
+    mean = np.einsum("i,i...", weights, samples) / total
+    return total, mean, np.einsum("i,i...", weights, np.square(samples - mean)) / total
+
+
+def _measure_on_device(samples: Any, decay: float) -> tuple[float, np.ndarray, np.ndarray]:
+    """Likewise, with only the results sent to the host."""
+    count, last = len(samples), widened(samples[-1])
+    offsets = widened(samples) - last  # so that a constant has no variance, even in float32
+    ages = torch.arange(count - 1, -1, -1, device=samples.device).to(last.dtype).reshape(-1, *[1] * last.ndim)
+    weights = (ages * math.log(decay)).exp()
+    total = weights.sum()
+    shift = (weights * offsets).sum(0) / total
+    variance = (weights * (offsets - shift).square()).sum(0) / total
+    found = to_host({"total": total, "last": last, "shift": shift, "variance": variance})
+    total, last, shift, variance = (each.double() for each in found.values())
+    return float(total), (last + shift).numpy(), variance.numpy()
 
 
 class Statistics(nn.Module):
@@ -75,7 +99,7 @@ class Statistics(nn.Module):
     def moments(self) -> Moments:
         return Moments(float(self._exact["count"]), self._exact["mean"].copy(), self._exact["variance"].copy())
 
-    def add(self, samples: np.ndarray, decay: float) -> None:
+    def add(self, samples: np.ndarray | Tensor, decay: float) -> None:
         self._set(self.moments.add(samples.reshape(-1, *self.mean.shape), decay))
 
     def pool(self, axes: tuple[int, ...]) -> None:
@@ -116,7 +140,7 @@ class ObsStatistics(nn.ModuleList):
     def add(self, obs: Obs, decay: float) -> None:
         statistics: Any
         for path, statistics in zip(self.paths, self, strict=True):
-            statistics.add(leaf_at(obs, path).numpy(force=True), decay)
+            statistics.add(leaf_at(obs, path), decay)
 
     def pool(self, axes: Mapping[KeyPath, tuple[int, ...]]) -> None:
         statistics: Any
@@ -158,7 +182,7 @@ class VecNorm(Transform):
         self.gamma, self.decay, self.clip = gamma, decay, clip
         self.obs_statistics = ObsStatistics({})
         self.return_statistics = Statistics(())
-        self._returns: np.ndarray = np.zeros(0)  # each env's discounted return so far
+        self._returns: Any = np.zeros(0)  # each env's discounted return so far: a tensor if the envs have a device
 
     def setup(self, specs: Specs) -> None:
         self.obs_statistics = ObsStatistics(_real_valued(specs) if self.observations else {})
@@ -176,19 +200,35 @@ class VecNorm(Transform):
     def unscale(self, value: Tensor) -> Tensor:
         return value * self.return_statistics.std if self.rewards else value
 
+    @on_any_device
     def update(self, obs: Obs, reward: Tensor, done: Tensor) -> None:
         self.obs_statistics.add(obs, self.decay)
         if self.rewards:
-            returns = self._advance_returns(reward.numpy(force=True), done.numpy(force=True))
-            self.return_statistics.add(returns, self.decay)
+            advance = self._advance_returns if reward.is_cpu else self._advance_returns_on_device
+            self.return_statistics.add(advance(reward, done), self.decay)
 
     def end_episodes(self, envs: Collection[int]) -> None:
-        self._returns[[env for env in envs if env < len(self._returns)]] = 0  # sized only by the first update
+        ended, returns = np.fromiter(envs, np.int64), self._returns
+        ended = ended[ended < len(returns)]  # sized only by the first update
+        if isinstance(returns, Tensor):
+            returns.index_fill_(0, upload(torch.from_numpy(ended), returns.device), 0)
+        else:
+            returns[ended] = 0
 
-    def _advance_returns(self, reward: np.ndarray, done: np.ndarray) -> np.ndarray:
+    def _advance_returns(self, reward: Tensor, done: Tensor) -> np.ndarray | Tensor:
+        if isinstance(self._returns, Tensor):
+            self._returns = self.get_extra_state()["returns"]
         if self._returns.shape != reward.shape[1:]:
             self._returns.resize(reward.shape[1:], refcheck=False)  # in place, or steps would be recorded again
-        returns, carry = reward.astype(np.float64), self.gamma * ~done
+        returns, carry = to_numpy(reward).astype(np.float64), self.gamma * ~to_numpy(done)
+        if returns.ndim == 2 and returns.shape[1] <= min(_FEW_ENVS, len(returns) / 8):
+            for env, running in enumerate(self._returns.tolist()):
+                column = returns[:, env].tolist()
+                for time, kept in enumerate(carry[:, env].tolist()):
+                    column[time] = now = column[time] + running
+                    running = now * kept
+                returns[:, env], self._returns[env] = column, running
+            return returns
         running = self._returns
         for now, kept in zip(returns, carry, strict=True):
             now += running
@@ -196,8 +236,18 @@ class VecNorm(Transform):
         self._returns[...] = running
         return returns
 
+    def _advance_returns_on_device(self, reward: Tensor, done: Tensor) -> np.ndarray | Tensor:
+        if not isinstance(self._returns, Tensor):
+            self._returns.resize(reward.shape[1:], refcheck=False)
+            self._returns = upload(torch.from_numpy(self._returns), reward.device)
+        returns, carry = widened(reward).clone(), self.gamma * widened(~done)
+        for now, kept in zip(returns, carry, strict=True):
+            torch.mul(now.add_(self._returns), kept, out=self._returns)
+        return returns
+
     def get_extra_state(self) -> dict[str, Any]:
-        return {"returns": self._returns.copy()}
+        returns = to_numpy(self._returns) if isinstance(self._returns, Tensor) else self._returns
+        return {"returns": returns.astype(np.float64)}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self._returns = np.array(state["returns"])

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import combinations
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import gymnasium as gym
 import torch
@@ -18,6 +18,8 @@ from rltrain.core.specs import Field, Obs, Specs
 from rltrain.core.transfers import upload
 from rltrain.core.tree import KeyPath, leaves, map_leaves, map_with_paths
 from rltrain.distributed.ranks import ALONE, Ranks
+
+F = TypeVar("F")
 
 
 class Transform(Remembered, nn.Module):
@@ -81,6 +83,12 @@ class Preprocessing(Transform):
 def name_of(transform: Transform) -> str:
     """As configs spell it: ``frame_stack`` for a FrameStack."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(transform).__name__).lower().replace("vec_norm", "vecnorm")
+
+
+def on_any_device(update: F) -> F:
+    """Marks an ``update`` that takes the frames where the envs have put them, and not on the networks' device."""
+    vars(update)["on_any_device"] = True
+    return update
 
 
 def overrides(transform: Transform, method: str) -> bool:
@@ -149,13 +157,19 @@ class Transforms(nn.Module):
         if not waiting:
             return
         own = {"obs": rollout["obs"], "reward": rollout["reward"], "done": rollout["terminated"] | rollout["truncated"]}
-        obs, reward, done = map_leaves(lambda tensor: upload(ranks.joined(tensor), device), own).values()
+        frames, home = map_leaves(ranks.joined, own), own["reward"].device
+
+        def frames_on(place: torch.device) -> Any:
+            return map_leaves(lambda tensor: upload(tensor, place), frames).values()
+
         with torch.no_grad():
             for transform in self.members:
-                transform.update(obs, reward, done)
+                if transform in waiting:
+                    transform.update(*frames_on(home if hasattr(transform.update, "on_any_device") else device))
                 if transform is waiting[-1]:
                     break
-                obs, reward = transform.observation(obs), transform.reward(reward)
+                obs, reward, done = frames_on(device)
+                frames = {"obs": transform.observation(obs), "reward": transform.reward(reward), "done": done}
 
 
 def _why_not_in_order(earlier: Transform, later: Transform) -> str | None:

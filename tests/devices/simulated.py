@@ -14,7 +14,7 @@ from rltrain.runs.ranks import choose_device
 aten = torch.ops.aten
 DEVICE = torch.device("meta")
 
-traffic = Counter()  # the calls that "read" values back, and the bytes that go "up"
+traffic = Counter()  # the calls that "read" values back, and the bytes that go "up" and come "down"
 _generators = []  # the device's own, while it has one
 
 
@@ -105,6 +105,7 @@ def _dispatch(op, args, kwargs):
         source = given[-1]
         lands_remote = isinstance(args[0], Remote) if op is aten.copy_.default else lands_remote
         traffic["read"] += isinstance(source, Remote) and not lands_remote
+        traffic["down"] += source.nbytes * (isinstance(source, Remote) and not lands_remote)
         traffic["up"] += source.nbytes * (lands_remote and not isinstance(source, Remote))
     elif remote:
         assert len(remote) == len(given), f"{op} mixes the host and the device"

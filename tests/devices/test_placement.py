@@ -108,8 +108,8 @@ def test_only_row_numbers_cross_for_a_sample_unless_replay_has_to_stay_on_the_ho
         sampler.refill()
         assert sampler.read().next_obs.flatten().tolist() == (sampler.sample["index"] + 1).tolist()
     buffer.close()
-    # For each row a reward, a weight and a flag, and either two row numbers or two observations, an action and a flag.
-    assert traffic["up"] == 10 * (9 + (13 if why_not else 16))
+    # For each row a weight, and either a row number or two observations, an action, a reward and two flags.
+    assert traffic["up"] == 10 * (4 + (18 if why_not else 8))
     assert (why_not in caplog.text) if why_not else not caplog.text
 
 
