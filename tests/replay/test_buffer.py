@@ -168,3 +168,9 @@ def test_settings_that_cannot_work_are_refused_by_name(options, message):
 
 def test_a_size_may_be_written_as_a_float():
     assert make_replay_buffer(blank_envs(), size=1e6).storage.batch_size == (1_000_000,)
+
+
+@pytest.mark.parametrize(("size", "warns"), [(3, True), (4, False)])
+def test_a_buffer_that_cannot_hold_one_step_of_the_envs_is_warned_of(size, warns, caplog):
+    make_replay_buffer(blank_envs(num_envs=4), size=size)
+    assert ("less than one step of the 4 envs" in caplog.text) == warns

@@ -83,3 +83,17 @@ def test_ended_episodes_start_their_return_anew_even_if_the_envs_have_become_mor
     vecnorm.end_episodes([1, 2])
     vecnorm.update(None, torch.ones(1, 2), torch.zeros(1, 2, dtype=torch.bool))
     assert vecnorm.return_statistics.moments.mean == pytest.approx((10 + 10 + 11 + 1) / 4)
+
+
+@pytest.mark.parametrize("num_envs", [2, 20])
+def test_returns_are_exact_for_few_envs_and_for_many(num_envs):
+    random, norm = np.random.default_rng(0), VecNorm(observations=False, gamma=0.9)
+    reward, done = random.normal(size=(2, 30, num_envs)), random.random((2, 30, num_envs)) < 0.1
+    running, returns = np.zeros(num_envs), []
+    for rewards, ends in zip(reward, done, strict=True):
+        norm.update({}, torch.tensor(rewards), torch.tensor(ends))
+        for now, end in zip(rewards, ends, strict=True):
+            returns.append(running + now)
+            running = np.where(end, 0, 0.9 * returns[-1])
+    assert norm.get_extra_state()["returns"].tolist() == running.tolist()
+    assert norm.return_statistics.moments.variance == pytest.approx(np.var(returns))
