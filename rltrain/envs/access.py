@@ -14,6 +14,7 @@ from gymnasium.vector import AsyncVectorEnv, VectorWrapper
 from rltrain.core.changes import is_plain
 from rltrain.core.errors import InputError, suggest
 from rltrain.core.seeding import generator_state, is_generator
+from rltrain.envs.repairs import wrapped_by
 
 Place = tuple[int, str]  # a layer, counted from the outside, and a dotted name in it
 
@@ -114,8 +115,8 @@ class AsyncMember(Access):
 
 def _layers(env: Any) -> Iterator[Any]:
     yield env
-    if getattr(env, "unwrapped", env) is not env and hasattr(env, "env"):  # a wrapper, also of legacy gym
-        yield from _layers(env.env)
+    if (inner := wrapped_by(env)) is not None:
+        yield from _layers(inner)
     elif type(env).__module__.startswith(("rltrain.", "shimmy.")):
         for name in (name for name in _ADAPTED if name in vars(env)):
             yield from _layers(vars(env)[name])

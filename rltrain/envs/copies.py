@@ -12,6 +12,8 @@ import numpy as np
 from gymnasium.utils import EzPickle
 from gymnasium.vector import AsyncVectorEnv
 
+from rltrain.envs.conventions import is_one_instance
+
 
 class EnvSnapshot:
     """The env as it is now. Raises whatever keeps it from being copied.
@@ -22,6 +24,8 @@ class EnvSnapshot:
     """
 
     def __init__(self, env: Any) -> None:
+        if is_one_instance(env):
+            raise TypeError("a process can hold only one")
         try:
             self._take(env, rebuilt=False)
         except Exception:

@@ -116,6 +116,39 @@ class Journal:
         return value, not only_reads
 
 
+class Journals:
+    """Those of a simulator's ``count`` envs, which has an access for each of them, one for all, or none."""
+
+    def __init__(self, accesses: Sequence[Access], count: int) -> None:
+        self._journals, self._count = list(map(Journal, accesses)), count
+
+    def reach(self, requests: Sequence[Request]) -> list[Answer]:
+        if len(self._journals) == len(requests):
+            return list(map(Journal.answer, self._journals, requests))
+        if not self._journals:
+            refusal = "envs.call, get and set cannot reach envpool's envs, which run in C++. Use env.backend=gymnasium."
+        elif any(request is not requests[0] for request in requests):
+            refusal = "This vector env has one set of attributes for all its envs. Set one value, such as an array."
+        else:
+            return [self._journals[0].answer(requests[0])] * len(requests)
+        return [Answer(fault=InputError(refusal))] * len(requests)
+
+    def restore_changes(self, changes: Sequence[Sequence[Request]]) -> None:
+        for journal, own in zip(self._journals, changes, strict=False):
+            journal.rewind({"earlier": own})
+
+    def state_dict(self) -> list[Any]:
+        """An entry for each env."""
+        changes = [journal.state_dict() for journal in self._journals]
+        return changes + [None] * (self._count - len(changes))
+
+    def load_state_dict(self, states: Sequence[Any], is_new: bool) -> None:
+        """Envs that are new, and so have not been stepped, keep what a hook has set up in them."""
+        for journal, state in zip(self._journals, states, strict=False):
+            unsaved = journal.rewind(state)
+            journal.repeat(unsaved if is_new else ())
+
+
 def add_change(changes: list[Request], change: Request) -> None:
     """A ``set`` takes the place of the last one of its name, unless a call has come between them."""
     for place in reversed(range(len(changes))) if change.kind == "set" else ():

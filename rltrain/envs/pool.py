@@ -5,20 +5,30 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from rltrain.core.errors import InputError, import_extra, suggest
 from rltrain.envs.access import Access
-from rltrain.envs.vector import RowSimulator, Start
+from rltrain.envs.vector import Parts, VectorSimulator
 
 _OURS = ("num_envs", "batch_size", "seed", "env_seed", "max_num_players")
 
 
-class EnvPool(RowSimulator):
+class EnvPool(VectorSimulator):
     """A pool is seeded only as it is made, so each seeded reset makes a new one."""
 
-    resets_in_step, reset_makes_new_envs = False, True
+    reset_makes_new_envs = True
 
-    def __init__(self, env_id: str, kwargs: Mapping[str, Any], max_episode_steps: int | None) -> None:
+    def __init__(
+        self,
+        env_id: str,
+        kwargs: Mapping[str, Any],
+        max_episode_steps: int | None,
+        num_envs: int = 1,
+        action_mask: bool = False,
+        whole_info: bool = False,
+    ) -> None:
         envpool = import_extra("envpool", "envpool")
         if env_id not in (known := envpool.list_all_envs()):
             hint = suggest(env_id, known)
@@ -27,34 +37,35 @@ class EnvPool(RowSimulator):
         for key in kwargs:
             if key not in settings:
                 raise InputError(f"env.kwargs.{key} cannot be set for envpool's {env_id}. {suggest(key, settings)}")
-        self._id, self._kwargs = env_id, dict(kwargs)
+        self._name, self._kwargs, self.num_envs = env_id, dict(kwargs), num_envs
         if max_episode_steps is not None:
             self._kwargs["max_episode_steps"] = max_episode_steps
         with warnings.catch_warnings(action="ignore"):  # about float64 bounds in its own spaces
             spec = envpool.make_spec(env_id, **self._kwargs)
-            self.observation_space, self.action_space = spec.gymnasium_observation_space, spec.gymnasium_action_space
+            self._set_up(spec.gymnasium_observation_space, spec.gymnasium_action_space, action_mask, whole_info)
         self.vector: Any = None
-
-    def reset(self, seeds: Sequence[int]) -> list[Start]:
-        self.close()
-        make = import_extra("envpool", "envpool").make_gymnasium
-        with warnings.catch_warnings(action="ignore"):
-            self.vector = make(self._id, num_envs=len(seeds), seed=list(seeds), **self._kwargs)
-            # It builds its spaces, and warns, on first use.
-            self.observation_space, self.action_space = self.vector.observation_space, self.vector.action_space
-        obs, info = self.vector.reset()
-        return self.split(obs, info, len(seeds))
-
-    def restart(self, ended: np.ndarray, now: list[Start], seeds: list[int | None] | None) -> list[Start]:
-        rows = np.flatnonzero(ended).astype(np.int32)
-        obs, info = self.vector.reset(rows)
-        starts = self.split(obs, info, len(rows))
-        return [starts[place] for place in np.argsort(info["env_id"])]
 
     def accesses(self) -> list[Access]:
         return []
+
+    def render(self) -> None:
+        return None
 
     def close(self) -> None:
         if self.vector is not None:
             self.vector.close()
             self.vector = None
+
+    def _reset(self, seeds: Sequence[int]) -> Any:
+        self.close()
+        make = import_extra("envpool", "envpool").make_gymnasium
+        with warnings.catch_warnings(action="ignore"):
+            self.vector = make(self._name, num_envs=self.num_envs, seed=list(seeds), **self._kwargs)
+            _ = self.vector.observation_space, self.vector.action_space  # it builds them, and warns, on first use
+        return self.vector.reset()
+
+    def _restart(self, ended: Tensor, now: Parts) -> Parts:
+        obs, info = self.vector.reset(np.flatnonzero(ended.numpy()).astype(np.int32))
+        rows = torch.from_numpy(info["env_id"]).long()
+        starts = self._read(obs, info, len(rows), needs_mask=True)
+        return [part.index_copy(0, rows, start) for part, start in zip(now, starts, strict=True)]

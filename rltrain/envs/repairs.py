@@ -22,8 +22,15 @@ def layers(env: Any) -> Iterator[Any]:
     if isinstance(env, SyncVectorEnv):
         for member in env.envs:
             yield from layers(member)
-    elif getattr(env, "unwrapped", env) is not env and hasattr(env, "env"):  # a wrapper, also of legacy gym
-        yield from layers(env.env)
+    elif (inner := wrapped_by(env)) is not None:
+        yield from layers(inner)
+
+
+def wrapped_by(env: Any) -> Any:
+    """What a wrapper wraps, also one of legacy gym or ManiSkill's vector env. None for any other env."""
+    if getattr(env, "unwrapped", env) is env:
+        return None
+    return env.env if hasattr(env, "env") else vars(env).get("_env")
 
 
 def accept_reset_options(env: Any) -> None:

@@ -1,88 +1,93 @@
-"""Steps a Gymnasium VectorEnv densely: every frame is a real transition, whatever the env's autoreset mode."""
+"""A Gymnasium VectorEnv, in numpy or in torch, as a Simulator: every step is a real transition of every env."""
 
 import copy
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium.spaces import Dict, Tuple
-from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
-from tensordict import TensorDict
 from torch import Tensor
 
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, RunError
-from rltrain.core.frames import TERMINATED_WITHOUT_RESET
-from rltrain.core.isolation import ENVS
-from rltrain.core.transfers import as_array, to_numpy
+from rltrain.core.transfers import to_numpy
+from rltrain.core.tree import leaf_at, map_leaves
 from rltrain.envs.access import Access, AsyncMember
-from rltrain.envs.batch import EnvBatch, EnvLoop
-from rltrain.envs.journal import Answer, Journal, Request
+from rltrain.envs.conventions import autoreset_mode, can_stay_dense, declared_device, is_gymnasiums, is_one_instance
+from rltrain.envs.masks import MaskInObservation
+from rltrain.envs.observations import field_name
 from rltrain.envs.relay import Relay
 from rltrain.envs.repairs import allow_partial_resets, cancel_autoresets
-from rltrain.envs.spaces import Spaces
-from rltrain.transforms.arrays import MASK_KEY
+from rltrain.envs.simulator import Simulator, Transitions
+from rltrain.envs.vector_info import FINAL_KEYS, as_tensor, by_key, is_by_row, read_info, row_of_info, where, with_final
+from rltrain.transforms.arrays import MASK_KEY, is_array, parts_of
 
-Start = tuple[Any, dict[str, Any]]  # one env's observation and info
+Parts = list[Any]  # of an observation, in the order of its space, each with a row for each env. The mask comes last.
 
-_NOT_TO_LOG = ("final_obs", "final_info", MASK_KEY, TERMINATED_WITHOUT_RESET)
-
-
-def autoreset_mode(vector: VectorEnv) -> AutoresetMode:
-    # The attribute comes first, because Gymnasium's own vector envs write their mode into metadata that they share.
-    mode = getattr(vector.unwrapped, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
-    try:
-        return AutoresetMode(mode)
-    except ValueError:
-        raise InputError(
-            f"The vector env {type(vector.unwrapped).__name__} does not say when it resets. "
-            "Set its metadata['autoreset_mode'] to a gymnasium.vector.AutoresetMode."
-        ) from None
+_CPU = torch.device("cpu")
 
 
-def can_stay_dense(vector: VectorEnv) -> bool:
-    """Not if it spends a step on each reset, and cannot be told to reset one env at once instead."""
-    return autoreset_mode(vector) != AutoresetMode.NEXT_STEP or _is_gymnasiums(vector)
+class VectorSimulator(Simulator):
+    """An env that gives tensors is given tensors. With ``action_mask``, the info's mask joins the observation.
 
+    The info is passed on only if ``whole_info`` asks for it.
+    """
 
-class RowSimulator:
-    """The calls that ``VectorBatch`` makes, as a Gymnasium VectorEnv answers them."""
-
-    reset_makes_new_envs = False
-
-    def __init__(self, vector: VectorEnv) -> None:
-        self.vector = vector
-        self.observation_space, self.action_space = vector.single_observation_space, vector.single_action_space
-        self._undo = ExitStack()  # since the vector env may be the user's own instance
+    def __init__(self, vector: VectorEnv, action_mask: bool = False, whole_info: bool = False) -> None:
+        self._set_up(vector.single_observation_space, vector.single_action_space, action_mask, whole_info)
+        self.vector, self.num_envs, self._name = vector, vector.num_envs, type(vector.unwrapped).__name__
+        self.device, self.one_instance = declared_device(vector) or _CPU, bool(is_one_instance(vector))
+        self.gives_final_observations = vector.metadata.get("final_obs", True)
+        self.render_fps = vector.metadata.get("render_fps") or 30
         if isinstance(vector.unwrapped, SyncVectorEnv):
             self._undo.callback(setattr, vector.unwrapped, "autoreset_mode", vector.unwrapped.autoreset_mode)
             # Its own same-step reset does not copy the final observation, which an env may go on to overwrite.
             vector.unwrapped.autoreset_mode = AutoresetMode.DISABLED
-        self.resets_in_step = autoreset_mode(vector) == AutoresetMode.SAME_STEP
+        self._resets_in_step = autoreset_mode(vector) == AutoresetMode.SAME_STEP
         allow_partial_resets(vector, self._undo)
 
-    def reset(self, seeds: Sequence[int]) -> list[Start]:
-        seed: Any = list(seeds) if _is_gymnasiums(self.vector) else seeds[0]  # the interface promises only one
-        return self.split(*self.vector.reset(seed=seed), len(seeds))
+    def _set_up(self, observations: gym.Space, actions: gym.Space, action_mask: bool, whole_info: bool) -> None:
+        self._relay, self._whole_info = Relay(observations, actions), whole_info
+        self._masking = MaskInObservation(self._relay) if action_mask else None
+        self.observation_space, self.action_space = (self._masking or self._relay).observation_space, actions
+        self._spaces = [(place, part, is_array(part)) for place, part in parts_of(observations)]
+        self._undo = ExitStack()  # since the vector env may be the user's own instance
+        self._resets_in_step = self._has_ended = False
+        self._acts_on: torch.device | None = None  # where it takes its actions, unless that is in numpy
 
-    def restart(self, ended: np.ndarray, now: list[Start], seeds: list[int | None] | None) -> list[Start]:
-        """Reset the envs that ended, with their ``seeds`` if each can have its own, and return their starts."""
-        cancel_autoresets(self.vector.unwrapped, ended)
-        seeded: dict[str, Any] = {"seed": seeds} if seeds and _is_gymnasiums(self.vector) else {}
-        starts = self.split(*self.vector.reset(**seeded, options={"reset_mask": ended.copy()}), len(ended))
-        if not _is_gymnasiums(self.vector):
-            for row in np.flatnonzero(~ended):
-                if not data_equivalence(starts[row][0], now[row][0]):
-                    raise RunError(
-                        f"The vector env changed env {row}, which options['reset_mask'] told it to leave. "
-                        "With autoreset disabled, its reset() must honour that mask."
-                    )
-        return [starts[row] for row in np.flatnonzero(ended)]
+    def reset(self, seeds: Sequence[int]) -> Any:
+        obs, info = self._reset(seeds)
+        parts = self._read(obs, by_key(info), self.num_envs, needs_mask=True)
+        self._acts_on = _device_of(self._relay.observation_space, obs)
+        if self._acts_on and self._acts_on.type != self.device.type:
+            log.warning(f"{self._name} gives tensors on {self._acts_on}. Set its attribute device to keep them there.")
+        return self._show(parts)
+
+    def step(self, action: Any) -> Transitions:
+        obs, *outcomes, info = self.vector.step(map_space(self._hand_over, self.action_space, action))
+        reward, terminated, truncated = map(self._column, outcomes, ("reward", "terminated", "truncated"))
+        terminated, truncated, info = terminated.bool(), truncated.bool(), by_key(info)
+        ended = terminated | truncated
+        values = read_info(info, self.num_envs, self.device) if self._whole_info else {}
+        if self._resets_in_step:
+            starts = self._read(obs, info, self.num_envs, needs_mask=True)
+            successors = self._successors(starts, info, ended)
+            if self._whole_info and "final_info" in info:
+                values = with_final(values, read_info(by_key(info["final_info"]), self.num_envs, self.device), ended)
+        else:
+            starts = successors = self._read(obs, info, self.num_envs, needs_mask=~ended if self._masking else False)
+            if ended.any():  # the reset may change the env's own arrays
+                successors, values = list(map(_copy, successors)), map_leaves(_copy, values)
+                reward, terminated, truncated = reward.clone(), terminated.clone(), truncated.clone()
+                starts = self._restart(ended, successors)
+        next_obs = arrange(self.observation_space, iter(successors))
+        return Transitions(next_obs, reward, terminated, truncated, self._show(starts), values)
 
     def accesses(self) -> list[Access]:
         """One for each env where it holds single envs, or else one for all."""
@@ -91,115 +96,141 @@ class RowSimulator:
             return [AsyncMember(inner, row) for row in range(inner.num_envs)]
         return list(map(Access, inner.envs if isinstance(inner, SyncVectorEnv) else [self.vector]))
 
-    def split(self, obs: Any, info: Mapping[str, Any], rows: int) -> list[Start]:
-        return [(_row_of(self.observation_space, obs, row), _info_of(info, row)) for row in range(rows)]
+    def render(self) -> Any:
+        return first_image(self.vector)
 
     def close(self) -> None:
         self._undo.close()
         self.vector.close()
 
+    def _reset(self, seeds: Sequence[int]) -> Any:
+        seed: Any = list(seeds) if is_gymnasiums(self.vector) else seeds[0]  # the interface promises only one
+        return self.vector.reset(seed=seed)
 
-class VectorBatch(EnvBatch):
-    """Hands each row of the simulator's results to a relay, so that they are wrapped and checked as single envs are.
+    def _restart(self, ended: Tensor, now: Parts) -> Parts:
+        """Reset the envs that ended, with their ``next_seeds`` if each can have its own."""
+        is_own = not is_gymnasiums(self.vector)
+        mask: Any = ended.to(self._acts_on, copy=True) if self._acts_on and is_own else to_numpy(ended).copy()
+        cancel_autoresets(self.vector.unwrapped, mask)
+        seeded: dict[str, Any] = {"seed": self.next_seeds} if self.next_seeds and not is_own else {}
+        obs, info = self.vector.reset(**seeded, options={"reset_mask": mask})
+        starts = self._read(obs, by_key(info), self.num_envs, needs_mask=ended)
+        for row in (self._differ(starts, now, tolerance=1e-5) & ~ended).nonzero() if is_own else ():
+            raise RunError(
+                f"The vector env changed env {int(row)}, which options['reset_mask'] told it to leave. "
+                "With autoreset disabled, its reset() must honour that mask."
+            )
+        return [where(ended, start, part) for start, part in zip(starts, now, strict=True)]
 
-    Of an info, a relay gets only the mask, unless ``whole_info`` asks for what there is to log or to store.
-    """
+    def _successors(self, starts: Parts, info: Mapping[str, Any], ended: Tensor) -> Parts:
+        """Where the env has reset already. The last observation stands in for a final one that it does not give."""
+        final = next((info[key] for key in FINAL_KEYS if key in info), None)
+        if is_by_row(final):
+            final = self._stack_finals(final, starts, ended)
+        finals = self._before if final is None else self._read(final, by_key(info.get("final_info", {})), self.num_envs)
+        # Asking whether any has ended waits for a GPU, so there it is asked only up to the first end.
+        if not (self._has_ended and self._acts_on):
+            if not ended.any():
+                return starts
+            self._check_finals(None if final is None else finals, starts, ended)
+        return [where(ended, last, start) for last, start in zip(finals, starts, strict=True)]
 
-    def __init__(
-        self,
-        simulator: RowSimulator,
-        wrap: Callable[[gym.Env, int], gym.Env],
-        names: Sequence[str],
-        spaces: Spaces,
-        frames: TensorDict,
-        frames_per_step: int,
-        info_fields: Sequence[str],
-        whole_info: bool,
-    ) -> None:
-        self.simulator, self.spaces, self.frames, self._whole_info = simulator, spaces, frames, whole_info
-        self._relays = [Relay(simulator.observation_space, simulator.action_space) for _ in names]
-        envs = [wrap(relay, row) for row, relay in enumerate(self._relays)]
-        self._loop = EnvLoop(envs, names, spaces, frames, frames_per_step, info_fields)
-        self._actions = frames["action"].numpy()
-        self._journals, self._is_new = list(map(Journal, simulator.accesses())), True
-        self._first_end, self.reset_makes_new_envs = True, simulator.reset_makes_new_envs
+    def _stack_finals(self, rows: Any, starts: Parts, ended: Tensor) -> Any:
+        """Gymnasium gives an observation for each env that ended, and None for the others."""
+        parts = list(map(_copy, starts[: len(self._spaces)]))
+        for row in ended.nonzero()[:, 0].tolist():
+            for part, (place, space, is_numbers) in zip(parts, self._spaces, strict=True):
+                value = leaf_at(rows[row], place)
+                part[row] = self._numbers(value, space.shape or (), "info['final_obs']") if is_numbers else value
+        return arrange(self._relay.observation_space, iter(parts))
 
-    @ENVS
-    def reset(self, seeds: Sequence[int]) -> None:
-        for relay, start in zip(self._relays, self.simulator.reset(seeds), strict=True):
-            relay.on_reset = start
-        self._loop.reset(seeds)
-
-    @ENVS
-    def step(self) -> None:
-        simulator, self._is_new = self.simulator, False
-        actions = _stack(simulator.action_space, self.spaces.decode_actions(self._actions))
-        obs, rewards, terminated, truncated, info = simulator.vector.step(actions)
-        # Lists, because the env may clear its own arrays when it resets.
-        outcomes = [as_array(rewards).tolist(), *(np.ravel(flags).tolist() for flags in (terminated, truncated))]
-        ended = np.logical_or(outcomes[1], outcomes[2])
-        rows = np.flatnonzero(ended).tolist()
-        obs = copy.deepcopy(_row_of(simulator.observation_space, obs, slice(None))) if rows else obs
-        now = simulator.split(obs, info, len(ended))
-        to_log = self._values_to_log(info, ended) if self._whole_info else []  # before a reset can change them
-        if simulator.resets_in_step:
-            for row in rows:
-                start, now[row] = now[row], _final(simulator.observation_space, info, row)
-                self._relays[row].on_reset = start
-                self._watch_finals(now[row][0], start[0])
-        elif rows:
-            for row, start in zip(rows, simulator.restart(ended, now, self.next_seeds), strict=True):
-                self._relays[row].on_reset = start
-        for (_, row_info), values in zip(now, to_log, strict=False):
-            row_info.update(values)
-        for relay, (successor, row_info), *outcome in zip(self._relays, now, *outcomes, strict=True):
-            relay.on_step = (successor, *outcome, row_info)
-        self._loop.step()
-
-    @ENVS
-    def close(self) -> None:
-        self.simulator.close()
-
-    @ENVS
-    def reach(self, requests: Sequence[Request]) -> list[Answer]:
-        if len(self._journals) == len(requests):
-            return list(map(Journal.answer, self._journals, requests))
-        if not self._journals:
-            refusal = "envs.call, get and set cannot reach envpool's envs, which run in C++. Use env.backend=gymnasium."
-        elif any(request is not requests[0] for request in requests):
-            refusal = "This vector env has one set of attributes for all its envs. Set one value, such as an array."
-        else:
-            return [self._journals[0].answer(requests[0])] * len(requests)
-        return [Answer(fault=InputError(refusal))] * len(requests)
-
-    @ENVS
-    def restore_changes(self, changes: Sequence[Sequence[Request]]) -> None:
-        for journal, own in zip(self._journals, changes, strict=False):
-            journal.rewind({"earlier": own})
-
-    def state_dict(self) -> list[Any]:
-        changes = [journal.state_dict() for journal in self._journals]
-        return changes + [None] * (len(self.frames) - len(changes))
-
-    @ENVS
-    def load_state_dict(self, states: list[Any], seeds: Sequence[int]) -> dict[int, str]:
-        for journal, state in zip(self._journals, states, strict=False):
-            unsaved = journal.rewind(state)
-            journal.repeat(unsaved if self._is_new else ())
-        return super().load_state_dict(states, seeds)
-
-    def _values_to_log(self, info: Any, ended: np.ndarray) -> list[dict[str, Any]]:
-        """Where an env has been reset already, its step's own info is in ``final_info``, if there is one."""
-        final = info["final_info"] if self.simulator.resets_in_step and "final_info" in info else info
-        return [_values_of(final if over else info, row) for row, over in enumerate(ended)]
-
-    def _watch_finals(self, final: Any, start: Any) -> None:
-        if self._first_end and data_equivalence(final, start, exact=True):
+    def _check_finals(self, finals: Parts | None, starts: Parts, ended: Tensor) -> None:
+        if finals is None and self.gives_final_observations and not self._acts_on:
+            raise RunError(
+                "The vector env resets in the same step but gives no info['final_obs'] to learn from. Add it, or set "
+                "its metadata['final_obs'] = False."
+            )
+        if finals is None and self.gives_final_observations:
+            log.warning(
+                f"{self._name} gives no info['final_obs'], so a truncated episode bootstraps from the observation "
+                "before its last. In Isaac Lab, set cfg.compute_final_obs = True."
+            )
+        elif finals and not self._has_ended and not (self._differ(finals, starts, tolerance=0) & ended).any():
             log.warning(
                 "The vector env's info['final_obs'] equals the next episode's first observation. If the env reuses "
                 "one array, its reset has overwritten it: return copies, or use the autoreset mode DISABLED."
             )
-        self._first_end = False
+        self._has_ended = True
+
+    def _differ(self, first: Parts, second: Parts, tolerance: float) -> Tensor:
+        """For each env, whether its observations do."""
+        same = torch.ones(self.num_envs, dtype=torch.bool, device=self.device)
+        for one, other, (_, _, is_numbers) in zip(first, second, self._spaces, strict=False):
+            if is_numbers:
+                close = torch.isclose(one.float(), other.float(), tolerance, tolerance, equal_nan=True)
+                same &= close.reshape(self.num_envs, -1).all(1)
+        return ~same
+
+    def _show(self, parts: Parts) -> Any:
+        if self._resets_in_step and (self._acts_on or not self.gives_final_observations):
+            self._before = parts = list(map(_copy, parts))  # the env's next step may write over its own
+        else:
+            self._before = parts
+        return arrange(self.observation_space, iter(parts))
+
+    def _read(self, obs: Any, info: Mapping[str, Any], count: int, needs_mask: Tensor | bool = False) -> Parts:
+        parts = []
+        for place, space, is_numbers in self._spaces:
+            name = field_name(tuple(map(str, place)))
+            try:
+                value = leaf_at(obs, place)
+            except (LookupError, TypeError):
+                raise self._error(f"{name} is in the space but not in the observation") from None
+            parts.append(self._numbers(value, (count, *(space.shape or ())), name) if is_numbers else list(value))
+        return [*parts, self._read_mask(info, count, needs_mask)] if self._masking else parts
+
+    def _read_mask(self, info: Mapping[str, Any], count: int, needed: Tensor | bool) -> Tensor:
+        """An env that gives none may take any action, which is true only of one that has ended."""
+        assert self._masking
+        shape = count, *self._masking.observation_space[MASK_KEY].shape  # type: ignore[index]
+        masks, given = info.get(MASK_KEY, [None] * count), info.get(f"_{MASK_KEY}")
+        if is_by_row(masks) or isinstance(masks, tuple):
+            given = [mask is not None for mask in masks] if given is None else given
+            masks = [
+                self._flat_mask(mask) if has else np.ones(shape[1], bool)
+                for mask, has in zip(masks, given, strict=True)
+            ]
+        legal = self._numbers(masks, shape, f"info['{MASK_KEY}']", any_layout=True) != 0
+        if given is None:
+            return legal
+        missing = ~self._column(given, f"info['_{MASK_KEY}']", count).bool()
+        if (missing & needed).any():
+            raise InputError(f"env.action_mask=true, but the vector env gives no info['{MASK_KEY}'].")
+        return legal | missing[:, None]
+
+    def _flat_mask(self, mask: Any) -> Any:
+        assert self._masking
+        self._relay.on_reset = None, {MASK_KEY: mask}
+        return self._masking.reset()[0][MASK_KEY]
+
+    def _column(self, values: Any, name: str, count: int | None = None) -> Tensor:
+        return self._numbers(values, (count or self.num_envs,), name, any_layout=True)
+
+    def _numbers(self, value: Any, shape: tuple[int, ...], name: str, any_layout: bool = False) -> Tensor:
+        if (tensor := as_tensor(value, self.device)) is None:
+            raise self._error(f"{name} is a {type(value).__name__} where numbers are needed")
+        if tensor.shape == shape:
+            return tensor
+        if tensor.numel() != math.prod(shape) or not (any_layout or math.prod(shape[1:]) == 1):
+            raise self._error(f"{name} has shape {tuple(tensor.shape)} where {shape} is needed")
+        return tensor.reshape(shape)
+
+    def _hand_over(self, space: gym.Space, action: Tensor) -> Any:
+        """A copy, since an env may keep it or change it."""
+        return action.to(self._acts_on, copy=True) if self._acts_on else to_numpy(action).astype(space.dtype)
+
+    def _error(self, fault: str) -> RunError:
+        return RunError(f"The vector env {self._name}: {fault}. Fix the env.")
 
 
 class OneRow(gym.Env):
@@ -212,71 +243,70 @@ class OneRow(gym.Env):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         super().reset(seed=seed)
         obs, info = self._vector.reset(seed=int(self.np_random.integers(2**30)))
-        return _row_of(self.observation_space, obs, self._row), _info_of(info, self._row)
+        self._acts_on = _device_of(self.observation_space, obs)
+        return map_space(self._own, self.observation_space, obs), self._mask_in(by_key(info))
 
     def step(self, action: Any) -> Any:
-        obs, *outcomes, info = self._vector.step(_stack(self.action_space, [action] * self._vector.num_envs))
-        outcome = [as_array(values)[self._row] for values in outcomes]
-        row_info = _info_of(info, self._row) | (_values_of(info, self._row) if self._whole_info else {})
-        return _row_of(self.observation_space, obs, self._row), *outcome, row_info
+        count, space = self._vector.num_envs, self.action_space
+        actions: Any = concatenate(space, [action] * count, create_empty_array(space, count))
+        if device := self._acts_on:
+            actions = map_space(lambda _, part: as_tensor(part, device), space, actions)
+        obs, *outcomes, info = self._vector.step(actions)
+        values = map_leaves(on_host, read_info(by_key(info), count, _CPU)) if self._whole_info else {}
+        info = self._mask_in(by_key(info)) | row_of_info(values, self._row)
+        return map_space(self._own, self.observation_space, obs), *(self._own(None, each) for each in outcomes), info
 
     def close(self) -> None:
         self._vector.close()
 
+    def _own(self, space: Any, rows: Any) -> Any:
+        return on_host(rows)[self._row]
 
-def _is_gymnasiums(vector: VectorEnv) -> bool:
-    """These two take a seed for each env, and honour ``reset_mask`` in every mode."""
-    return isinstance(vector.unwrapped, SyncVectorEnv | AsyncVectorEnv)
-
-
-def _stack(space: gym.Space, actions: Sequence[Any]) -> Any:
-    if isinstance(space, Dict | Tuple):
-        batch: Any = create_empty_array(space, len(actions))
-        return concatenate(space, actions, batch)
-    return np.asarray(actions, space.dtype)
+    def _mask_in(self, info: Mapping[str, Any]) -> dict[str, Any]:
+        given = MASK_KEY in info and (f"_{MASK_KEY}" not in info or info[f"_{MASK_KEY}"][self._row])
+        return {MASK_KEY: copy.copy(self._own(None, info[MASK_KEY]))} if given else {}
 
 
-def _row_of(space: gym.Space, batch: Any, row: int | slice) -> Any:
+def first_image(vector: VectorEnv) -> Any:
+    images: Any = on_host(vector.render())
+    return on_host(images[0] if isinstance(images, list | tuple) or np.ndim(images) == 4 else images)
+
+
+def on_host(value: Any) -> Any:
+    return to_numpy(value) if isinstance(value, Tensor) else value
+
+
+def map_space(function: Callable[[Any, Any], Any], space: gym.Space, value: Any) -> Any:
+    """``function(part, its value)`` for each part of the space, in the space's dicts and tuples."""
+    return arrange(space, (function(part, leaf_at(value, place)) for place, part in parts_of(space)))
+
+
+def arrange(space: gym.Space, parts: Iterator[Any]) -> Any:
     if isinstance(space, Dict):
-        return {key: _row_of(part, batch[key], row) for key, part in space.spaces.items()}
-    if isinstance(space, Tuple):
-        return tuple(_row_of(part, batch[place], row) for place, part in enumerate(space.spaces))
-    return to_numpy(batch)[row] if isinstance(batch, Tensor) else batch[row]
+        return {key: arrange(part, parts) for key, part in space.spaces.items()}
+    return tuple(arrange(part, parts) for part in space.spaces) if isinstance(space, Tuple) else next(parts)
 
 
-def _info_of(info: Mapping[str, Any], row: int) -> dict[str, Any]:
-    """The mask, which is all that training reads. ``_action_mask`` says which envs gave one."""
-    given = MASK_KEY in info and (f"_{MASK_KEY}" not in info or info[f"_{MASK_KEY}"][row])
-    return {MASK_KEY: copy.copy(info[MASK_KEY][row])} if given else {}
+def _device_of(space: gym.Space, obs: Any) -> torch.device | None:
+    parts = [leaf_at(obs, place) for place, _ in parts_of(space)]
+    return next((part.device for part in parts if isinstance(part, Tensor)), None)
 
 
-def _values_of(info: Any, row: int) -> dict[str, Any]:
-    """What one env gave, nested dicts included. A value that has no rows is every env's."""
-    if not isinstance(info, Mapping):  # a dict for each env
-        return {key: value for key, value in (info[row] or {}).items() if key not in _NOT_TO_LOG}
-    values = {}
-    for key, value in info.items():
-        is_mask = isinstance(key, str) and key.startswith("_") and key[1:] in info
-        if is_mask or key in _NOT_TO_LOG or (f"_{key}" in info and not info[f"_{key}"][row]):
-            continue
-        if isinstance(value, Mapping):
-            values[key] = _values_of(value, row)
-        else:
-            has_rows = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
-            values[key] = _detached(value[row]) if has_rows and row < len(value) else value
-    return values
+def _copy(value: Any) -> Any:
+    return value.clone() if isinstance(value, Tensor) else copy.copy(value)
 
 
-def _detached(value: Any) -> Any:
-    """An array or a tensor may be a view of what the env goes on to change."""
-    if isinstance(value, np.ndarray):
-        return value.copy()
-    return value.item() if hasattr(value, "item") and math.prod(value.shape) == 1 else value
+# Until the factory has switched to the names above.
+__all__ = ["RowSimulator", "VectorBatch", "autoreset_mode", "can_stay_dense"]
+RowSimulator = VectorSimulator
 
 
-def _final(space: gym.Space, info: Mapping[str, Any], row: int) -> Start:
-    if "final_obs" not in info:
-        raise RunError("The vector env resets in the same step but gives no info['final_obs'] to learn from. Add it.")
-    final = info["final_obs"]
-    obs = _row_of(space, final, row) if isinstance(final, Mapping | tuple) else final[row]
-    return to_numpy(obs) if isinstance(obs, Tensor) else obs, _info_of(info.get("final_info", {}), row)
+def VectorBatch(simulator: Any, wrap: Any, names: Any, spaces: Any, *rest: Any) -> Any:
+    from rltrain.envs.rows import RowBatch
+
+    masked, simulator.num_envs = "env.action_mask" in spaces.steps, len(names)
+    kept = simulator._undo, simulator._resets_in_step
+    simulator._set_up(simulator.observation_space, simulator.action_space, masked, rest[-1])
+    simulator._undo, simulator._resets_in_step = kept
+    simulator.reset_makes_new_envs = getattr(simulator, "reset_makes_new_envs", False)
+    return RowBatch(simulator, wrap, names, spaces, rest[0], rest[1], rest[2], masked)
