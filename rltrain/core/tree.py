@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar, Union
 
+from rltrain.core.limits import Limit
+
 T = TypeVar("T")
 Tree: TypeAlias = Union[T, Mapping[str, "Tree[T]"]]  # noqa: UP007 - `|` cannot take a forward reference
 KeyPath: TypeAlias = tuple[str, ...]
@@ -50,11 +52,19 @@ def map_with_paths(function: Callable[[KeyPath, Any], Any], tree: Any, path: Key
     return function(path, tree)
 
 
-def copy_containers(settings: Any) -> Any:
+def copy_containers(settings: Any, within: tuple[int, ...] = ()) -> Any:
     """A copy of the dicts and lists, around the same objects."""
+    if not is_container(settings, within) or type(settings) is tuple:
+        return settings
+    within += (id(settings),)
     if type(settings) is dict:
-        return {key: copy_containers(value) for key, value in settings.items()}
-    return list(map(copy_containers, settings)) if type(settings) is list else settings
+        return {key: copy_containers(value, within) for key, value in settings.items()}
+    return [copy_containers(value, within) for value in settings]
+
+
+def is_container(value: Any, within: tuple[int, ...] = ()) -> bool:
+    """Whether it may be part of a config: neither too large, nor one of those that it is ``within``, by their ids."""
+    return type(value) in (dict, list, tuple) and len(value) <= Limit.VALUES.most and id(value) not in within
 
 
 def keys_of(settings: Any) -> set[str]:

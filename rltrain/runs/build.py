@@ -89,7 +89,7 @@ def build_trainer(config: Config, folder: Path, ranks: Ranks = ALONE, was_on_gpu
             optimizer=config.get("optimizer"),
             loggers=loggers,
             folder=folder,
-            config=as_saved(config),
+            config=as_saved(config, envs.id),
             seed=seed,
             ranks=ranks,
         )

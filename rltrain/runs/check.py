@@ -116,7 +116,7 @@ def check_config(config: Mapping[str, Any]) -> dict[str, Any]:
 def check_policy(config: Mapping[str, Any]) -> Section:
     """The sections that a policy is built from."""
     model = config["model"] and _without_foreign_keys(_unbound(config["model"]))
-    loss = _check_target(config["loss"], "loss", "specs", *["network"] * bool(model))
+    loss = _check_target(_without_idle_keys(config["loss"]), "loss", "specs", *["network"] * bool(model))
     _refuse_idle_target_settings(loss)
     return {
         "loss": loss,
@@ -209,6 +209,15 @@ def _without_foreign_keys(model: Section) -> Section:
     if foreign:
         log.info(f"{model['_target_']} does not take {', '.join(f'model.{key}' for key in foreign)}: left out.")
     return {key: value for key, value in model.items() if key not in foreign}
+
+
+def _without_idle_keys(loss: Section) -> Section:
+    """A shipped loss's file lists options that are switched off, which a user's own maker need not take."""
+    target = _locate_target(loss, "loss")
+    parameters, takes_any = parameters_of(target)
+    is_own = not str(getattr(target, "__module__", "")).startswith("rltrain.") and not takes_any
+    idle = [key for key in loss if is_own and key not in parameters and (loss[key] is None or loss[key] == {})]
+    return {key: value for key, value in loss.items() if key not in idle}
 
 
 def _refuse_idle_target_settings(loss: Section) -> None:

@@ -11,7 +11,7 @@ from typing import Any, ParamSpec
 from rltrain.collectors import make_collector
 from rltrain.core.console import explain, log
 from rltrain.core.errors import InputError
-from rltrain.core.origins import origin_of
+from rltrain.core.origins import arguments_now, has_its_layers, origin_of
 from rltrain.core.settings import checked, parameters_of
 from rltrain.core.specs import Specs
 from rltrain.envs import make_env
@@ -22,11 +22,11 @@ from rltrain.runs.assembly import NOT_SETTINGS, assemble_trainer
 from rltrain.runs.folder import locked, read_config
 from rltrain.runs.objects import as_saved, by_label, unbound
 from rltrain.runs.record import describe_start, open_train_log, recorded
-from rltrain.trainer import Trainer
+from rltrain.trainer import Hook, Trainer
 from rltrain.trainer.optimizers import check_optimizer
-from rltrain.trainer.trainer import require_no_checkpoints
 
 P = ParamSpec("P")
+Arguments = Mapping[str, Any]  # of make_trainer
 
 
 def _with_record(assemble: Callable[P, Trainer]) -> Callable[P, Trainer]:
@@ -38,12 +38,11 @@ def _with_record(assemble: Callable[P, Trainer]) -> Callable[P, Trainer]:
         envs = given["collector"].envs if given["collector"] is not None else given["envs"]
         if given["folder"] is None or envs is None:
             return assemble(*args, **kwargs)
-        given["config"] = config = as_saved(_config_of(given, envs))
+        given, config = dict(given), as_saved(_config_of(given, envs), envs.id)
+        call.arguments["config"] = config
         trainer = assemble(*call.args, **call.kwargs)
         trainer.changes.count_all()  # the user may have set some by hand since the parts were made
-        config["device"], config["runtime"] = str(trainer.learner.device), trainer.runtime.name
-        if trainer.ranks.is_first:
-            trainer.around_training = functools.partial(_keeping_record, config)
+        trainer.around_training = functools.partial(_keeping_record, config, given, list(trainer.hooks))
         return trainer
 
     make_trainer.__qualname__ = "make_trainer"
@@ -53,7 +52,7 @@ def _with_record(assemble: Callable[P, Trainer]) -> Callable[P, Trainer]:
 make_trainer = _with_record(assemble_trainer)
 
 
-def _config_of(given: Mapping[str, Any], envs: Any) -> dict[str, Any]:
+def _config_of(given: Arguments, envs: Any) -> dict[str, Any]:
     """The config that makes these arguments of ``make_trainer``. Parts that no maker made stay objects in it."""
     env = _settings_of(envs, make_env) or {"id": envs}
     env["id"], keywords = unbound(env["id"])
@@ -93,7 +92,7 @@ def _config_of(given: Mapping[str, Any], envs: Any) -> dict[str, Any]:
 def _settings_of(part: Any, maker: Callable[..., Any], without: tuple[str, ...] = ()) -> Any:
     if (origin := origin_of(part)) is None or origin.target is not maker:
         return None
-    settings = dict.fromkeys(parameters_of(maker)[0]) | _defaults_of(maker) | origin.arguments
+    settings = dict.fromkeys(parameters_of(maker)[0]) | _defaults_of(maker) | (arguments_now(part) or origin.arguments)
     return {key: value for key, value in settings.items() if key not in without}
 
 
@@ -110,7 +109,7 @@ def _defaults_of(target: Callable[..., Any]) -> dict[str, Any]:
 def _loss_sections(loss: Loss) -> dict[str, Any]:
     origin = origin_of(loss)
     specs, *others = list(parameters_of(origin.target)[0] if origin else ()) or [""]
-    if not origin or not isinstance(origin.arguments.get(specs), Specs) or origin.layers != repr(loss):
+    if not origin or not isinstance(origin.arguments.get(specs), Specs) or not has_its_layers(loss):
         return {"loss": {"_target_": loss}, "model": None}  # it was given its networks, or a layer was replaced
     settings = _defaults_of(origin.target) | origin.arguments
     settings = {key: value for key, value in settings.items() if key != specs and (key != "seed" or key in others)}
@@ -123,17 +122,24 @@ def _loss_sections(loss: Loss) -> dict[str, Any]:
 
 
 @contextmanager
-def _keeping_record(config: dict[str, Any], trainer: Trainer) -> Iterator[None]:
+def _keeping_record(config: dict[str, Any], given: Arguments, hooks: list[Hook], trainer: Trainer) -> Iterator[None]:
+    """Checkpoints hold ``config`` itself. ``hooks`` are those that the trainer was made with."""
     folder = trainer.folder
     assert folder is not None
+    if not trainer.frames:  # the parts may have been changed since the trainer was made
+        added = [hook for hook in trainer.hooks if not any(hook is known for known in hooks)]
+        config.clear()
+        config |= as_saved(_config_of({**given, "hooks": [*given["hooks"], *added]}, trainer.envs), trainer.envs.id)
+        config |= {"device": str(trainer.learner.device), "runtime": trainer.runtime.name}
+    config["trainer"]["total_frames"] = trainer.total_frames
+    if not trainer.ranks.is_first:
+        yield
+        return
     if foreign := _files_of_another_program(folder):
         log.warning(f"{folder} has a {foreign} of its own, so eval, resume and load_policy cannot open this run.")
         yield
         return
-    config["trainer"]["total_frames"] = trainer.total_frames
     with locked(folder), closing(open_train_log(folder)) as file:
-        if not trainer.frames:
-            require_no_checkpoints(folder)
 
         def copy(record: logging.LogRecord) -> bool:  # as a filter, it leaves the caller's own logging as it is
             file.handle(record)

@@ -18,9 +18,9 @@ import numpy as np
 from rltrain.core.errors import InputError
 from rltrain.core.imports import importable_name, locate
 from rltrain.core.limits import SizeGuard, TooLargeError
-from rltrain.core.origins import Remembered, origin_of
+from rltrain.core.origins import Remembered, arguments_now
 from rltrain.core.settings import call_chain
-from rltrain.core.tree import ABSENT, KeyPath, copy_containers, value_at
+from rltrain.core.tree import ABSENT, KeyPath, copy_containers, is_container, value_at
 from rltrain.runs.folder import in_launch_dir, read_config
 
 Config = Mapping[str, Any]
@@ -43,23 +43,25 @@ class _Saved(NamedTuple):
     kinds: dict[str, str] = {}  # noqa: RUF012 - never changed
 
 
-def as_saved(config: Config) -> dict[str, Any]:
-    """The config as plain data."""
+def as_saved(config: Config, env_name: str = "") -> dict[str, Any]:
+    """The config as plain data. ``env_name`` is for an env's placeholder, so that reports tell two lambdas apart."""
     launch_dir = Path(config.get("launch_dir") or ".").resolve()
     saved = _save({key: value for key, value in config.items() if key != "objects"}, (), launch_dir)
+    if env_name and saved.kinds.get("env.id") == _GIVEN:
+        saved.value["env"]["id"] = f"<{env_name}>"
     last = {key: saved.value.pop(key) for key in saved.value.keys() & {"launch_dir"}}  # it shows that a file is whole
     return {**saved.value, **({"objects": saved.kinds} if saved.kinds else {}), **last}
 
 
-def _save(value: Any, path: KeyPath, launch_dir: Path) -> _Saved:
+def _save(value: Any, path: KeyPath, launch_dir: Path, within: tuple[int, ...] = ()) -> _Saved:
     key = ".".join(path)
     if (key == "trainer.sampler" or path[:-1] in _SETS_OF_PARTS) and not isinstance(value, dict | None):
         value = section_of(value, is_hook=path[:-1] == ("trainer", "hooks"))
     elif path[:-1] == ("loss", "encoders") and isinstance(value, partial):
         value = section_of(value)
     value = value.item() if isinstance(value, np.generic) else value
-    if type(value) in (dict, list, tuple):
-        saved = _save_container(value, path, launch_dir)
+    if is_container(value, within):
+        saved = _save_container(value, path, launch_dir, (*within, id(value)))
     elif isinstance(value, Path):
         saved = _Saved(str(value), {key: "path"})
     elif name := importable_name(value, launch_dir):
@@ -71,9 +73,9 @@ def _save(value: Any, path: KeyPath, launch_dir: Path) -> _Saved:
     return saved if len(path) < 2 or _can_be_read(saved.value) else _Saved(placeholder(value), {key: _GIVEN})
 
 
-def _save_container(container: Any, path: KeyPath, launch_dir: Path) -> _Saved:
+def _save_container(container: Any, path: KeyPath, launch_dir: Path, within: tuple[int, ...]) -> _Saved:
     entries = container if isinstance(container, dict) else dict(enumerate(container))
-    parts = {name: _save(item, (*path, str(name)), launch_dir) for name, item in entries.items()}
+    parts = {name: _save(item, (*path, str(name)), launch_dir, within) for name, item in entries.items()}
     values, kinds = {name: part.value for name, part in parts.items()}, dict[str, str]()
     for name, part in parts.items():
         if part.kinds and entries is container and (not isinstance(name, str) or "." in name):
@@ -100,13 +102,17 @@ def _can_be_read(value: Any) -> bool:
 
 def section_of(part: Any, is_hook: bool = False) -> Any:
     """The ``_target_`` and the arguments that make a part, as far as they are known."""
-    if origin := origin_of(part):
-        return {"_target_": origin.target, **origin.arguments}
+    if (arguments := arguments_now(part)) is not None:
+        return {"_target_": type(part), **arguments}
     target, arguments = unbound(part)
     if is_hook and inspect.isfunction(target) and not takes_trainer(target, arguments):
         return part  # as a _target_, it would be taken for the maker of a hook
-    takes_no_arguments = isinstance(part, Remembered) and not call_chain(type(part))
+    takes_no_arguments = isinstance(part, Remembered) and not call_chain(type(part)) and not _has_settings(part)
     return {"_target_": type(part) if takes_no_arguments else target, **arguments}
+
+
+def _has_settings(part: Any) -> bool:
+    return any(name[0] != "_" and name != "training" for name in vars(part))
 
 
 def by_label(parts: Iterable[Any], lowercase: bool = False) -> dict[str, Any]:

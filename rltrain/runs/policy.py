@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,7 +45,7 @@ def read_saved_policy(run: Path, config: dict[str, Any], checkpoint: Kind) -> Sa
     _load(policy, saved["state"], run)
     for name, value in saved.get("noise", {}).items():
         setattr(loss, name, value)
-    return Saved(policy.eval(), spaces, frames_of(folder), cache(partial(_with_critics, loss, folder, manifest)))
+    return Saved(policy.eval(), spaces, frames_of(folder), _Critics(loss, folder, manifest))
 
 
 def read_policy(run: Path, config: dict[str, Any], checkpoint: Kind) -> tuple[Policy, PreprocessedSpaces]:
@@ -67,10 +68,28 @@ def load_policy(
     folder = Path(run).resolve()
     with open_config(folder, by_keys(overrides or {}) | given_objects(network=network), FOR_ACTING) as config:
         saved = read_saved_policy(folder, config, checkpoint)
-    return Agent(saved.policy, saved.spaces, saved.read_loss, lambda: saved.frames)
+    return Agent(
+        saved.policy, saved.spaces, saved.read_loss, partial(int, saved.frames)
+    )  # no lambda, so that it pickles
 
 
-def _with_critics(loss: Loss, folder: Path, manifest: bytes) -> Loss:
+@dataclass
+class _Critics:
+    """Reads them into the loss at the first question that needs them."""
+
+    loss: Loss
+    folder: Path
+    manifest: bytes
+    are_read: bool = False
+
+    def __call__(self) -> Loss:
+        if not self.are_read:
+            _read_critics(self.loss, self.folder, self.manifest)
+            self.are_read = True
+        return self.loss
+
+
+def _read_critics(loss: Loss, folder: Path, manifest: bytes) -> None:
     if _manifest(folder) != manifest:
         raise InputError(f"The critics are in {folder}, which has been replaced or removed. Load the policy again.")
     if (folder / "loss.json").exists():
@@ -83,7 +102,7 @@ def _with_critics(loss: Loss, folder: Path, manifest: bytes) -> Loss:
             'or load checkpoint="last": the best checkpoint of an older run has none.'
         )
     _load(loss, state, folder.parents[1])
-    return loss.eval()
+    loss.eval()
 
 
 def _manifest(folder: Path) -> bytes:

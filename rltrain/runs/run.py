@@ -135,7 +135,7 @@ class Run:
             yield ranks
 
     def _train(self, trainer: Trainer, config: Config, saved: dict[str, Any] | None = None) -> dict[str, Any]:
-        config = as_saved(config)
+        config = as_saved(config, trainer.envs.id)
         try:
             with recorded(trainer, config) if trainer.ranks.is_first else nullcontext():
                 self._train_log.setTarget(self._cleanup.enter_context(closing(open_train_log(self.folder))))

@@ -1,7 +1,10 @@
 """A policy to act with and to question, in the env's own terms."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from operator import getitem
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -50,6 +53,14 @@ class Agent:
             self._stand_ins = StandIns(spaces, policy.transforms, unread_fields(policy, spaces.specs))
         self._batch: _Episodes | None = None
         self._single = self._episodes_of_batch(1)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts new episodes, and that of a trainer's agent keeps the weights of this moment."""
+        policy, loss = self._policy, self._loss
+        if self._guard is not nullcontext:
+            policy, frozen = (module.eval() for module in copy.deepcopy((policy, loss())))
+            loss = partial(getitem, [frozen], 0)
+        return Agent, (policy, self._spaces, loss, partial(int, self._frames()))
 
     def reset(self) -> None:
         """Call this before each episode, to empty the frame stack and the actor's memory."""

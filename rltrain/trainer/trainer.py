@@ -2,6 +2,7 @@
 
 import copy
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -16,7 +17,7 @@ from torch import nn
 from rltrain.collectors import Collector
 from rltrain.core.changes import Changes
 from rltrain.core.console import log
-from rltrain.core.errors import InputError, Interrupted, PauseError, RunError
+from rltrain.core.errors import InputError, Interrupted, PauseError, RunError, brief_fault
 from rltrain.core.files import FollowedFolder
 from rltrain.core.isolation import HOOKS, standard_switches
 from rltrain.core.scoring import score_of_evaluation
@@ -147,6 +148,8 @@ class Trainer:
         self.total_frames = check_value(self.total_frames, Count, "trainer.total_frames")
         if self._has_run:
             self._require_continuable()
+        elif self.folder is not None and not saved:
+            require_no_checkpoints(self.folder)
         with self.around_training(self):
             with self._session(saved):
                 try:
@@ -171,13 +174,11 @@ class Trainer:
             left_off, self._left_off, self._has_run = self._left_off, None, True
             if left_off:
                 cleanup.callback(set_global_random_state, global_random_state())  # or the caller would draw the same
-                self._reopen(left_off)
+                left_off |= self._reopen(left_off)
             if self.collector is not None:  # two trainers may have been made from the same envs
                 self.envs.connect(self.collector.reach_envs)
             if saved:
                 self._load_position(saved)
-            elif self.folder is not None and not left_off:
-                require_no_checkpoints(self.folder)
             for hook in self.hooks:
                 _call(hook.on_start, self)
                 cleanup.callback(_call, hook.close, self)
@@ -185,7 +186,7 @@ class Trainer:
                 self._load_parts(saved)
                 saved.clear()
             elif left_off:
-                self._load_episodes_and_hooks(left_off)
+                self._load_parts(left_off)
             yield
 
     def step(self) -> None:
@@ -247,29 +248,32 @@ class Trainer:
 
     def _remember_place(self) -> None:
         """The envs and hooks are about to be closed."""
-        self._left_off = {
-            "total_frames": self.total_frames,
-            "finished": self.status == "finished",
-            "collector": self.closed_collector_state or (self.collector and copy.deepcopy(self.collector.state_dict())),
-            "hooks": {name: _call(hook.state_dict) for name, hook in self._named_hooks().items()},
-            "random": global_random_state(),
-        }
+        self._left_off = {"total_frames": self.total_frames, "finished": self.status == "finished"}
+        try:
+            self._left_off |= copy.deepcopy(self._passing_state())
+        except Exception as error:  # which matters only if the run is to go on
+            self._left_off["obstacle"] = f"its state could not be kept: {brief_fault(error)}"
 
     def _require_continuable(self) -> None:
         advice = f" Continue with rltrain.resume({str(self.folder)!r})." if self.folder else " Make a new one."
-        if self._left_off is None:
-            raise InputError(f"This trainer was stopped in the middle of an iteration, so it cannot go on.{advice}")
+        obstacle = self._left_off.get("obstacle") if self._left_off else "it stopped in the middle of an iteration"
+        if self.folder and any(frames > self.frames for frames in _checkpointed_frames(self.folder)):
+            obstacle = "its folder has been trained further since"
         try:
             self.sampler.state_dict()
-        except InputError as error:
-            raise InputError(f"This trainer cannot go on. {error}{advice}") from None
+        except InputError:
+            obstacle = "the files of its replay buffer were freed as it ended"
+        if obstacle:
+            raise InputError(f"This trainer cannot go on: {obstacle}.{advice}")
 
-    def _reopen(self, left_off: Mapping[str, Any]) -> None:
+    def _reopen(self, left_off: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the learner's state as it is now, since what hooks set up at the start must not replace it."""
         if self.total_frames != left_off["total_frames"]:
             self.stopped_by = None
         self.status, self.closed_collector_state = "running", None
         if self.collector is not None:
             self.collector.reopen()
+        return copy.deepcopy({"hyperparameters": self.changes.state_dict(), "learner": self.learner.state_dict()})
 
     def _begin(self) -> None:
         self._begun = True
@@ -364,8 +368,14 @@ class Trainer:
             "metrics": self.metrics.state_dict(),
             "hyperparameters": self.changes.state_dict(),
             "learner": self.learner.state_dict(),
-            "collector": self.closed_collector_state or (self.collector and self.collector.state_dict()),
             "learning": self.sampler.state_dict(),
+            **self._passing_state(),
+        }
+
+    def _passing_state(self) -> dict[str, Any]:
+        """What is lost or disturbed between two calls of ``train``."""
+        return {
+            "collector": self.closed_collector_state or (self.collector and self.collector.state_dict()),
             "hooks": {name: _call(hook.state_dict) for name, hook in self._named_hooks().items()},
             "random": global_random_state(),
         }
@@ -381,17 +391,15 @@ class Trainer:
     def _load_parts(self, state: Mapping[str, Any]) -> None:
         unclaimed = [f"the setting {name}" for name in self.changes.load_state_dict(state["hyperparameters"])]
         unclaimed += [f"the optimiser of '{name}'" for name in self.learner.load_state_dict(state["learner"])]
-        self.sampler.load_state_dict(state["learning"])
-        self._load_episodes_and_hooks(state, unclaimed)
-
-    def _load_episodes_and_hooks(self, state: Mapping[str, Any], unclaimed: Sequence[str] = ()) -> None:
+        if "learning" in state:  # or else it has stayed open
+            self.sampler.load_state_dict(state["learning"])
         fresh_envs = {} if self.collector is None else self.collector.load_state_dict(state["collector"])
         self._end_episodes(fresh_envs)
         hooks = self._named_hooks()
         for name in (name for name in hooks if name in state["hooks"]):
             _call(hooks[name].load_state_dict, state["hooks"][name])
-        lost = [f"the hook {name}" for name, saved in state["hooks"].items() if saved and name not in hooks]
-        if unclaimed := [*unclaimed, *lost]:
+        unclaimed += [f"the hook {name}" for name, saved in state["hooks"].items() if saved and name not in hooks]
+        if unclaimed:
             log.warning(
                 f"Nothing in this run claims this saved state, so it is left out: {', '.join(unclaimed)}. "
                 "If you have renamed one, give it back its name. A hook keeps its old name as its state_key."
@@ -421,9 +429,14 @@ def _call(method: Callable[..., Any], *arguments: Any) -> Any:
         return method(*arguments)
 
 
+def _checkpointed_frames(folder: Path) -> list[int]:
+    names = (re.fullmatch(r"last-(\d+)\+*", path.name) for path in folder.glob("checkpoints/last-*"))
+    return [int(name[1]) for name in names if name]
+
+
 def require_no_checkpoints(folder: Path) -> None:
     """Beside another run's, a new run's own would be pruned first and never loaded."""
-    if any(folder.glob("checkpoints/last-*[0-9+]")):
+    if _checkpointed_frames(folder):
         raise InputError(f"{folder} holds the checkpoints of another run. Choose another folder.")
 
 

@@ -1,8 +1,12 @@
 """Objects in, runs out: ``train``, ``resume`` and ``evaluate``, and the makers."""
 
+import copy
+import gc
 import json
+import pickle
 import shutil
 import signal
+import weakref
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +19,7 @@ import yaml
 import rltrain
 from rltrain.cli.main import run_command
 from rltrain.core.errors import Interrupted
+from rltrain.losses import DQNLoss, loss_maker
 from rltrain.models import MLP
 from tests.runs.own_parts import Count, Halve, Narrow, Slope, always_one, log_frames, log_updates
 from tests.support import QUICK_START, assert_same_run, final_weights, read_summary, series, slow_but, tiny, train
@@ -126,7 +131,7 @@ def test_what_cannot_be_imported_is_asked_for_only_where_it_is_needed(capsys):
     with pytest.raises(rltrain.InputError, match=r"model=<Local>\. From Python, pass network=\.\.\.\. To a"):
         rltrain.load_policy(folder)
     assert rltrain.load_policy(folder, network=Local)(OBS).shape == (1,)
-    with pytest.raises(rltrain.InputError, match=r"env.id=<lambda>\. From Python, pass env=\.\.\.\. To a"):
+    with pytest.raises(rltrain.InputError, match=r"env.id=<Slope>\. From Python, pass env=\.\.\.\. To a"):
         rltrain.evaluate(folder, network=Local)
     assert rltrain.evaluate(folder, env=Slope(), network=Local)["return_mean"] == summary["eval_return_mean"]
     with pytest.raises(rltrain.InputError, match=r"hooks.callback=<callback>\. From Python, pass hooks=\[\.\.\.\]"):
@@ -264,6 +269,70 @@ def test_a_loss_whose_layers_were_replaced_is_asked_for():
     np.testing.assert_array_equal(rltrain.load_policy("run", overrides={"loss": loss})(OBS), trainer.agent(OBS))
 
 
+def test_what_was_set_on_a_hook_or_a_transform_after_it_was_made_is_saved_or_asked_for():
+    hook, kwargs, norm = Count(), {"goal": 0.1}, rltrain.VecNorm()
+    envs = rltrain.make_env(Slope, kwargs=kwargs, transforms=[norm])
+    loss = rltrain.make_ppo_loss(envs.specs)
+    collector = rltrain.make_collector(envs, loss.actor, frames_per_batch=32)
+    trainer = rltrain.make_trainer(collector, loss, total_frames=32, folder="run", hooks=[hook])
+    hook.step, kwargs["goal"], norm.clip = 5, 9, 0.01
+    trainer.hooks.insert(0, late := Count())
+    late.total = 3  # which no argument says
+    trainer.train()
+    config = saved_config("run")
+    assert config["env"]["kwargs"] == {"goal": 0.1}
+    assert config["trainer"]["hooks"] == {
+        "Count": {"_target_": f"{PARTS}.Count", "step": 5},
+        "Count_2": {"_target_": "<Count>"},
+    }
+    assert rltrain.load_policy("run").value(OBS) == pytest.approx(trainer.agent.value(OBS))
+
+
+def test_a_hook_may_hold_its_owner_or_itself_and_is_freed():
+    class Owned(rltrain.Hook):
+        def __init__(self, owner):
+            self.owner = owner
+
+        def state_dict(self):
+            return {"names": list(vars(self))}
+
+    owner = {}
+    owner |= {"itself": owner, "hook": Owned(owner)}
+    owner["trainer"] = made("run", frames=32, hooks=[owner["hook"]])
+    owner["trainer"].train()
+    assert owner["hook"].state_dict() == {"names": ["owner"]}
+    trainer = weakref.ref(owner["trainer"])
+    del owner
+    gc.collect()
+    assert trainer() is None
+
+
+def test_a_loaded_policy_can_be_sent_to_another_process():
+    policy = rltrain.load_policy(rltrain.train(SMALL, env=Slope).folder)
+    sent = pickle.loads(pickle.dumps(policy))
+    assert (sent(OBS), sent.value(OBS)) == (policy(OBS), policy.value(OBS))
+
+
+def test_a_copy_of_a_trainers_agent_keeps_the_weights_of_that_moment():
+    trainer = made(None, frames=32)
+    trainer.train()
+    then, kept = (trainer.agent(OBS), trainer.agent.value(OBS)), copy.deepcopy(trainer.agent)
+    trainer.total_frames = 64
+    trainer.train()
+    assert (kept(OBS), kept.value(OBS)) == then != (trainer.agent(OBS), trainer.agent.value(OBS))
+
+
+def test_a_maker_of_ones_own_need_not_take_the_options_that_a_shipped_file_leaves_off():
+    @loss_maker
+    def make(specs, network, *, dueling=True, noise=None, init_noise_std=0, image_encoder=None, **settings) -> DQNLoss:
+        return rltrain.make_dqn_loss(specs, network, **settings)
+
+    settings = {"loss": "dqn", "loss._target_": make, "trainer.total_frames": 1, "recorder.episodes": 0}
+    assert rltrain.train(settings, env="CartPole-v1").summary["status"] == "finished"
+    with pytest.raises(rltrain.InputError, match=r"loss\.encoders is not a setting"):
+        rltrain.train(settings | {"loss.encoders.x": "conv"}, env="CartPole-v1")
+
+
 def test_the_makers_leave_a_folders_own_config_alone(caplog):
     Path("run").mkdir()
     Path("run/config.yaml").write_text("mine: 1\n")
@@ -304,6 +373,34 @@ def test_training_again_needs_no_folder_and_leaves_the_callers_draws_fresh():
     assert (trainer.frames, len(draws)) == (96, 3)
 
 
+def test_what_a_hook_sets_up_at_the_start_does_not_replace_the_training_so_far():
+    class Start(rltrain.Hook):
+        calls = None
+
+        def on_start(self, trainer):
+            self.calls = np.zeros(1) if self.calls is None else np.multiply(self.calls, 0, out=self.calls)
+            trainer.loss.tau = 0.5
+            torch.nn.init.zeros_(next(trainer.loss.actor.parameters()))
+
+        def on_iteration_end(self, trainer):
+            self.calls += 1
+            trainer.loss.tau /= 2
+            trainer.log("train/calls", self.calls[0])
+
+        def state_dict(self):
+            return {"calls": self.calls}
+
+        def load_state_dict(self, state):
+            self.calls = state["calls"]
+
+    trainer = made("run", frames=64, hooks=[Start()])
+    trainer.train()
+    trainer.total_frames = 128
+    trainer.train()
+    made("whole", hooks=[Start()]).train()
+    assert_same_run("run", "whole")
+
+
 def test_training_goes_on_after_ctrl_c():
     def press(trainer):
         if trainer.frames == 64:
@@ -318,16 +415,18 @@ def test_training_goes_on_after_ctrl_c():
     np.testing.assert_equal(final_weights("run"), final_weights("whole"))
 
 
-@pytest.mark.parametrize("cause", ["fault", "memmap"])
+@pytest.mark.parametrize("cause", ["fault", "memmap", "resumed"])
 def test_a_trainer_that_cannot_go_on_points_to_resume(cause):
     def fail(trainer):
         assert trainer.frames < 64
 
-    trainer = made("run", frames=64, **{"hooks": [fail]} if cause == "fault" else {"storage": "memmap"})
+    trainer = made("run", frames=64, **{"fault": {"hooks": [fail]}, "memmap": {"storage": "memmap"}}.get(cause, {}))
     try:
         trainer.train()
     except AssertionError:
         assert read_summary("run")["status"] == "failed"
+    if cause == "resumed":
+        rltrain.resume("run", {"trainer.total_frames": 96})
     trainer.total_frames = 128
     with pytest.raises(rltrain.InputError, match=r"Continue with rltrain.resume\('run'\)"):
         trainer.train()
