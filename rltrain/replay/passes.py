@@ -1,30 +1,37 @@
 """Runs networks over a whole rollout on the run's runtime, a few rows at a time."""
 
-from collections.abc import Callable
-from typing import Any
+import inspect
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from rltrain.core.seeding import separate_randomness
 from rltrain.core.tree import leaves, map_leaves
-from rltrain.runtime import Runtime
+from rltrain.runtime import Runtime, Step
+
+
+class Pass(NamedTuple):
+    """A step that writes a function of ``given`` into ``result``."""
+
+    given: dict[str, Any]
+    step: Step
+    result: Tensor
 
 
 class Passes:
-    """``rows`` at a time. Each function of ``loss`` is recorded once, however long the rollout is."""
+    """``rows`` at a time. Each network or method of ``loss`` is recorded once, however long the rollout is."""
 
     def __init__(self, runtime: Runtime, loss: nn.Module, rows: int) -> None:
         self._runtime, self._loss, self._rows = runtime, loss, rows
-        self._steps: dict[Callable[..., Tensor], tuple[Any, Callable[[], None], Tensor]] = {}
+        self._recorded: dict[Hashable, Pass] = {}
 
     def __call__(self, function: Callable[..., Tensor], inputs: dict[str, Any]) -> Tensor:
         """``function(*inputs.values())``, for a function that treats each row by itself."""
         count = len(next(leaves(inputs))[1])
         rows = min(count, self._rows)
-        if function not in self._steps:
-            self._record(function, map_leaves(lambda tensor: tensor[:rows].clone(), inputs))
-        given, step, result = self._steps[function]
+        given, step, result = self._pass(function, inputs, rows)
         results = result.new_empty(count, *result.shape[1:])
         for start in (*range(0, count - rows, rows), count - rows):  # the last overlaps, so that all have one shape
             part = slice(start, start + rows)
@@ -33,11 +40,17 @@ class Passes:
             results[part] = result
         return results
 
-    def _record(self, function: Callable[..., Tensor], given: dict[str, Any]) -> None:
+    def _pass(self, function: Callable[..., Tensor], inputs: dict[str, Any], rows: int) -> Pass:
+        if (key := (function, *inputs)) in self._recorded:
+            return self._recorded[key]
+        given = map_leaves(lambda tensor: tensor[:rows].clone(), inputs)
         with separate_randomness(0):  # a resumed run makes this trial at another moment
             result = torch.empty_like(function(*given.values()))
 
         def run() -> None:
             result.copy_(function(*given.values()))
 
-        self._steps[function] = given, self._runtime.step(run, name="a pass over a rollout", watch=[self._loss]), result
+        if not (isinstance(function, nn.Module) or inspect.ismethod(function)):  # a lambda is new for each rollout
+            return Pass(given, run, result)
+        step = self._runtime.step(run, name="a pass over a rollout", watch=[self._loss])
+        return self._recorded.setdefault(key, Pass(given, step, result))
