@@ -26,8 +26,8 @@ INTERNAL = {
     "EnvBatch": ("reach", "restore_changes"),
     "EnvFactory": ("use_transforms",),
     "ReachableEnvs": ("connect",),
-    "Recorder": ("after_hooks", "check", "check_interval", "scoring", "terms"),
-    "Trainer": ("agree_on_stopping", "close_envs", "learning"),
+    "Recorder": ("after_hooks", "check", "check_interval", "check_metric", "scoring", "terms"),
+    "Trainer": ("agree_on_stopping", "close_envs", "learning", "reopen_envs"),
 }
 INTRODUCTION = """\
 # API
