@@ -48,6 +48,7 @@ class Batch(SimpleNamespace):
     weight: Tensor | float = 1.0  # from replay: each row's importance weight
     priority: Tensor  # for replay: ``td_loss`` sets it to each row's error
     join: Callable[[Tensor], Tensor] | None = None  # the trainer's, for ``of_all_ranks``
+    over_rows: Callable[..., Tensor] | None = None  # the trainer's, to run a network over a rollout on its runtime
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(**fields)

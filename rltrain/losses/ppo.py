@@ -171,6 +171,8 @@ class PPOLoss(Loss):
 def _over_rollout(function: Callable[..., Tensor], rollout: Batch, *fields: str) -> Tensor:
     """Apply a function of ``[batch]`` inputs to ``[time, env]`` fields."""
     flat = map_leaves(lambda tensor: tensor.flatten(0, 1), {field: getattr(rollout, field) for field in fields})
+    if rollout.over_rows is not None:
+        return rollout.over_rows(function, flat).unflatten(0, rollout.reward.shape)
     pieces = []
     for start in range(0, rollout.reward.numel(), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)

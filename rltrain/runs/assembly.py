@@ -98,7 +98,8 @@ def assemble_trainer(
     folder, config = None if folder is None else Path(folder), config or {}
     stopping = Stopping(Limits(target_return, patience, min_improvement, max_time), recorder, total_frames)
     if recorder is not None:
-        recorder.check(envs, has_folder=folder is not None, has_hooks=bool(hooks))
+        recorder.check(envs, has_folder=folder is not None)
+        recorder.check_metric(has_hooks=bool(hooks))
         recorder.check_interval(envs, total_frames)
     envs.transforms.note_images(image_axes(loss))
     for line in describe_inputs(loss):
@@ -140,6 +141,11 @@ def _prepare_collector(collector: Collector, loss: Loss, total_frames: int) -> N
         log.warning(
             f"trainer.total_frames={total_frames:,} ends within collector.init_random_frames="
             f"{collector.init_random_frames:,}, so nothing will be learned."
+        )
+    if 0 < (warm_up := collector.init_random_frames) < (step := collector.envs.frames_per_step):
+        log.warning(
+            f"collector.init_random_frames={warm_up:,} is less than one step of the {step:,} envs, so the warm-up "
+            "sees only the starts of episodes. Raise it to many times env.num_envs."
         )
     if loss.on_policy:
         collector.require_fresh_policy()

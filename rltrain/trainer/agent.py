@@ -56,11 +56,11 @@ class Agent:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts new episodes, and that of a trainer's agent keeps the weights of this moment."""
-        policy, loss = self._policy, self._loss
-        if self._guard is not nullcontext:
-            policy, frozen = (module.eval() for module in copy.deepcopy((policy, loss())))
-            loss = partial(getitem, [frozen], 0)
-        return Agent, (policy, self._spaces, loss, partial(int, self._frames()))
+        frames = partial(int, self._frames())
+        if self._guard is nullcontext:
+            return Agent, (self._policy, self._spaces, self._loss, frames)
+        policy, loss = copy.deepcopy((self._policy, self._loss()))
+        return Agent, (policy.eval(), self._spaces, partial(getitem, [loss.eval()], 0), frames)
 
     def reset(self) -> None:
         """Call this before each episode, to empty the frame stack and the actor's memory."""

@@ -7,6 +7,8 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
+from rltrain.core.devices import device_of
+from rltrain.core.transfers import upload
 from rltrain.core.tree import leaves, map_leaves
 from rltrain.losses import Batch, Loss
 from rltrain.models import Policy
@@ -33,10 +35,11 @@ def move_statistics(policy: Policy, rollout: TensorDict) -> None:
     """Show the rollout to the policy in train mode."""
     rows = rollout.numel()
     if rows > 1 and any(layer.training for layer in layers_with_statistics(policy)):
-        obs = map_leaves(lambda tensor: tensor.flatten(0, 1), rollout["obs"])
-        for part in torch.arange(rows).tensor_split(math.ceil(rows / _ROWS_AT_ONCE)):
-            chosen = map_leaves(lambda tensor, part=part: tensor[part], obs)
-            policy.act(chosen, torch.ones(len(part), dtype=torch.bool), policy.initial_state(len(part)), explore=False)
+        obs, device = map_leaves(lambda tensor: tensor.flatten(0, 1), rollout["obs"]), device_of(policy)
+        pieces = math.ceil(rows / _ROWS_AT_ONCE)
+        for piece, first in enumerate(torch.ones(rows, dtype=torch.bool, device=device).tensor_split(pieces)):
+            chosen = map_leaves(lambda tensor, piece=piece: upload(tensor.tensor_split(pieces)[piece], device), obs)
+            policy.act(chosen, first, policy.initial_state(len(first)), explore=False)
 
 
 def _layers(roots: Sequence[object]) -> set[nn.Module]:

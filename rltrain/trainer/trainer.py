@@ -30,7 +30,7 @@ from rltrain.replay import Sampler
 from rltrain.trainer.agent import Agent, live_agent
 from rltrain.trainer.hook import Hook
 from rltrain.trainer.learner import Learner
-from rltrain.trainer.metrics import Timers
+from rltrain.trainer.metrics import EpisodeMetrics, Timers
 from rltrain.trainer.modes import move_statistics
 
 
@@ -62,6 +62,7 @@ class Trainer:
         else:
             self.envs, self.policy = collector.envs, collector.policy
             self.learner.before_update = collector.check  # a worker's fault need not wait for a long run of updates
+        self._episodes = EpisodeMetrics(self.metrics, self.envs.tasks)
         self.frames = self._frames_before = 0
         self.timers, self.signals = Timers(), StopSignals()
         self.evaluation: dict[str, Any] = {}  # the Recorder's latest: frames, return_mean, returns, score and more
@@ -223,6 +224,14 @@ class Trainer:
             self.closed_collector_state = copy.deepcopy(self.collector.state_dict())
             self.collector.close()
 
+    def reopen_envs(self) -> None:
+        """Go on after ``close_envs``, with fresh episodes where they cannot be restored. All ranks must call it."""
+        state, self.closed_collector_state, fresh = self.closed_collector_state, None, {}
+        if self.collector is not None and state is not None:
+            self.collector.reopen()
+            fresh = self.collector.load_state_dict(state)
+        self._end_episodes(fresh)
+
     def summary(self) -> dict[str, Any]:
         """The counts, the speed and the latest score, as ``summary.json`` holds them."""
         seconds = self.timers.seconds["collect"] + self.timers.seconds["update"]
@@ -303,7 +312,7 @@ class Trainer:
         self._frames_before, self.frames = self.frames, self.frames + rollout.numel() * self.ranks.count
         if self.ranks.first_given(collector.restarted_envs):
             self._end_episodes(collector.restarted_envs)
-        self._log_episodes(rollout)
+        self._episodes.add(rollout)
         for tag, value in (collector.metrics() | self.loss.actor.exploration_metrics(self.frames)).items():
             self.log(tag, value)
         for hook in self.hooks:
@@ -331,7 +340,8 @@ class Trainer:
     def _end_episodes(self, envs: Collection[int]) -> None:
         self.sampler.end_episodes(envs)
         width = self.envs.num_envs  # the transforms' statistics cover the envs of all ranks
-        if ended := [rank * width + env for rank, own in enumerate(self.ranks.gather(list(envs))) for env in own]:
+        everyones = enumerate(self.ranks.gather(np.fromiter(envs, np.int64)))
+        if ended := np.concatenate([rank * width + own for rank, own in everyones]).tolist():
             self.policy.transforms.end_episodes(ended)
 
     def _end_iteration(self) -> None:
@@ -342,17 +352,6 @@ class Trainer:
         except PauseError:  # from the Recorder, which is the first hook
             self._iteration_end_owed = True
             raise
-
-    def _log_episodes(self, rollout: TensorDict) -> None:
-        lengths = rollout["episode_length"].numpy()
-        if lengths.any():
-            returns, tasks = rollout["episode_return"].numpy(), self.envs.tasks
-            several_tasks = len(set(tasks)) > 1
-            for time, env in np.argwhere(lengths):
-                self.log("train/return", returns[time, env])
-                self.log("train/length", lengths[time, env])
-                if several_tasks:
-                    self.log(f"train/return/{tasks[env]}", returns[time, env])
 
     def state_dict(self) -> dict[str, Any]:
         """The whole run, between two iterations. Tensors are views of the live ones."""
@@ -443,7 +442,7 @@ def require_no_checkpoints(folder: Path) -> None:
 def _report_envs(fresh: Mapping[int, str], num_envs: int) -> None:
     if len(fresh) < num_envs:
         log.info(f"Restored {num_envs - len(fresh)} of {num_envs} envs in mid-episode.")
-    for reason in dict.fromkeys(fresh.values()):
-        envs = [str(env) for env in fresh if fresh[env] == reason]
-        who = f"Envs {', '.join(envs)} start" if envs[1:] else f"Env {envs[0]} starts"
+    for reason, count in Counter(fresh.values()).items():
+        envs = ", ".join(str(env) for env in fresh if fresh[env] == reason)
+        who = f"{count:,} envs start" if count > 16 else f"Envs {envs} start" if count > 1 else f"Env {envs} starts"
         log.warning(f"{who} a fresh episode, so the run differs from an undisturbed one: {reason}.")
