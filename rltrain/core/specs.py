@@ -1,7 +1,7 @@
 """What observations and actions look like to the networks."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 import torch
@@ -56,6 +56,9 @@ class ActionSpec:
 class Specs:
     obs: Tree[Field]
     action: ActionSpec
+    # The entries of the observation that each reads unless the loss names others, as a simulator's groups. None: all.
+    actor_keys: tuple[str, ...] | None = field(default=None, compare=False)
+    critic_keys: tuple[str, ...] | None = field(default=None, compare=False)
 
     def zero_obs(self, *batch_shape: int) -> Obs:
-        return map_leaves(lambda field: torch.zeros(*batch_shape, *field.shape, dtype=field.dtype), self.obs)
+        return map_leaves(lambda each: torch.zeros(*batch_shape, *each.shape, dtype=each.dtype), self.obs)

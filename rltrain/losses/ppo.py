@@ -104,6 +104,7 @@ class PPOLoss(Loss):
         if shared_trunk:
             encoder, network = Trunk(encoder, network), linear_head
         actor = cls.actor_class(specs, network, encoder, noise, init_log_std)
+        critic_keys = critic_keys or specs.critic_keys
         critic = cls.critic_class(specs, network, encoder if shared_trunk else new_encoder(keys=critic_keys))
         return cls(actor, critic, **settings)
 
