@@ -13,7 +13,7 @@ from tensordict import TensorDict
 
 from rltrain.collectors.answers import answer_from_worker, join_answers
 from rltrain.collectors.collector import Collector, Setup
-from rltrain.collectors.player import RolloutPlayer
+from rltrain.collectors.simulator_player import rollout_player
 from rltrain.core.changes import Changes, Values
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, RunError
@@ -178,7 +178,7 @@ class Collecting:
         self._report_progress, self._changes = report_progress, Changes({"policy": self.setup.policy})
         self._tensors = self._changes.scan()[1]
         seed_globals(derive_seed(self.seed, "worker", self.indices.start))
-        self._player = RolloutPlayer(self.setup, self.setup.envs.open(self.indices))
+        self._player = rollout_player(self.setup, self.setup.envs.open(self.indices))
 
     def start_episodes(self, seed: int, frames: int, actor_state: ActorState, changes: list[list[Request]]) -> None:
         seed_globals(own_seed := derive_seed(seed, "actions", self.indices.start))

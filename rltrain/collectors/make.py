@@ -87,7 +87,7 @@ def make_collector(
         count = _count_workers(num_workers, envs.num_envs, free_cpus=allowed_cpus())  # the learner waits for them
         settings = WorkerSettings(count, timeout, start_method)
         return SyncCollector(setup, partial(ParallelBatch, envs, settings, seed), seed)
-    return SyncCollector(setup, envs.open, seed)
+    return SyncCollector(setup, partial(envs.open, device=device_of(actor)), seed)
 
 
 def _fit_to_envs(frames_per_batch: int, envs: EnvFactory) -> int:

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from tensordict import TensorDict
 
 from rltrain.collectors.collector import Setup
 from rltrain.core.devices import device_of
 from rltrain.core.errors import InputError
 from rltrain.core.frames import arrays, tensors, zero_frames
 from rltrain.core.transfers import Mirror, between
-from rltrain.core.tree import leaf_at, leaves
+from rltrain.core.tree import leaf_at, leaves, map_leaves
 from rltrain.envs import EnvBatch
 from rltrain.models import Policy, RandomActor, in_mode
 from rltrain.runtime import Runtime, Step
@@ -30,9 +31,12 @@ class Player:
                     f"{type(policy.actor).__name__} adds the frame field '{name}', so its initial_state needs an "
                     f"entry of that name with shape {[count, *field.shape]}."
                 )
-        self.first = torch.ones(count, dtype=torch.bool)
-        self._frames = tensors(batch.frames) | tensors(zero_frames(fields, count))
-        self._now, self._first = arrays(self._frames), self.first.numpy()
+        device = batch.frames["reward"].device
+        self.first = torch.ones(count, dtype=torch.bool, device=device)
+        self._frames = tensors(batch.frames) | tensors(zero_frames(fields, count, device=device))
+        view: Any = arrays if self.first.is_cpu else tensors  # numpy is quicker, where it can be had
+        self._now, self._first = view(self._frames), view(self.first)
+        self._either: Any = np.logical_or if self.first.is_cpu else torch.logical_or
         self._act = self._acting_step(policy, runtime, explore, "the policy's action")
 
     def reset(self, seeds: Sequence[int]) -> None:
@@ -45,10 +49,10 @@ class Player:
 
     def _step_envs(self) -> None:
         self.batch.step()
-        np.logical_or(self._now["terminated"], self._now["truncated"], out=self._first)
+        self._either(self._now["terminated"], self._now["truncated"], out=self._first)
 
     def _acting_step(self, policy: Policy, runtime: Runtime, explore: bool, name: str) -> Step:
-        """Writes the action and the actor's own fields into the frames, which are on the host."""
+        """Writes the action and the actor's own fields into the frames, wherever they lie."""
         device, state, fields = device_of(policy), self.state, list(policy.actor.frame_fields)
         given = Mirror({"obs": self._frames["obs"], "first": self.first}, device)
         written = Mirror({key: self._frames[key] for key in ("action", *fields)}, device)
@@ -60,8 +64,15 @@ class Player:
             for key in fields:
                 written.tensors[key].copy_(state[key])
 
-        runtime = runtime.on_host() if device.type == "cpu" else runtime  # a random policy has nothing on the device
-        return between(given, runtime.step(act, name=name, watch=[policy]), written)
+        # A random policy has nothing on the device.
+        return between(given, self._runtime_on(runtime, device).step(act, name=name, watch=[policy]), written)
+
+    @staticmethod
+    def _runtime_on(runtime: Runtime, device: torch.device) -> Runtime:
+        if device.type == "cpu":
+            return runtime.on_host()
+        is_there = device.type == runtime.device.type and runtime.device.index in (None, device.index)
+        return runtime if is_there else Runtime("eager" if runtime.requested == "eager" else "auto", device)
 
 
 class RolloutPlayer(Player):
@@ -76,19 +87,23 @@ class RolloutPlayer(Player):
         self._annealing_clock = clock if clock is not None and clock.ndim == 0 else None
         warm_up = Policy(Transforms(), RandomActor(envs.spaces.specs.action))
         self._act_randomly = self._acting_step(warm_up, runtime, True, "the random action")
+        self._steps = setup.frames_per_batch // envs.num_envs
+        self._rollout: TensorDict | None = None  # a worker is given its memory instead
+
+    def rollout(self) -> TensorDict:
+        """The next ``[time, env]`` frames, which are the caller's to keep."""
+        if self._rollout is None:
+            self._rollout = self._zero_rollout()
+            self._rollout_arrays = arrays(self._rollout)
+        self.play(self._rollout_arrays)
+        return self._rollout.clone()
 
     def play(self, rollout: Any, after_step: Callable[[], None] = lambda: None) -> None:
         """Fill ``rollout``, a tree of ``[time, env]`` arrays."""
         before_step = [(leaf_at(rollout, path), now) for path, now in self._fields if path[0] == "obs"]
         stepped = [(leaf_at(rollout, path), now) for path, now in self._fields if path[0] != "obs"]
         for time in range(len(rollout["reward"])):
-            warming_up = self.frames < self.random_frames
-            if self._acts_in_warm_up or not warming_up:
-                if self._annealing_clock is not None:
-                    self._annealing_clock.fill_(self.frames)
-                self._act()
-            if warming_up:
-                self._act_randomly()
+            self._choose_actions(self.frames, warming_up=self.frames < self.random_frames)
             for column, now in before_step:
                 column[time] = now
             self._step_envs()
@@ -100,3 +115,15 @@ class RolloutPlayer(Player):
     def load_state(self, state: dict[str, Any]) -> None:
         for name, tensor in self.state.items():
             tensor.copy_(torch.as_tensor(state[name]))
+
+    def _zero_rollout(self) -> TensorDict:
+        fields = map_leaves(lambda now: now.new_zeros(self._steps, *now.shape), self._frames)
+        return TensorDict(fields, batch_size=(self._steps, len(self.first)))
+
+    def _choose_actions(self, frames: int, warming_up: bool) -> None:
+        if self._acts_in_warm_up or not warming_up:
+            if self._annealing_clock is not None:
+                self._annealing_clock.fill_(frames)
+            self._act()
+        if warming_up:
+            self._act_randomly()

@@ -9,9 +9,8 @@ from tensordict import TensorDict
 
 from rltrain.collectors.answers import answer_from_worker, join_answers
 from rltrain.collectors.collector import Collector, Setup
-from rltrain.collectors.player import RolloutPlayer
+from rltrain.collectors.simulator_player import rollout_player
 from rltrain.core.errors import InputError
-from rltrain.core.frames import arrays, zero_frames
 from rltrain.core.seeding import derive_seed, global_random_state, seed_globals, set_global_random_state
 from rltrain.distributed.shared import SharedTensors
 from rltrain.distributed.workers import Workers, WorkerSettings, share_out
@@ -24,8 +23,6 @@ class SyncCollector(Collector):
     def __init__(self, setup: Setup, open_batch: Callable[[], EnvBatch], seed: int) -> None:
         super().__init__(*setup)
         self.seed, self._setup, self._open_batch, self._closed = seed, setup, open_batch, True
-        self._rollout = zero_frames(self.schema, *self.shape)
-        self._rollout_arrays = arrays(self._rollout)
         self.reopen()
 
     def reopen(self) -> None:
@@ -33,13 +30,12 @@ class SyncCollector(Collector):
         self.batch, self._closed = self._open_batch(), False
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
-            self._player = RolloutPlayer(self._setup, self.batch)
+            self._player = rollout_player(self._setup, self.batch)
             self.batch.reset(self.envs.seeds(self.seed))
             on_failure.pop_all()
 
     def collect(self) -> TensorDict:
-        self._player.play(self._rollout_arrays)
-        return self._rollout.clone()
+        return self._player.rollout()
 
     def warm_up_with_policy(self) -> None:
         self._player.random_frames, self._setup = 0, self._setup._replace(init_random_frames=0)

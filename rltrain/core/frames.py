@@ -11,6 +11,7 @@ from tensordict import TensorDict
 
 from rltrain.core.errors import InputError
 from rltrain.core.specs import Specs
+from rltrain.core.transfers import widened
 from rltrain.core.tree import Tree, leaves, map_leaves
 
 # An env that sets this key of its info ends the episode for learning but plays on, as when a game takes one life.
@@ -74,9 +75,12 @@ def learned_from(schema: Schema) -> Schema:
     return {name: tree for name, tree in schema.items() if all(field.step for _, field in leaves(tree))}
 
 
-def zero_frames(schema: Schema, *batch_shape: int) -> TensorDict:
-    fields = map_leaves(lambda field: torch.zeros((*batch_shape, *field.shape), dtype=field.dtype), schema)
-    return TensorDict(fields, batch_size=batch_shape)
+def zero_frames(schema: Schema, *batch_shape: int, device: torch.device | None = None) -> TensorDict:
+    def zeros(field: FrameField) -> torch.Tensor:
+        dtype = widened(torch.zeros(0, device=device)).dtype if field.dtype == torch.float64 else field.dtype
+        return torch.zeros((*batch_shape, *field.shape), dtype=dtype, device=device)
+
+    return TensorDict(map_leaves(zeros, schema), batch_size=batch_shape)
 
 
 def tensors(frames: Any) -> Any:

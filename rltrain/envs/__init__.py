@@ -3,5 +3,6 @@
 from rltrain.envs.batch import EnvBatch
 from rltrain.envs.factory import EnvFactory, make_env
 from rltrain.envs.spaces import Spaces
+from rltrain.envs.tensor_env import TensorEnv
 
-__all__ = ["EnvBatch", "EnvFactory", "Spaces", "make_env"]
+__all__ = ["EnvBatch", "EnvFactory", "Spaces", "TensorEnv", "make_env"]

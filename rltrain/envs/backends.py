@@ -1,4 +1,4 @@
-"""What each simulator needs before it behaves as a quiet Gymnasium env."""
+"""What each simulator needs before it behaves as a quiet Gymnasium env, or as a Simulator."""
 
 import contextlib
 import functools
@@ -7,7 +7,7 @@ import io
 import re
 import sys
 import warnings
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -16,10 +16,39 @@ from rltrain.core.console import log
 from rltrain.core.errors import InputError, import_extra, missing_extra
 from rltrain.envs.rendering import choose_gl
 
-Backend = Literal["auto", "gymnasium", "dm_control", "gym", "envpool"]
+Backend = Literal[
+    "auto", "gymnasium", "dm_control", "gym", "envpool", "tensor", "gymnax", "jumanji", "playground", "brax"
+]
+
+
+class Adapter(NamedTuple):
+    """``module`` has ``adapt(env, wanted)``, and ``make(env_id, kwargs, wanted)`` for ids. Each gives a Simulator."""
+
+    module: str
+    library: str  # an env is of this kind if one of its base classes comes from here
+
+
+ADAPTERS = {
+    "tensor": Adapter("rltrain.envs.tensor_simulator", "rltrain.envs.tensor_env"),
+    "gymnax": Adapter("rltrain.envs.adapters.gymnax", "gymnax"),
+    "jumanji": Adapter("rltrain.envs.adapters.jumanji", "jumanji"),
+    "playground": Adapter("rltrain.envs.adapters.playground", "mujoco_playground"),
+    "brax": Adapter("rltrain.envs.adapters.brax", "brax"),
+}
 
 _EXTRAS = {"mujoco": ("MuJoCo", "mujoco"), "box2d": ("Box2D", "box2d"), "pygame": ("pygame", "render")}
 _GONE_FROM_NUMPY = {"float_": np.float64, "bool8": np.bool_}  # gym 0.26 uses them as it steps
+
+
+def adapter_of(backend: str) -> Any:
+    return importlib.import_module(ADAPTERS[backend].module)
+
+
+def backend_of(env: Any) -> str | None:
+    """The one in ``ADAPTERS`` that can run this object. Some libraries have Gymnasium envs too."""
+    modules = [] if isinstance(env, gym.Env | gym.vector.VectorEnv) else [kind.__module__ for kind in type(env).__mro__]
+    pairs = ((module, *entry) for module in modules for entry in ADAPTERS.items())
+    return next((name for module, name, adapter in pairs if f"{module}.".startswith(f"{adapter.library}.")), None)
 
 
 def register_family(env_id: str) -> None:

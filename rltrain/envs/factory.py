@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any
 
 import gymnasium as gym
 import torch
@@ -20,20 +20,51 @@ from rltrain.core.settings import Count, Positive, checked
 from rltrain.envs.assembly import Assembly
 from rltrain.envs.backends import Backend
 from rltrain.envs.batch import EnvBatch, EnvLoop
+from rltrain.envs.conventions import autoreset_mode, can_stay_dense, declared_device, holds_tensors, is_one_instance
 from rltrain.envs.info import LoggedInfo, Tally
 from rltrain.envs.loading import EnvLoader
 from rltrain.envs.masks import MASK_METHOD
 from rltrain.envs.pool import EnvPool
-from rltrain.envs.preprocessing import PreprocessedSpaces, with_pixel_defaults
+from rltrain.envs.preprocessing import ACTION_MASK, PreprocessedSpaces, with_pixel_defaults
 from rltrain.envs.random_play import play_randomly
 from rltrain.envs.reach import ReachableEnvs
 from rltrain.envs.relay import Relay
 from rltrain.envs.repairs import require_reset_options
+from rltrain.envs.rows import RowBatch
+from rltrain.envs.simulator import Simulator
+from rltrain.envs.simulator_batch import SimulatorBatch
 from rltrain.envs.sources import EnvObject, EnvSource, require_distinct
 from rltrain.envs.tasks import Task, read_tasks, require_same_spaces
-from rltrain.envs.vector import OneRow, RowSimulator, VectorBatch, autoreset_mode, can_stay_dense
+from rltrain.envs.tensor_actions import TensorActions
+from rltrain.envs.tensor_simulator import TensorSimulator
+from rltrain.envs.vector import OneRow, VectorSimulator
 from rltrain.envs.wrappers import WrapperEntry, warn_of_normalisers
 from rltrain.transforms import Transform, Transforms
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What the env is like, as its first making has shown. The defaults are those of a single Gymnasium env."""
+
+    steps_as_one: bool = False  # a Simulator holds all the envs
+    has_own_size: bool = False  # a vector env, so rltrain cannot ask for more envs or fewer
+    gives_tensors: bool = False
+    one_instance: bool = False
+    device: torch.device | None = None  # a simulator's, unless it is asked to move
+
+
+class EnvSeeds(Sequence[int]):
+    """Derived as they are read, since most simulators take one seed for thousands of envs."""
+
+    def __init__(self, seed: int, indices: range) -> None:
+        self._seed, self._indices = seed, indices
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, place: Any) -> Any:
+        found = self._indices[place]
+        return EnvSeeds(self._seed, found) if isinstance(found, range) else derive_seed(self._seed, "env", found)
 
 
 class EnvFactory(ReachableEnvs):
@@ -53,18 +84,17 @@ class EnvFactory(ReachableEnvs):
     ) -> None:
         self.log_info = log_info
         self._tasks, self._loader, self._assembly, self.transforms = tasks, loader, assembly, transforms
-        self._kind: Literal["single", "pool", "vector", "vector copies"] = "single"
+        self.traits = Traits()
         self.num_envs = max(loader.num_envs, len(tasks))
         self.batches = 1  # how many like this the run steps side by side: one for each rank
         self._info_fields: dict[str, FrameField] = {}  # the envs' own frame fields, which each step's info fills in
         with ENVS:
-            spaces = [
-                assembly.read_spaces(self._probe(task), task.name, action_limit, self._info_fields) for task in tasks
-            ]
+            spaces = [self._probe(task, action_limit) for task in tasks]
         if not torch.cuda.is_initialized():  # CUDA would start from the seed that was given last, which may be an env's
             torch.cuda.manual_seed_all(torch.initial_seed())
         require_same_spaces(tasks, spaces)
-        sources = [self._task(index).source for index in range(self.num_envs if self._kind == "single" else 1)]
+        is_one = self.traits.steps_as_one or self.traits.has_own_size
+        sources = [self._task(index).source for index in range(1 if is_one else self.num_envs)]
         require_distinct(self.id, [each.instance for each in sources if isinstance(each, EnvSource) and not each.maker])
         self.spaces: PreprocessedSpaces = spaces[0]  # with ``spaces.specs``, what rollouts and replay hold
         self.specs = transforms.setup(self.spaces.specs)  # what the networks see, after the transforms
@@ -89,16 +119,32 @@ class EnvFactory(ReachableEnvs):
     @property
     def tasks(self) -> list[str]:
         """The task of each training env."""
-        return [self._task(index).name for index in range(self.num_envs)]
+        return ([task.name for task in self._tasks] * self.num_envs)[: self.num_envs]
+
+    @property
+    def one_instance(self) -> bool:
+        """Whether a process can hold only one of these simulators, which evaluation then borrows."""
+        return self.traits.one_instance
+
+    @property
+    def gives_tensors(self) -> bool:
+        """Whether the training envs are a simulator in torch or JAX."""
+        return self.traits.gives_tensors
+
+    @property
+    def films_as_batch(self) -> bool:
+        """Whether a video comes from an evaluation batch's ``simulator``, and not from ``open_for_filming``."""
+        return self.gives_tensors and not self._loader.trains_on_twin(self._tasks[0])
 
     @property
     def evaluation_tasks(self) -> list[str]:
         """The task of each row of the evaluation batch: each task once, or all the rows of a vector env."""
-        return self.tasks if self._kind.startswith("vector") else [task.name for task in self._tasks]
+        return self.tasks if self.traits.has_own_size else [task.name for task in self._tasks]
 
-    def seeds(self, seed: int) -> list[int]:
+    def seeds(self, seed: int) -> Sequence[int]:
         """The seed of each training env. It depends on the env's place in the batch, not on who steps it."""
-        return [derive_seed(seed, "env", index) for index in range(self.num_envs)]
+        seeds = EnvSeeds(seed, range(self.num_envs))
+        return seeds if self.gives_tensors else list(seeds)
 
     def zero_frames(self, *batch_shape: int) -> TensorDict:
         """Frames of zeros, with the fields that these envs fill in."""
@@ -109,29 +155,37 @@ class EnvFactory(ReachableEnvs):
         self.transforms = transforms
         self._assembly = replace(self._assembly, transforms=with_pixel_defaults(transforms, self._assembly.from_pixels))
 
-    def open(self, indices: range | None = None, frames: TensorDict | None = None) -> EnvBatch:
-        """Make the training envs, or those of them in ``indices``, to write into ``frames`` if given."""
-        indices = range(self.num_envs) if indices is None else indices
-        if self._kind == "vector" and len(indices) != self.num_envs:
-            raise InputError(f"The vector env {self.id} cannot be split over workers. Use collector=sync.")
-        names = [f"Env {index} ({self._task(index).id})" for index in indices]
-        return self._open(indices, names, frames, self.frames_per_step, training=True)
+    def open(
+        self, indices: range | None = None, frames: TensorDict | None = None, device: torch.device | None = None
+    ) -> EnvBatch:
+        """Make the training envs, or those of them in ``indices``, to write into ``frames`` if given.
 
-    def open_for_evaluation(self) -> EnvBatch:
-        """Make new envs, one for each of ``evaluation_tasks``, without the transforms that only training has."""
-        indices = range(len(self.evaluation_tasks))
-        names = [f"The evaluation env ({self._task(index).id})" for index in indices]
-        return self._open(indices, names, frames=None, frames_per_step=len(indices), training=False)
+        A simulator that can run anywhere runs on ``device``.
+        """
+        indices = range(self.num_envs) if indices is None else indices
+        if self.traits.steps_as_one and self.traits.has_own_size and len(indices) != self.num_envs:
+            raise InputError(f"The vector env {self.id} cannot be split over workers. Use collector=sync.")
+        return self._open(replace(self._loader, device=device), indices, frames, self.frames_per_step, training=True)
+
+    def open_for_evaluation(self, episodes: int = 1, render: bool = False) -> EnvBatch:
+        """Make new envs, one for each of ``evaluation_tasks``, without the transforms that only training has.
+
+        A simulator that can have any size gets an env for each of the ``episodes``. With ``render`` it can draw.
+        """
+        has_any_size = self.films_as_batch and not self.traits.has_own_size
+        indices = range(episodes if has_any_size else len(self.evaluation_tasks))
+        loader = replace(self._loader, render=True) if render and self.films_as_batch else self._loader
+        return self._open(loader, indices, frames=None, frames_per_step=len(indices), training=False)
 
     def open_for_filming(
         self, index: int, innermost: Callable[[Any], gym.Env], render_mode: str = "rgb_array"
     ) -> EnvBatch:
         """Row ``index`` of the evaluation batch alone, made to render, with ``innermost`` inside every layer."""
-        if self._kind == "pool":
+        if self._loader.backend == "envpool":
             raise InputError(f"envpool's {self.id} cannot be filmed. Use env.backend=gymnasium, or film nothing.")
         task = self._task(index)
         with ENVS, ExitStack() as on_failure:
-            made = replace(self._loader, render=True, render_mode=render_mode).load(task, training=False)
+            made: Any = replace(self._loader, render=True, render_mode=render_mode).load(task, training=False)
             on_failure.callback(made.close)
             env = self._assembly.wrap(innermost(made), task.name, training=False)
             on_failure.pop_all()
@@ -141,45 +195,57 @@ class EnvFactory(ReachableEnvs):
         return self._tasks[index % len(self._tasks)]
 
     def _open(
-        self, indices: range, names: list[str], frames: TensorDict | None, frames_per_step: int, training: bool
+        self, loader: EnvLoader, indices: range, frames: TensorDict | None, frames_per_step: int, training: bool
     ) -> EnvBatch:
-        frames = self.zero_frames(len(indices)) if frames is None else frames
-        whole_info, fields = bool(self.log_info or self._info_fields), list(self._info_fields)
+        fields, tasks = list(self._info_fields), self._tasks
+        loader = replace(loader, whole_info=bool(self.log_info or fields), action_mask=self._assembly.action_mask)
+
+        def name(row: int) -> str:
+            return f"{f'Env {indices[row]}' if training else 'The evaluation env'} ({self._task(indices[row]).id})"
 
         @ENVS
         def wrap(env: gym.Env, row: int) -> gym.Env:
-            tally = Tally(self.log_info, frames["episode_info"].numpy()[row]) if self.log_info else None
+            tally = Tally(self.log_info, rows["episode_info"].numpy()[row]) if self.log_info else None
             return self._assembly.wrap(env, self._task(indices[row]).name, training, tally)
 
-        if self._kind in ("pool", "vector"):
-            made = self._load(self._tasks[0], training)
-            simulator = made if isinstance(made, EnvPool) else RowSimulator(made)
-            return VectorBatch(simulator, wrap, names, self.spaces, frames, frames_per_step, fields, whole_info)
+        simulator = None
+        if self.traits.steps_as_one and (training or not loader.trains_on_twin(tasks[0])):
+            simulator = self._simulator(loader, len(indices), training)
+            # Preprocessing wraps single envs, and the memory that workers share is on the host.
+            if set(self.spaces.steps) <= {ACTION_MASK} and (frames is None or simulator.device.type == "cpu"):
+                frames = zero_frames(self.schema, len(indices), device=simulator.device) if frames is None else frames
+                return SimulatorBatch(simulator, name, self.spaces, frames, frames_per_step, fields, self.log_info)
+        rows = self.zero_frames(len(indices)) if frames is None else frames
+        names = list(map(name, range(len(indices))))
+        if simulator:
+            return RowBatch(simulator, wrap, names, self.spaces, rows, frames_per_step, fields, loader.action_mask)
         with ENVS, ExitStack() as on_failure:
-            envs, loaded = [], []
+            envs, loaded = [], list[Any]()
             for row, index in enumerate(indices):
-                loaded.append(made := self._load(self._task(index), training))
-                on_failure.callback(made.close)
-                envs.append(wrap(OneRow(made, index, whole_info) if isinstance(made, VectorEnv) else made, row))
+                loaded.append(loader.load(self._task(index), training))
+                on_failure.callback((made := loaded[-1]).close)
+                envs.append(wrap(OneRow(made, index, loader.whole_info) if isinstance(made, VectorEnv) else made, row))
             require_distinct(self.id, loaded)
             on_failure.pop_all()
-        return EnvLoop(envs, names, self.spaces, frames, frames_per_step, fields)
+        return EnvLoop(envs, names, self.spaces, rows, frames_per_step, fields)
 
     @ENVS
-    def _load(self, task: Task, training: bool) -> Any:
-        if self._loader.backend == "envpool":
-            return EnvPool(task.id, task.kwargs, self._loader.max_episode_steps)
-        return self._loader.load(task, training)
+    def _simulator(self, loader: EnvLoader, count: int, training: bool) -> Simulator:
+        loader = loader if self.traits.has_own_size else replace(loader, num_envs=count)
+        made = loader.load(self._tasks[0], training)
+        if isinstance(made, VectorEnv):
+            return VectorSimulator(made, loader.action_mask, loader.whole_info)
+        assert isinstance(made, Simulator)
+        return made
 
-    def _probe(self, task: Task) -> gym.Env:
-        """Make the env once to learn what kind it is, and return a single env with its spaces."""
-        made = self._load(task, training=True)
+    def _probe(self, task: Task, action_limit: float | None) -> PreprocessedSpaces:
+        """Make the env once, to learn its traits and its spaces."""
+        made = self._loader.load(task, training=True)
         self._info_fields |= declared_fields(made)
-        if not isinstance(made, EnvPool | VectorEnv):
+        if not isinstance(made, Simulator | VectorEnv):
             if not self._assembly.action_mask and made.has_wrapper_attr(MASK_METHOD):
                 log.info(f"{task.id} has {MASK_METHOD}(). Set env.action_mask=true to keep to its legal actions.")
-            single: gym.Env = made
-            return single
+            return self._assembly.read_spaces(made, task.name, action_limit, self._info_fields)
         with closing(made):
             warn_of_normalisers(task.id, made)
             require_distinct(task.id, [made])
@@ -188,11 +254,18 @@ class EnvFactory(ReachableEnvs):
                     f"{task.id} steps its envs as one, so rltrain cannot apply {', '.join(unfit)} to it. "
                     "Use the env's own settings in env.kwargs, or name a single env."
                 )
-            if isinstance(made, EnvPool):
-                self._kind = "pool"
-                return Relay(made.observation_space, made.action_space)
-            self._adopt(made)
-            return Relay(made.single_observation_space, made.single_action_space)
+            if isinstance(made, VectorEnv):
+                self._adopt(made)
+                relay = Relay(made.single_observation_space, made.single_action_space)
+            else:
+                self.traits = Traits(True, False, not isinstance(made, EnvPool), made.one_instance, made.device)
+                relay = Relay(made.observation_space, made.action_space)
+                if self._assembly.action_mask and self.gives_tensors:
+                    raise InputError(f"The mask of {task.id} belongs in its observation. Remove env.action_mask.")
+            spaces = self._assembly.read_spaces(relay, task.name, action_limit, self._info_fields)
+            if isinstance(made, TensorSimulator):
+                made.try_out(TensorActions(spaces, made.device))
+            return spaces
 
     def _adopt(self, vector: VectorEnv) -> None:
         if self.num_envs not in (1, vector.num_envs):
@@ -201,10 +274,11 @@ class EnvFactory(ReachableEnvs):
                 f"Set env.num_envs={vector.num_envs}, or let its maker take num_envs."
             )
         self.num_envs = vector.num_envs
-        self._kind = "vector" if can_stay_dense(vector) else "vector copies"
-        if self._kind == "vector" and autoreset_mode(vector) != AutoresetMode.SAME_STEP:
+        is_dense, device = can_stay_dense(vector), declared_device(vector)
+        self.traits = Traits(is_dense, True, is_dense and holds_tensors(vector), bool(is_one_instance(vector)), device)
+        if is_dense and autoreset_mode(vector) != AutoresetMode.SAME_STEP:
             require_reset_options(self.id, vector)
-        if self._kind == "vector copies" and self.num_envs > 1:
+        if not is_dense and self.num_envs > 1:
             log.warning(
                 f"{self.id} spends a step on each reset, so rltrain runs {self.num_envs} copies of it and uses one "
                 "env of each. For full speed, give it the autoreset mode SAME_STEP or DISABLED."
@@ -232,8 +306,9 @@ def make_env(
 ) -> EnvFactory:
     """Describe ``num_envs`` envs. One of each task is made at once, to read its spaces and find mistakes early.
 
-    ``id`` is a registered id or ``file.py:Class``, or an object: an env class, a factory, an instance or a
-    ``VectorEnv``. A list of names makes several tasks, and a list of objects one env of each. ``kwargs`` go to whatever
+    ``id`` is a registered id or ``file.py:Class``, or an object: an env class, a factory or an instance, also of
+    a ``VectorEnv`` or a ``TensorEnv``.
+    A list of names makes several tasks, and a list of objects one env of each. ``kwargs`` go to whatever
     makes the env. An instance is trained on and never closed, while evaluation and workers get copies of it.
 
     ``wrappers`` are names, classes or functions of an env, innermost first. ``log_info`` maps keys of the ``info`` to

@@ -78,6 +78,19 @@ class LoggedInfo:
         self._said.add((occasion, key))
         return first
 
+    def warn_of_absent(self, key: str, last_info: Mapping[str, Any]) -> None:
+        keys = self.last_keys = [".".join(map(str, path)) for path, _ in leaves(last_info)]
+        hint = suggest(key, keys) if keys else "Its last info was empty."
+        log.warning(f"env.log_info: an episode had no info '{key}', so it is not logged until one has. {hint}")
+
+    def warn_of_value(self, key: str, given: Any) -> None:
+        if self.is_first("value", key):  # a metric for the log is not worth a run
+            shown = " ".join(reprlib.repr(given).split())
+            inside = f" Name one of its keys, as in '{key}.{next(iter(given))}'." if _has_keys(given) else ""
+            log.warning(
+                f"env.log_info: info '{key}' is {shown}, not a finite number. Such values are left out.{inside}"
+            )
+
 
 class Tally:
     """One env's episode so far, which ``write`` puts into ``row``."""
@@ -106,13 +119,11 @@ class Tally:
 
     def warn_of_absent_keys(self, last_info: Mapping[str, Any]) -> None:
         for (key, _), count in zip(self._wanted.columns, self.counts, strict=True):
-            if self._wanted.is_first("episode", key) and not count and _look_up(last_info, key) is None:
-                keys = self._wanted.last_keys = [".".join(map(str, path)) for path, _ in leaves(last_info)]
-                hint = suggest(key, keys) if keys else "Its last info was empty."
-                log.warning(f"env.log_info: an episode had no info '{key}', so it is not logged until one has. {hint}")
+            if self._wanted.is_first("episode", key) and not count and look_up(last_info, key) is None:
+                self._wanted.warn_of_absent(key, last_info)
 
     def _number(self, info: Mapping[str, Any], key: str) -> float | None:
-        given = value = _look_up(info, key)
+        given = value = look_up(info, key)
         if given is None:
             return None
         if not isinstance(value, float | int):
@@ -120,12 +131,7 @@ class Tally:
                 value = value.item()  # numpy's and torch's, with one element
         if isinstance(value, float | int) and math.isfinite(value):
             return float(value)
-        if self._wanted.is_first("value", key):  # a figure for the log is not worth a run
-            shown = " ".join(reprlib.repr(given).split())
-            inside = f" Name one of its keys, as in '{key}.{next(iter(given))}'." if _has_keys(given) else ""
-            log.warning(
-                f"env.log_info: info '{key}' is {shown}, not a finite number. Such values are left out.{inside}"
-            )
+        self._wanted.warn_of_value(key, given)
         return None
 
 
@@ -170,13 +176,13 @@ def _read_columns(wanted: Mapping[str, Any]) -> list[Column]:
     return columns
 
 
-def _look_up(info: Mapping[str, Any], key: str) -> Any:
+def look_up(info: Mapping[str, Any], key: str) -> Any:
     """A dot leads into a nested dict, or is part of a name, as in ``TimeLimit.truncated``."""
     if key in info or "." not in key:
         return info.get(key)
     for name, part in info.items():
         if isinstance(part, Mapping) and key.startswith(f"{name}."):
-            return _look_up(part, key.removeprefix(f"{name}."))
+            return look_up(part, key.removeprefix(f"{name}."))
     return None
 
 

@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import gymnasium as gym
+import torch
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv
 
@@ -18,22 +19,30 @@ from rltrain.core.errors import InputError, RLTrainError, brief_fault, suggest
 from rltrain.core.imports import import_source, legacy_gym
 from rltrain.core.settings import parameters_of
 from rltrain.envs import backends
+from rltrain.envs.pool import EnvPool
 from rltrain.envs.rendering import RENDER_FIX, keep_gl_contexts_apart
 from rltrain.envs.repairs import accept_reset_options, layers
+from rltrain.envs.simulator import Simulator, Wanted
 from rltrain.envs.sources import EnvSource
 from rltrain.envs.tasks import Task
+from rltrain.envs.tensor_simulator import twin_of
+
+Made: TypeAlias = gym.Env | VectorEnv | Simulator
 
 
 @dataclass(frozen=True)
 class EnvLoader:
     backend: backends.Backend = "auto"
     max_episode_steps: int | None = None
-    num_envs: int = 1  # for the maker of a vector env
+    num_envs: int = 1  # of a simulator, and for the maker of a vector env
     render: bool = False
     frame_size: tuple[int, int] | None = None  # height and width, for simulators that can draw at any size
     render_mode: str = "rgb_array"
+    device: torch.device | None = None  # of a simulator that can run anywhere
+    action_mask: bool = False
+    whole_info: bool = False
 
-    def load(self, task: Task, training: bool) -> gym.Env | VectorEnv:
+    def load(self, task: Task, training: bool) -> Made:
         if self.render:  # what the env draws is checked, whatever its metadata says
             warnings.filterwarnings("ignore", ".*not in the possible render_modes")
         try:
@@ -44,18 +53,35 @@ class EnvLoader:
             replace(self, render=False).load(task, training).close()  # a fault that is none of rendering shows here
             raise InputError(f"{task.id} cannot be made to render: {brief_fault(error)}. {RENDER_FIX}") from error
 
-    def _load(self, task: Task, training: bool) -> gym.Env | VectorEnv:
+    def _load(self, task: Task, training: bool) -> Made:
         kwargs = copy.deepcopy(dict(task.kwargs))  # an env may change what it is given
-        if isinstance(task.source, str):
-            return self._load_by_name(task.source, kwargs)
-        return self._load_object(task.source, kwargs, training)
+        if not isinstance(task.source, str):
+            return self._load_object(task.source, kwargs, training)
+        if self.backend == "envpool":
+            return EnvPool(task.id, kwargs, self.max_episode_steps, self.num_envs, self.action_mask, self.whole_info)
+        if self.trains_on_twin(task):
+            twin, original = twin_of(task.id), replace(self, backend="gymnasium")
+            return self._call(task.id, twin, kwargs) if training else original._load_by_name(task.id, kwargs)
+        if self.backend in backends.ADAPTERS and ":" not in task.id:
+            made: Simulator = backends.adapter_of(self.backend).make(task.id, kwargs, self._wanted(task.id))
+            return made
+        return self._load_by_name(task.source, kwargs)
 
-    def _load_object(self, source: EnvSource, kwargs: dict[str, Any], training: bool) -> gym.Env | VectorEnv:
+    def trains_on_twin(self, task: Task) -> bool:
+        """Everything else then plays Gymnasium's own env."""
+        return self.backend == "tensor" and isinstance(task.source, str) and ":" not in task.source
+
+    def _wanted(self, name: str) -> Wanted:
+        return Wanted(name, self.num_envs, self.max_episode_steps, self.device, self.render, self.whole_info)
+
+    def _load_object(self, source: EnvSource, kwargs: dict[str, Any], training: bool) -> Made:
         if source.maker is not None:
             kwargs = self._maker_arguments(source.name, source.maker, kwargs)
         made = source.make(kwargs, training)
         is_borrowed = made is source.instance
         env = self._adapt(source.name, made)
+        if isinstance(env, Simulator):  # it holds the episodes itself, so an instance can serve many
+            return env
         if self.render:
             self._set_render_mode(env, is_borrowed)
         return self._limit(source.name, source.lend(env) if is_borrowed else env)
@@ -67,7 +93,7 @@ class EnvLoader:
                 with suppress(AttributeError):
                     inner.render_mode = self.render_mode
 
-    def _load_by_name(self, name: str, kwargs: dict[str, Any]) -> gym.Env | VectorEnv:
+    def _load_by_name(self, name: str, kwargs: dict[str, Any]) -> Made:
         """``name`` is a registered id, or ``module:X`` or ``file.py:X`` where X is an id, a class or a function."""
         source, _, env_id = name.rpartition(":")
         defined = vars(import_source(source)) if source else {}
@@ -86,7 +112,7 @@ class EnvLoader:
         except (gym.error.DependencyNotInstalled, library.error.DependencyNotInstalled) as error:
             raise backends.explain_missing(name, error) from error
 
-    def _call(self, name: str, creator: Callable[..., Any], kwargs: dict[str, Any]) -> gym.Env | VectorEnv:
+    def _call(self, name: str, creator: Callable[..., Any], kwargs: dict[str, Any]) -> Made:
         return self._limit(name, self._adapt(name, creator(**self._maker_arguments(name, creator, kwargs))))
 
     def _maker_arguments(self, name: str, creator: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -94,8 +120,8 @@ class EnvLoader:
             kwargs.setdefault("num_envs", self.num_envs)
         return self._arguments(name, creator, kwargs)
 
-    def _limit(self, name: str, env: gym.Env | VectorEnv) -> gym.Env | VectorEnv:
-        if self.max_episode_steps is None:
+    def _limit(self, name: str, env: Made) -> Made:
+        if self.max_episode_steps is None or isinstance(env, Simulator):
             return env
         if isinstance(env, VectorEnv):
             raise InputError(f"env.max_episode_steps cannot limit the vector env {name}. Set the limit inside it.")
@@ -140,8 +166,14 @@ class EnvLoader:
             return {"render_kwargs": {"camera_id": 0, **size}}  # the camera that follows the body
         return size if self.render and str(spec.entry_point).startswith("gymnasium.envs.mujoco") else {}
 
-    def _adapt(self, name: str, made: Any) -> gym.Env | VectorEnv:
+    def _adapt(self, name: str, made: Any) -> Made:
         backends.hush_simulators()  # again, for a function that imports it only when called
+        backend = backends.backend_of(made)
+        if self.backend in backends.ADAPTERS and backend != self.backend:
+            raise InputError(f"env.backend={self.backend} cannot run a {type(made).__name__}. Remove env.backend.")
+        if backend:
+            simulator: Simulator = backends.adapter_of(backend).adapt(made, self._wanted(name.rpartition(":")[2]))
+            return simulator
         keep_gl_contexts_apart()
         accept_reset_options(made)
         env: gym.Env | VectorEnv = backends.as_gymnasium(made, self.render_mode if self.render else None)

@@ -1,6 +1,7 @@
 """Reads an observation space into fields, and an env's observations into their arrays."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,9 @@ class ObservationReader:
     def writer(self, arrays: Any) -> "ObservationWriter":
         return ObservationWriter(self, arrays)
 
+    def first_invalid(self, arrays: Any) -> tuple[int, str] | None:
+        return _first_invalid((path, (), field, leaf_at(arrays, path)) for path, field in leaves(self.fields))
+
 
 class ObservationWriter:
     """Copies observations into the rows of preallocated arrays, so that an env may reuse its own."""
@@ -59,19 +63,23 @@ class ObservationWriter:
             array[row] = value
 
     def first_invalid(self) -> tuple[int, str] | None:
-        """The row and the fault of the first value that no network should see. One check serves all rows."""
-        for path, _, field, array in self._targets:
-            if field.kind == "choices":
-                index = array.reshape(len(array), -1) - field.starts
-                wrong, fault = (index < 0) | (index >= field.counts), "outside its space"
-            elif field.kind != "image" and not math.isfinite(np.vdot(array, array)):  # the quickest full pass
-                wrong, fault = ~np.isfinite(array.reshape(len(array), -1)), "not finite"
-            else:
-                continue
-            if wrong.any():
-                row, column = np.argwhere(wrong)[0]
-                return int(row), f"{field_name(path)} holds {array[row].flat[column]}, which is {fault}"
-        return None
+        return _first_invalid(self._targets)
+
+
+def _first_invalid(targets: Iterable[tuple[KeyPath, Any, Field, np.ndarray]]) -> tuple[int, str] | None:
+    """The row and the fault of the first value that no network should see. One check serves all rows."""
+    for path, _, field, array in targets:
+        if field.kind == "choices":
+            index = array.reshape(len(array), -1) - field.starts
+            wrong, fault = (index < 0) | (index >= field.counts), "outside its space"
+        elif field.kind != "image" and not math.isfinite(np.vdot(array, array)):  # the quickest full pass
+            wrong, fault = ~np.isfinite(array.reshape(len(array), -1)), "not finite"
+        else:
+            continue
+        if wrong.any():
+            row, column = np.argwhere(wrong)[0]
+            return int(row), f"{field_name(path)} holds {array[row].flat[column]}, which is {fault}"
+    return None
 
 
 def choice_ranges(space: spaces.Discrete | spaces.MultiDiscrete) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -8,6 +8,20 @@ import gymnasium as gym
 import torch
 from torch import Tensor
 
+from rltrain.core.frames import FrameField
+from rltrain.envs.access import Access
+
+
+class Wanted(NamedTuple):
+    """What an adapter is asked to make."""
+
+    name: str  # for messages
+    num_envs: int
+    max_episode_steps: int | None = None  # None keeps the env's own limit
+    device: torch.device | None = None  # where the policy acts, for a simulator that can run anywhere
+    render: bool = False
+    whole_info: bool = False  # or else nothing reads the info
+
 
 class Transitions(NamedTuple):
     """One step of every env. Observations are tensors, in the dicts and tuples of their space, with a row for each env.
@@ -20,7 +34,7 @@ class Transitions(NamedTuple):
     terminated: Tensor
     truncated: Tensor
     obs: Any  # what to act on next: the same, or the start of a new episode
-    info: Mapping[str, Any]  # of this step, and not of a reset that followed it
+    info: Mapping[str, Any]  # of this step, not of a reset after it. A mask ``_key`` says which envs gave ``key``
 
 
 class Simulator(ABC):
@@ -30,11 +44,15 @@ class Simulator(ABC):
     action_space: gym.Space
     num_envs: int
     device = torch.device("cpu")
+    frame_fields: Mapping[str, FrameField] = {}  # each step's info fills them in
+    render_fps: float = 30
 
     one_instance = False  # a process can hold only one, so evaluation cannot make another
     gives_final_observations = True  # or else ``next_obs`` is unknown where an episode has ended
     restorable = False  # ``load_state_dict`` continues its episodes exactly
     recordable = False  # ``step`` is plain torch that changes tensors in place, so the runtime can replay it
+    reset_makes_new_envs = False  # as in ``EnvBatch``
+    next_seeds: list[int | None] | None = None  # the batch's, for a simulator that can seed one env apart
 
     @abstractmethod
     def reset(self, seeds: Sequence[int]) -> Any:
@@ -42,7 +60,11 @@ class Simulator(ABC):
 
     @abstractmethod
     def step(self, action: Any) -> Transitions:
-        """``action`` is in the env's own units, in the dicts and tuples of its space."""
+        """``action`` is in the env's own units, in the dicts and tuples of its space, and valid until the next step."""
+
+    def accesses(self) -> list[Access]:
+        """What ``envs.call``, ``get`` and ``set`` reach: one for each env, one for all, or none."""
+        return []
 
     def render(self) -> Any:
         """An RGB image of the first env, or None."""
