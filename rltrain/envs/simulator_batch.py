@@ -55,9 +55,7 @@ class SimulatorBatch(EnvBatch):
         self._places = {tuple(map(str, place)): place for place, _ in parts_of(spaces.observation)}
         self._info_fields, self._last_info = info_fields, dict[str, Any]()
         self._tally = TensorTally(log_info, self._now["episode_info"]) if log_info else None
-        self._returns, self._lengths = (
-            torch.zeros_like(self._now[key]) for key in ("episode_return", "episode_length")
-        )
+        self._returns, self._lengths = self._now["episode_return"].clone(), self._now["episode_length"].clone()
 
     def reset(self, seeds: Sequence[int]) -> None:
         with self._isolation:

@@ -43,9 +43,8 @@ class TensorTally:
             is_number = given - given == 0
             so_far.copy_(torch.where(is_number, folded, so_far))
             count.add_(is_number)
-            shown = (
-                so_far / count if reduction == "mean" else (so_far != 0).to(so_far) if reduction == "rate" else so_far
-            )
+            shown = so_far / count if reduction == "mean" else so_far
+            shown = (shown != 0).to(shown) if reduction == "rate" else shown
             self._rows[:, place].copy_(torch.where(count > 0, shown, math.nan))
             count.copy_(torch.where(ended, 0, count))
 
