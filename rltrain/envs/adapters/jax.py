@@ -1,9 +1,10 @@
 """What the adapters of JAX's simulators share: one env's pure functions become one compiled step of a batch."""
 
+import os
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +15,11 @@ from gymnasium import Space, spaces
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, suggest
 from rltrain.envs.adapters.jax_startup import modest_jax
-from rltrain.envs.simulator import Simulator, Transitions
+from rltrain.envs.simulator import Simulator, Transitions, Wanted
 
 _CPU = torch.device("cpu")
 _FIGURE_PIXELS = 400
+_PROCESS = os.getpid()
 
 
 class JaxStep(NamedTuple):
@@ -36,15 +38,27 @@ class JaxSimulator(Simulator):
 
     restorable = True
 
-    def __init__(self, num_envs: int, max_episode_steps: int | None, device: torch.device = _CPU) -> None:
-        self.num_envs, self._limit = num_envs, max_episode_steps
-        self.device, self._jax_device = _place(device)
+    def __init__(self, env: Any, wanted: Wanted) -> None:
+        _refuse_fork()
+        self._env = env
+        self.num_envs, self._limit, self._gives_info = wanted.num_envs, wanted.max_episode_steps, wanted.whole_info
+        self.device, self._jax_device = _place(wanted.device or _CPU)
         # What is carried between steps is kept flat, which is quicker to pass and is all that a checkpoint needs.
         carry, obs = jax.eval_shape(self._begin, np.zeros(2, np.uint32))
         self._layout, self._structure = jax.tree.flatten(carry)
         self._arrays: list[jax.Array] = []
         self.observation_space = _space_like(obs)
         self._reset_all, self._step_all = jax.jit(self._reset_batch), jax.jit(self._step_batch)
+
+    @classmethod
+    def make(cls, env_id: str, kwargs: Mapping[str, Any], wanted: Wanted) -> Self:
+        """One of the library's own envs, by its id."""
+        _refuse_fork()
+        return cls(cls._create(env_id, kwargs, wanted.max_episode_steps), wanted)
+
+    @staticmethod
+    @abstractmethod
+    def _create(env_id: str, kwargs: Mapping[str, Any], max_episode_steps: int | None) -> Any: ...
 
     @abstractmethod
     def _start(self, key: jax.Array) -> tuple[Any, Any]:
@@ -102,7 +116,8 @@ class JaxSimulator(Simulator):
         if self._limit is not None:
             truncated |= count + 1 >= self._limit
         reward = jnp.asarray(step.reward, jnp.float32).reshape(())
-        outcome = JaxStep(None, step.obs, reward, terminated, truncated & ~terminated, _numbers_in(step.info))
+        info = _numbers_in(step.info) if self._gives_info else {}
+        outcome = JaxStep(None, step.obs, reward, terminated, truncated & ~terminated, info)
         return _pack((step.state, key, count + 1)), key, outcome
 
     def _renew(self, ended: jax.Array, key: jax.Array, going_on: Any) -> Any:
@@ -126,6 +141,11 @@ def _pack(carry: Any) -> list[jax.Array]:
 
 def _is_key(leaf: Any) -> bool:
     return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _refuse_fork() -> None:
+    if os.getpid() != _PROCESS:
+        raise InputError("JAX would hang in a forked worker. Set collector.start_method to auto or spawn.")
 
 
 def _place(device: torch.device) -> tuple[torch.device, Any]:
@@ -197,7 +217,8 @@ def photograph(plot: Callable[[], Any]) -> np.ndarray:
             figure: Any = plt.gcf()
             figure.set_dpi(_FIGURE_PIXELS / figure.get_figheight())
             figure.canvas.draw()
+        image = np.array(figure.canvas.buffer_rgba())[..., :3]
         plt.close(figure)
-        return np.array(figure.canvas.buffer_rgba())[..., :3]
+        return image
     finally:
         plt.switch_backend(backend)

@@ -24,24 +24,27 @@ from rltrain.envs.adapters.jax import (
     require_known,
     require_settings,
 )
+from rltrain.envs.simulator import Wanted
 from rltrain.transforms.arrays import MASK_KEY
 
 
 class JumanjiSimulator(JaxSimulator):
     """Observations are read as numbers, whatever their specs say: several envs leave their declared ranges."""
 
-    def __init__(self, env: Any, num_envs: int, max_episode_steps: int | None = None, **placement: Any) -> None:
+    render_fps = 5  # as in Jumanji's own animations
+
+    def __init__(self, env: Any, wanted: Wanted) -> None:
         refuse_batching_wrappers(env, "_env")
-        self._env, self._longer = env, _with_more_time(env) if getattr(env, "time_limit", None) else None
+        self._longer = _with_more_time(env) if getattr(env, "time_limit", None) else None
         self.action_space = _convert(env.action_spec)
         self._joint: tuple[int, ...] = ()  # the parts of an action that is chosen as one
         mask = getattr(env.observation_spec, MASK_KEY, None)
         if mask is not None and isinstance(self.action_space, spaces.MultiDiscrete):
-            self._fit_actions(tuple(self.action_space.nvec.tolist()), mask.shape)
-        super().__init__(num_envs, max_episode_steps, **placement)
+            self._fit_actions(tuple(self.action_space.nvec.tolist()), mask.shape, getattr(env, "num_agents", 1))
+        super().__init__(env, wanted)
 
     @staticmethod
-    def make(env_id: str, kwargs: Mapping[str, Any], max_episode_steps: int | None = None) -> Any:
+    def _create(env_id: str, kwargs: Mapping[str, Any], max_episode_steps: int | None) -> Any:
         require_known("Jumanji", env_id, jumanji.registered_environments())
         creator = registration.load(registration._REGISTRY[env_id].entry_point)
         arguments, takes_any = parameters_of(creator)
@@ -49,9 +52,9 @@ class JumanjiSimulator(JaxSimulator):
         limit = {"time_limit": max_episode_steps} if max_episode_steps and "time_limit" in arguments else {}
         return jumanji.make(env_id, **limit | convert_arguments(creator, kwargs, "env.kwargs."))
 
-    def _fit_actions(self, counts: tuple[int, ...], mask_shape: tuple[int, ...]) -> None:
+    def _fit_actions(self, counts: tuple[int, ...], mask_shape: tuple[int, ...], agents: int) -> None:
         """A mask has either a row for each part of the action, or an element for each combination of the parts."""
-        if mask_shape == counts and getattr(self._env, "num_agents", None) != len(counts):
+        if mask_shape == counts and agents != len(counts):
             self._joint, self.action_space = counts, spaces.Discrete(math.prod(counts))
         elif mask_shape[:-1] == (len(counts),):  # MultiCVRP's spec has one option too many
             self.action_space = spaces.MultiDiscrete([mask_shape[-1]] * len(counts))
@@ -81,6 +84,9 @@ class JumanjiSimulator(JaxSimulator):
 
     def _draw(self, state: Any) -> np.ndarray:
         return photograph(partial(self._env.render, state))
+
+
+make, adapt = JumanjiSimulator.make, JumanjiSimulator
 
 
 def _with_more_time(env: Any) -> Any:
