@@ -22,18 +22,19 @@ Backend = Literal[
 
 
 class Adapter(NamedTuple):
-    """``module`` has ``adapt(env, wanted)``, and ``make(env_id, kwargs, wanted)`` for ids. Each gives a Simulator."""
+    """The class is called as ``(env, num_envs, max_episode_steps, device=device)``, and its ``make`` finds an id."""
 
-    module: str
+    simulator: str  # in rltrain.envs
     library: str  # an env is of this kind if one of its base classes comes from here
+    draws_with_gl: bool = False
 
 
-ADAPTERS = {
-    "tensor": Adapter("rltrain.envs.tensor_simulator", "rltrain.envs.tensor_env"),
-    "gymnax": Adapter("rltrain.envs.adapters.gymnax", "gymnax"),
-    "jumanji": Adapter("rltrain.envs.adapters.jumanji", "jumanji"),
-    "playground": Adapter("rltrain.envs.adapters.playground", "mujoco_playground"),
-    "brax": Adapter("rltrain.envs.adapters.brax", "brax"),
+ADAPTERS = {  # by backend, which is also the name of its extra
+    "tensor": Adapter("tensor_simulator.TensorSimulator", "rltrain.envs.tensor_env"),
+    "gymnax": Adapter("adapters.gymnax.GymnaxSimulator", "gymnax"),
+    "jumanji": Adapter("adapters.jumanji.JumanjiSimulator", "jumanji"),
+    "playground": Adapter("adapters.physics.PlaygroundSimulator", "mujoco_playground", draws_with_gl=True),
+    "brax": Adapter("adapters.physics.BraxSimulator", "brax", draws_with_gl=True),
 }
 
 _EXTRAS = {"mujoco": ("MuJoCo", "mujoco"), "box2d": ("Box2D", "box2d"), "pygame": ("pygame", "render")}
@@ -41,11 +42,17 @@ _GONE_FROM_NUMPY = {"float_": np.float64, "bool8": np.bool_}  # gym 0.26 uses th
 
 
 def adapter_of(backend: str) -> Any:
-    return importlib.import_module(ADAPTERS[backend].module)
+    adapter = ADAPTERS[backend]
+    if adapter.draws_with_gl and "mujoco" not in sys.modules:  # it settles on a way to render as it loads
+        choose_gl()
+    import_extra(adapter.library, backend)
+    module, _, name = adapter.simulator.rpartition(".")
+    return getattr(importlib.import_module(f"rltrain.envs.{module}"), name)
 
 
 def backend_of(env: Any) -> str | None:
     """The one in ``ADAPTERS`` that can run this object. Some libraries have Gymnasium envs too."""
+    env = env[0] if isinstance(env, tuple) and env else env  # gymnax makes an env with its parameters
     modules = [] if isinstance(env, gym.Env | gym.vector.VectorEnv) else [kind.__module__ for kind in type(env).__mro__]
     pairs = ((module, *entry) for module in modules for entry in ADAPTERS.items())
     return next((name for module, name, adapter in pairs if f"{module}.".startswith(f"{adapter.library}.")), None)

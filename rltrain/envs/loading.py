@@ -19,10 +19,11 @@ from rltrain.core.errors import InputError, RLTrainError, brief_fault, suggest
 from rltrain.core.imports import import_source, legacy_gym
 from rltrain.core.settings import parameters_of
 from rltrain.envs import backends
+from rltrain.envs.adapters.jax_startup import modest_jax
 from rltrain.envs.pool import EnvPool
 from rltrain.envs.rendering import RENDER_FIX, keep_gl_contexts_apart
 from rltrain.envs.repairs import accept_reset_options, layers
-from rltrain.envs.simulator import Simulator, Wanted
+from rltrain.envs.simulator import Simulator
 from rltrain.envs.sources import EnvSource
 from rltrain.envs.tasks import Task
 from rltrain.envs.tensor_simulator import twin_of
@@ -42,6 +43,7 @@ class EnvLoader:
     action_mask: bool = False
     whole_info: bool = False
 
+    @modest_jax()
     def load(self, task: Task, training: bool) -> Made:
         if self.render:  # what the env draws is checked, whatever its metadata says
             warnings.filterwarnings("ignore", ".*not in the possible render_modes")
@@ -63,16 +65,12 @@ class EnvLoader:
             twin, original = twin_of(task.id), replace(self, backend="gymnasium")
             return self._call(task.id, twin, kwargs) if training else original._load_by_name(task.id, kwargs)
         if self.backend in backends.ADAPTERS and ":" not in task.id:
-            made: Simulator = backends.adapter_of(self.backend).make(task.id, kwargs, self._wanted(task.id))
-            return made
+            return self._adapt(task.id, backends.adapter_of(self.backend).make(task.id, kwargs, self.max_episode_steps))
         return self._load_by_name(task.source, kwargs)
 
     def trains_on_twin(self, task: Task) -> bool:
         """Everything else then plays Gymnasium's own env."""
         return self.backend == "tensor" and isinstance(task.source, str) and ":" not in task.source
-
-    def _wanted(self, name: str) -> Wanted:
-        return Wanted(name, self.num_envs, self.max_episode_steps, self.device, self.render, self.whole_info)
 
     def _load_object(self, source: EnvSource, kwargs: dict[str, Any], training: bool) -> Made:
         if source.maker is not None:
@@ -172,7 +170,10 @@ class EnvLoader:
         if self.backend in backends.ADAPTERS and backend != self.backend:
             raise InputError(f"env.backend={self.backend} cannot run a {type(made).__name__}. Remove env.backend.")
         if backend:
-            simulator: Simulator = backends.adapter_of(backend).adapt(made, self._wanted(name.rpartition(":")[2]))
+            placement = {"device": self.device} if self.device else {}
+            simulator: Simulator = backends.adapter_of(backend)(
+                made, self.num_envs, self.max_episode_steps, **placement
+            )
             return simulator
         keep_gl_contexts_apart()
         accept_reset_options(made)

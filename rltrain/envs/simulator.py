@@ -12,17 +12,6 @@ from rltrain.core.frames import FrameField
 from rltrain.envs.access import Access
 
 
-class Wanted(NamedTuple):
-    """What an adapter is asked to make."""
-
-    name: str  # for messages
-    num_envs: int
-    max_episode_steps: int | None = None  # None keeps the env's own limit
-    device: torch.device | None = None  # where the policy acts, for a simulator that can run anywhere
-    render: bool = False
-    whole_info: bool = False  # or else nothing reads the info
-
-
 class Transitions(NamedTuple):
     """One step of every env. Observations are tensors, in the dicts and tuples of their space, with a row for each env.
 

@@ -14,7 +14,7 @@ from rltrain.core.transfers import to_numpy
 from rltrain.core.tree import leaf_at
 from rltrain.envs.access import Access, Place
 from rltrain.envs.observations import field_name
-from rltrain.envs.simulator import Simulator, Transitions, Wanted
+from rltrain.envs.simulator import Simulator, Transitions
 from rltrain.envs.tensor_actions import TensorActions
 from rltrain.envs.tensor_env import State, TensorEnv
 from rltrain.envs.twins import TWINS
@@ -41,26 +41,28 @@ class TensorSimulator(Simulator):
 
     restorable = recordable = True
 
-    def __init__(self, env: TensorEnv, wanted: Wanted) -> None:
-        self.env, self.num_envs, self._name, self._limit = env, wanted.num_envs, wanted.name, wanted.max_episode_steps
+    def __init__(
+        self, env: TensorEnv, num_envs: int, max_episode_steps: int | None = None, device: torch.device | None = None
+    ) -> None:
+        self.env, self.num_envs, self._name, self._limit = env, num_envs, type(env).__name__, max_episode_steps
         _require_interface(self._name, env)
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.frame_fields, self.render_fps = env.frame_fields, env.render_fps
-        self.device = env.device = wanted.device or torch.device(env.device)
+        self.device = env.device = device or torch.device(env.device)
         for name, value in _attributes(env).items():
             if (moved := _moved(value, self.device)) is not value:
                 setattr(env, name, moved)
         self._parts = [(place, part.shape or ()) for place, part in parts_of(env.observation_space)]
         self._steps = torch.zeros(self.num_envs, dtype=torch.int64, device=self.device)
         self._state: State = {}
-        self._shown: State | None = {} if wanted.render else None  # the first env's state before any reset
+        self._shown: State = {}  # the first env's state before any reset, if it can be drawn
 
     @torch.no_grad()
     def reset(self, seeds: Sequence[int]) -> Any:
         with separate_randomness(seeds[0]):
             start = self._start()
             obs = self._observe(start)
-        self._hold(start)
+        _hold(self._state, start)
         self._steps.zero_()
         self._show(start)
         return arrange(self.observation_space, iter(obs))
@@ -73,7 +75,7 @@ class TensorSimulator(Simulator):
         truncated = steps >= limit if limit else torch.zeros_like(terminated)
         ended = terminated | truncated
         obs = [where_rows(ended, first, last) for first, last in zip(self._observe(start), next_obs, strict=True)]
-        self._hold({key: where_rows(ended, start[key], state[key]) for key in state})
+        _hold(self._state, {key: where_rows(ended, start[key], state[key]) for key in state})
         self._steps.copy_(torch.where(ended, 0, steps))
         self._show(state)
         next_obs, obs = (arrange(self.observation_space, iter(parts)) for parts in (next_obs, obs))
@@ -97,7 +99,7 @@ class TensorSimulator(Simulator):
         return [_OnDevice(self.env, self.device)]
 
     def render(self) -> Any:
-        image = self.env.render(dict(self._shown or {key: rows[:1] for key, rows in self._state.items()}))
+        image = self.env.render(dict(self._shown))
         return to_numpy(image) if isinstance(image, Tensor) else image
 
     def state_dict(self) -> dict[str, Any]:
@@ -109,19 +111,13 @@ class TensorSimulator(Simulator):
                 f"The checkpoint holds states of {self._name} with {_layout(state['state'])}, and its reset() now "
                 f"gives {_layout(self._state)}. Undo that change, or start a new run from this one's weights."
             )
-        self._hold(state["state"])
+        _hold(self._state, state["state"])
         self._steps.copy_(state["steps"])
         self._set_generators(state["generators"])
 
-    def _hold(self, state: State) -> None:
-        """In the same memory each time, since a recorded step points to it."""
-        self._state = self._state or {key: rows.new_empty(rows.shape) for key, rows in state.items()}
-        for key, rows in self._state.items():
-            rows.copy_(state[key])
-
     def _show(self, state: State) -> None:
-        if self._shown is not None:
-            self._shown = {key: rows[:1].clone() for key, rows in state.items()}
+        if type(self.env).render is not TensorEnv.render:
+            _hold(self._shown, {key: rows[:1] for key, rows in state.items()})
 
     def _start(self) -> State:
         return self._checked_state("reset", self.env.reset(self.num_envs))
@@ -202,9 +198,6 @@ class TensorSimulator(Simulator):
                 set_generator_state(generator, states[name])
 
 
-adapt = TensorSimulator
-
-
 class _OnDevice(Access):
     """A tensor that is set goes to the env's device."""
 
@@ -218,6 +211,14 @@ class _OnDevice(Access):
 
 def where_rows(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
     return torch.where(condition.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, other)
+
+
+def _hold(held: State, state: State) -> None:
+    """In the same memory each time, since a recorded step points to it."""
+    for key, rows in state.items():
+        if key not in held:
+            held[key] = rows.new_empty(rows.shape)
+        held[key].copy_(rows)
 
 
 def _require_interface(name: str, env: TensorEnv) -> None:

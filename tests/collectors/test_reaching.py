@@ -168,12 +168,12 @@ def test_a_change_follows_the_rollouts_that_are_ordered_already():
     assert earned == [1, 1, 1, 2, 3, 4]
 
 
-def test_a_checkpoint_grows_neither_with_each_set_nor_with_calls_that_only_read():
+def test_a_checkpoint_grows_neither_with_each_set_nor_with_each_get():
     with collecting("sync", envs := rltrain.make_env(Levels), steps=1) as collector:
         for level in range(52):
             collector.collect()
             envs.set("level", level)
-            envs.call("progress")
+            envs.get("doubled")
         changes = collector.state_dict()["envs"][0]["log"]["changes"]
     assert (len(changes["earlier"]), [step for step, _ in changes["recent"]]) == (1, [0, 1, 2])
 
