@@ -36,7 +36,7 @@ class JumanjiSimulator(JaxSimulator):
     def __init__(self, env: Any, wanted: Wanted) -> None:
         refuse_batching_wrappers(env, "_env")
         self._longer = _with_more_time(env) if getattr(env, "time_limit", None) else None
-        self.action_space = _convert(env.action_spec)
+        self.action_space, self._action_dtype = _convert(env.action_spec), env.action_spec.dtype
         self._joint: tuple[int, ...] = ()  # the parts of an action that is chosen as one
         mask = getattr(env.observation_spec, MASK_KEY, None)
         if mask is not None and isinstance(self.action_space, spaces.MultiDiscrete):
@@ -65,7 +65,7 @@ class JumanjiSimulator(JaxSimulator):
 
     def _advance(self, key: jax.Array, state: Any, action: Any) -> JaxStep:
         action = jnp.stack(jnp.unravel_index(action, self._joint)) if self._joint else action
-        action = action.astype(self._env.action_spec.dtype)
+        action = action.astype(self._action_dtype)
         next_state, timestep = self._env.step(jax.tree.map(jnp.asarray, state), action)  # a copy, which it may change
         # Most envs give a discount of 0 at their time limit too. One has terminated if it does so with more time.
         ending = timestep if self._longer is None else self._longer.step(state, action)[1]
