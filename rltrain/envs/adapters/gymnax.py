@@ -16,7 +16,6 @@ from rltrain.core.conversion import convert_arguments
 from rltrain.core.errors import InputError
 from rltrain.core.settings import parameters_of
 from rltrain.envs.adapters.jax import JaxSimulator, JaxStep, photograph, require_known, require_settings
-from rltrain.envs.simulator import Wanted
 
 # These show the time to the agent, and their horizon is part of the task: nothing follows it to bootstrap from.
 _FINITE_HORIZON = {"DiscountingChain", "BernoulliBandit", "GaussianBandit", "MetaMaze", "PointRobot"}
@@ -25,16 +24,16 @@ _FINITE_HORIZON = {"DiscountingChain", "BernoulliBandit", "GaussianBandit", "Met
 class GymnaxSimulator(JaxSimulator):
     """Takes an env, or the env and its parameters as ``gymnax.make`` returns them."""
 
-    def __init__(self, env: Any, wanted: Wanted) -> None:
+    def __init__(self, env: Any, num_envs: int, max_episode_steps: int | None = None, device: Any = None) -> None:
         env, self._params = env if isinstance(env, tuple) else (env, env.default_params)
         if getattr(type(env), "step", None) is not Environment.step:
             raise InputError(
                 f"{type(env).__name__} has a step() of its own, which would hide final observations. "
                 "Subclass gymnax's Environment, and override step_env and reset_env."
             )
-        if wanted.max_episode_steps and self._has_limit:
-            self._params = self._params.replace(max_steps_in_episode=wanted.max_episode_steps)
-        super().__init__(env, wanted)
+        if max_episode_steps and self._has_limit:
+            self._params = self._params.replace(max_steps_in_episode=max_episode_steps)
+        super().__init__(env, num_envs, max_episode_steps, device)
         self.action_space = _convert(self._env.action_space(self._params))
         self.observation_space = _with_choices(self.observation_space, self._env.observation_space(self._params))
 
@@ -69,9 +68,6 @@ class GymnaxSimulator(JaxSimulator):
 
     def _draw(self, state: Any) -> np.ndarray | None:
         return photograph(partial(self._env.render, state, self._params)) if hasattr(self._env, "render") else None
-
-
-make, adapt = GymnaxSimulator.make, GymnaxSimulator
 
 
 def _convert(space: Any) -> Space:

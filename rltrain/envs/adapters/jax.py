@@ -4,7 +4,7 @@ import os
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from gymnasium import Space, spaces
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, suggest
 from rltrain.envs.adapters.jax_startup import modest_jax
-from rltrain.envs.simulator import Simulator, Transitions, Wanted
+from rltrain.envs.simulator import Simulator, Transitions
 
 _CPU = torch.device("cpu")
 _FIGURE_PIXELS = 400
@@ -38,11 +38,10 @@ class JaxSimulator(Simulator):
 
     restorable = True
 
-    def __init__(self, env: Any, wanted: Wanted) -> None:
+    def __init__(self, env: Any, num_envs: int, max_episode_steps: int | None, device: torch.device | None) -> None:
         _refuse_fork()
-        self._env = env
-        self.num_envs, self._limit, self._gives_info = wanted.num_envs, wanted.max_episode_steps, wanted.whole_info
-        self.device, self._jax_device = _place(wanted.device or _CPU)
+        self._env, self.num_envs, self._limit = env, num_envs, max_episode_steps
+        self.device, self._jax_device = _place(device or _CPU)
         # What is carried between steps is kept flat, which is quicker to pass and is all that a checkpoint needs.
         carry, obs = jax.eval_shape(self._begin, np.zeros(2, np.uint32))
         self._layout, self._structure = jax.tree.flatten(carry)
@@ -51,10 +50,10 @@ class JaxSimulator(Simulator):
         self._reset_all, self._step_all = jax.jit(self._reset_batch), jax.jit(self._step_batch)
 
     @classmethod
-    def make(cls, env_id: str, kwargs: Mapping[str, Any], wanted: Wanted) -> Self:
+    def make(cls, env_id: str, kwargs: Mapping[str, Any], max_episode_steps: int | None = None) -> Any:
         """One of the library's own envs, by its id."""
         _refuse_fork()
-        return cls(cls._create(env_id, kwargs, wanted.max_episode_steps), wanted)
+        return cls._create(env_id, kwargs, max_episode_steps)
 
     @staticmethod
     @abstractmethod
@@ -116,8 +115,7 @@ class JaxSimulator(Simulator):
         if self._limit is not None:
             truncated |= count + 1 >= self._limit
         reward = jnp.asarray(step.reward, jnp.float32).reshape(())
-        info = _numbers_in(step.info) if self._gives_info else {}
-        outcome = JaxStep(None, step.obs, reward, terminated, truncated & ~terminated, info)
+        outcome = JaxStep(None, step.obs, reward, terminated, truncated & ~terminated, _numbers_in(step.info))
         return _pack((step.state, key, count + 1)), key, outcome
 
     def _renew(self, ended: jax.Array, key: jax.Array, going_on: Any) -> Any:

@@ -24,7 +24,6 @@ from rltrain.envs.adapters.jax import (
     require_known,
     require_settings,
 )
-from rltrain.envs.simulator import Wanted
 from rltrain.transforms.arrays import MASK_KEY
 
 
@@ -33,7 +32,7 @@ class JumanjiSimulator(JaxSimulator):
 
     render_fps = 5  # as in Jumanji's own animations
 
-    def __init__(self, env: Any, wanted: Wanted) -> None:
+    def __init__(self, env: Any, num_envs: int, max_episode_steps: int | None = None, device: Any = None) -> None:
         refuse_batching_wrappers(env, "_env")
         self._longer = _with_more_time(env) if getattr(env, "time_limit", None) else None
         self.action_space, self._action_dtype = _convert(env.action_spec), env.action_spec.dtype
@@ -41,7 +40,7 @@ class JumanjiSimulator(JaxSimulator):
         mask = getattr(env.observation_spec, MASK_KEY, None)
         if mask is not None and isinstance(self.action_space, spaces.MultiDiscrete):
             self._fit_actions(tuple(self.action_space.nvec.tolist()), mask.shape, getattr(env, "num_agents", 1))
-        super().__init__(env, wanted)
+        super().__init__(env, num_envs, max_episode_steps, device)
 
     @staticmethod
     def _create(env_id: str, kwargs: Mapping[str, Any], max_episode_steps: int | None) -> Any:
@@ -84,9 +83,6 @@ class JumanjiSimulator(JaxSimulator):
 
     def _draw(self, state: Any) -> np.ndarray:
         return photograph(partial(self._env.render, state))
-
-
-make, adapt = JumanjiSimulator.make, JumanjiSimulator
 
 
 def _with_more_time(env: Any) -> Any:
