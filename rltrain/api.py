@@ -66,6 +66,7 @@ def resume(
         return Run(folder).resume(wanted, objects=objects | given_objects(env, network, hooks), overrides=arguments)
 
 
+@checked
 def evaluate(
     run: str | Path,
     overrides: Settings = (),

@@ -56,6 +56,15 @@ def has_its_layers(part: object) -> bool:
     return (origin := origin_of(part)) is not None and origin.layers == _layers_of(part)
 
 
+def unbound(function: Any) -> tuple[Any, dict[str, Any]]:
+    """A ``partial`` as the function and its keywords, which a config holds side by side."""
+    return (
+        (function.func, function.keywords)
+        if type(function) is functools.partial and not function.args
+        else (function, {})
+    )
+
+
 def remembered(maker: Callable[P, R]) -> Callable[P, R]:
     """For a function that makes a part."""
 

@@ -81,6 +81,8 @@ def suggest_key(key: str, known: Collection[str]) -> str:
     """A sentence that offers the nearest of the ``known`` dotted keys, or rltrain's key for another library's name."""
     if key.startswith(("recorder.", "eval")):  # a key of env would change training too
         known = {f"recorder.{one}" if one.startswith("env.") else one for one in known} - {key}
+    if key.startswith("recorder.kwargs"):
+        return f"Did you mean '{key.replace('recorder.', 'recorder.env.', 1)}'?"
     section, name = key[: key.rfind(".") + 1], key.rpartition(".")[2]
     # Compared without the section that they share, which would make any two look alike.
     beside = [rest for one in known if one.startswith(section) and "." not in (rest := one.removeprefix(section))]
@@ -292,7 +294,9 @@ def _convert_number(value: Any, kind: type) -> Any:
         with contextlib.suppress(ValueError):
             value = int(value) if value.replace("_", "").isdecimal() else float(value)
     wanted = "a whole number" if kind is int else "a finite number"
+    _require(not callable(value), f"{wanted} (loss.schedules changes a setting over the run)")
     _require(isinstance(value, numbers.Real) and not isinstance(value, bool), wanted)
+    value = value if isinstance(value, numbers.Integral) else float(value)  # numpy would compare in float32
     _require(abs(value) <= sys.float_info.max and (kind is float or value == int(value)), wanted)
     _require(kind is float or abs(value) < 2**64, "below 2**64")
     return kind(value)

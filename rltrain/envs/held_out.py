@@ -1,6 +1,7 @@
 """Envs for a policy that was trained on others: their settings, laid over the training envs', and their making."""
 
 import copy
+import inspect
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import numpy as np
 
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, suggest
+from rltrain.core.origins import unbound
 from rltrain.core.seeding import separate_randomness
 from rltrain.core.settings import check_settings, parameters_of
 from rltrain.envs.factory import EnvFactory, make_env
@@ -30,7 +32,8 @@ def read_changes(env: Any, section: str = "recorder.env") -> dict[str, Any]:
         near = suggest(key, known).replace("mean '", f"mean '{section}.")
         hint = near if near.startswith("Did") else f"For an argument of the env, write {section}.kwargs.{key}."
         raise InputError(f"{section}.{key} is not a setting of an env. {hint}")
-    return changes
+    maker, keywords = unbound(changes.get("id"))  # they are given anew, and so win over the training env's arguments
+    return changes | {"id": maker, "kwargs": {**keywords, **(changes.get("kwargs") or {})}} if keywords else changes
 
 
 def lay_over(settings: Settings, *layers: Settings) -> dict[str, Any]:
@@ -63,8 +66,9 @@ def make_held_out(settings: Settings, layers: Sequence[Settings], transforms: Tr
     for transform in stand_ins:
         transform.calibration_frames = 0
     merged = check_settings(make_env, lay_over(settings, *layers), "env.") | {"transforms": stand_ins}
+    inherited = _inherited_arguments([settings, *layers])
     with separate_randomness(0):
-        envs = _make_with_what_it_takes(merged, _inherited_arguments([settings, *layers]))
+        envs = _make_with_what_it_takes(_minding_bound_arguments(merged, inherited), inherited)
     if difference := _difference(envs.spaces, spaces):
         if keys := ", ".join(dict.fromkeys(f"env.{key}" for each in layers for key in each if key != "log_info")):
             raise InputError(f"With {keys}, {envs.id} has other spaces than the policy's: {difference}.")
@@ -81,6 +85,22 @@ def _inherited_arguments(layers: Sequence[Settings]) -> set[str]:
             own, inherited = set(), inherited | own
         own.update(kwargs if isinstance(kwargs := layer.get("kwargs"), Mapping) else ())
     return inherited - own
+
+
+def _minding_bound_arguments(settings: Settings, inherited: set[str]) -> Settings:
+    """A partial's keywords win over ``inherited`` arguments. A function's default may or may not be meant to."""
+    kwargs = dict(settings.get("kwargs") or {})
+    for maker in settings["id"] if isinstance(settings["id"], list) else [settings["id"]]:
+        own = parameters_of(maker)[0] if inspect.isfunction(maker) else {}
+        for key in inherited & kwargs.keys():
+            if key in getattr(maker, "keywords", ()):
+                del kwargs[key]
+            elif key in own and own[key].default is not own[key].empty and repr(own[key].default) != repr(kwargs[key]):
+                log.warning(
+                    f"The evaluation env gets the training env's {key}={kwargs[key]!r:.60}, not its function's default "
+                    f"of {own[key].default!r:.60}. To choose, give {key} among its kwargs."
+                )
+    return {**settings, "kwargs": kwargs}
 
 
 def _make_with_what_it_takes(settings: Settings, inherited: set[str]) -> EnvFactory:

@@ -32,6 +32,8 @@ _VARIANT = ("env.kwargs", "env.wrappers")
 # These have no bearing on what is learned.
 _INCIDENTAL = (
     "seed",
+    "collector.seed",
+    "replay_buffer.seed",
     "launch_dir",
     "objects",
     "logger",

@@ -1,5 +1,6 @@
 """From a checked config to objects."""
 
+import copy
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -117,7 +118,8 @@ def build_envs(config: Config) -> EnvFactory:
 
 
 def build_transforms(config: Config) -> list[Transform]:
-    return build_all(config["transforms"], "transforms", Transform)
+    """One that was given as an object is copied, so that a second run does not start from the first one's state."""
+    return build_all(copy.deepcopy(config["transforms"]), "transforms", Transform)
 
 
 def build_loss(config: Config, specs: Specs) -> Loss:

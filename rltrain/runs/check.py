@@ -14,6 +14,7 @@ from rltrain.core.conversion import convert_arguments
 from rltrain.core.devices import require_memory
 from rltrain.core.errors import InputError, suggest
 from rltrain.core.imports import locate
+from rltrain.core.origins import unbound
 from rltrain.core.settings import Count, Positive, Whole, check_settings, check_value, parameters_of, suggest_key
 from rltrain.core.tree import by_dotted_key, keys_of
 from rltrain.envs import make_env
@@ -27,7 +28,7 @@ from rltrain.models.precision import Precision
 from rltrain.replay import make_replay_buffer
 from rltrain.runs.assembly import NOT_SETTINGS
 from rltrain.runs.from_parts import make_trainer
-from rltrain.runs.objects import by_label, takes_trainer, unbound
+from rltrain.runs.objects import by_label, takes_trainer
 from rltrain.runs.ranks import RANK_TIMEOUT
 from rltrain.trainer import Hook
 from rltrain.trainer.optimizers import check_optimizer
@@ -108,7 +109,8 @@ def check_config(config: Mapping[str, Any]) -> dict[str, Any]:
         "logger": _check_named(checked.get("logger"), "logger"),
     }
     LoggedInfo(checked["env"].get("log_info"))
-    read_changes(checked["recorder"].get("env"))
+    if held_out := read_changes(checked["recorder"].get("env")):
+        checked["recorder"]["env"] = held_out
     _refuse_absurd_sizes(checked)
     return checked
 

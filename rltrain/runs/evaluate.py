@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, chdir, contextmanager, nullcontext
+from collections.abc import Mapping
+from contextlib import ExitStack, chdir, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 
 from rltrain.core.errors import InputError
 from rltrain.core.settings import Count, Whole, check_settings, check_value, checked, parameters_of, suggest_key
-from rltrain.core.tree import ABSENT, by_dotted_key, keys_of, value_at
+from rltrain.core.tree import ABSENT, keys_of, value_at
 from rltrain.envs import EnvFactory
 from rltrain.envs.held_out import errors_naming, lay_over, make_held_out, read_changes
 from rltrain.envs.preprocessing import PreprocessedSpaces
@@ -23,7 +23,7 @@ from rltrain.runs.build import build_transforms
 from rltrain.runs.check import config_root
 from rltrain.runs.checkpoints import Kind
 from rltrain.runs.folder import in_launch_dir, read_config
-from rltrain.runs.objects import FOR_ACTING, FOR_PLAYING, by_keys, set_value, with_objects
+from rltrain.runs.objects import FOR_ACTING, FOR_PLAYING, by_keys, saying_how_to_find_code, set_value, with_objects
 from rltrain.runs.policy import read_saved_policy
 from rltrain.transforms import Transforms
 
@@ -70,7 +70,7 @@ def evaluate_run(
     changes, given = _parted(_with_launch_dir(changes, saved))
     with in_launch_dir(changes), ExitStack() as stack:
         config = with_objects(_without_replaced_objects(saved, changes, given), changes, FOR_PLAYING)
-        with _saying_how_to_find_code({key: config[key] for key in FOR_ACTING}):
+        with saying_how_to_find_code({key: config[key] for key in FOR_ACTING}):
             policy, spaces, frames, _ = read_saved_policy(run, config, checkpoint)
         own_seed = {"seed": check_value(config["seed"], Whole, "seed")}
         recorder = Recorder(**own_seed | check_settings(Recorder, config["recorder"], "recorder."))
@@ -78,11 +78,11 @@ def evaluate_run(
         if not isinstance(given.get("id", ""), str):  # the caller's own code expects the caller's folder
             settings, layers[0] = _with_paths_from(Path.cwd(), [settings, recorder.env])
             stack.enter_context(chdir(here))
-        with errors_naming("recorder.env") if recorder.env and not given else nullcontext():
-            played = lay_over(settings, *layers)
-            with _saying_how_to_find_code({"env": played}):
-                more_info = info_for(recorder.metric, played.get("log_info"))[1]
-                envs = make_held_out(settings, [*layers, more_info], policy.transforms, spaces)
+        played = lay_over(settings, *layers)
+        naming = errors_naming("recorder.env") if recorder.env and not given else nullcontext()
+        with saying_how_to_find_code({"env": played}), naming:
+            more_info = info_for(recorder.metric, played.get("log_info"))[1]
+            envs = make_held_out(settings, [*layers, more_info], policy.transforms, spaces)
         runtime = check_value(config["runtime"], parameters_of(config_root)[0]["runtime"].annotation, "runtime")
         explores = recorder.stochastic if stochastic is None else stochastic
         exploring_at = frames if explores else None
@@ -100,7 +100,11 @@ def evaluate_run(
 def _refuse_idle_changes(changes: Changes, saved: Changes) -> None:
     """The policy is trained, so beside how it is played only the places of its code and its objects can change."""
     for key, value in changes.items():
-        is_code = key.endswith("._target_") or not isinstance(value, str | int | float | list | dict | None)
+        is_code = (
+            key.endswith("._target_")
+            or ".py:" in str(value)
+            or not isinstance(value, str | int | float | list | dict | None)
+        )
         if (is_code and key.partition(".")[0] in FOR_ACTING) or f"{key}.".startswith(tuple(f"{k}." for k in _HONOURED)):
             continue
         hint = "" if key in keys_of(saved) else f"{suggest_key(key, keys_of(saved) | set(_HONOURED))} "
@@ -159,21 +163,3 @@ def _replaces(layer: Changes, key: str) -> bool:
         if key.split(".")[1] not in parameters and not takes_any:
             return True
     return value_at(layer, key) is not ABSENT
-
-
-@contextmanager
-def _saying_how_to_find_code(config: Changes) -> Iterator[None]:
-    """A run that was copied from another machine may have come without its files."""
-    try:
-        yield
-    except InputError as error:
-        if not (missing := re.search(r"There is no (?:file|module) '?(.+?)'?\.(?: |$)", str(error))):
-            raise
-        source = Path(missing[1]).name
-        keys = [
-            key
-            for key, value in by_dotted_key(config).items()
-            if key.endswith((".id", "._target_")) and source in str(value)
-        ]
-        naming = f"name its place now with {keys[0]}=FILE.py:Name, or " if keys else ""
-        raise InputError(f"{str(error).strip()} If it has moved, {naming}give its folder as launch_dir=DIR.") from None

@@ -64,7 +64,7 @@ def require_unused(folder: Path) -> None:
         raise cannot_write_to(folder, error) from None
     if used:
         raise InputError(
-            f"{folder} holds a run already. Continue it with 'rltrain resume {folder}', or set another hydra.run.dir."
+            f"{folder} holds a run already. Continue it with 'rltrain resume {folder}', or choose another folder."
         )
 
 

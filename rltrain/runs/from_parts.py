@@ -11,7 +11,7 @@ from typing import Any, ParamSpec
 from rltrain.collectors import make_collector
 from rltrain.core.console import explain, log
 from rltrain.core.errors import InputError
-from rltrain.core.origins import arguments_now, has_its_layers, origin_of
+from rltrain.core.origins import arguments_now, has_its_layers, origin_of, unbound
 from rltrain.core.settings import checked, parameters_of
 from rltrain.core.specs import Specs
 from rltrain.envs import make_env
@@ -20,7 +20,7 @@ from rltrain.losses import Loss
 from rltrain.replay import make_replay_buffer
 from rltrain.runs.assembly import NOT_SETTINGS, assemble_trainer
 from rltrain.runs.folder import locked, read_config
-from rltrain.runs.objects import as_saved, by_label, unbound
+from rltrain.runs.objects import as_saved, by_label
 from rltrain.runs.record import describe_start, open_train_log, recorded
 from rltrain.trainer import Hook, Trainer
 from rltrain.trainer.optimizers import check_optimizer
@@ -67,6 +67,8 @@ def _config_of(given: Arguments, envs: Any) -> dict[str, Any]:
             trainer[name] = given[name]
         elif given[name] is not None and sections[name]["seed"] == given["seed"]:
             del sections[name]["seed"]
+    if sections["recorder"]:
+        sections["recorder"]["env"] = given["recorder"].env or None
     if sections["collector"]:
         sections["collector"]["frames_per_batch"] = given["collector"].frames_per_batch
     return {

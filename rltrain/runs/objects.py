@@ -18,9 +18,9 @@ import numpy as np
 from rltrain.core.errors import InputError
 from rltrain.core.imports import importable_name, locate
 from rltrain.core.limits import SizeGuard, TooLargeError
-from rltrain.core.origins import Remembered, arguments_now
+from rltrain.core.origins import Remembered, arguments_now, unbound
 from rltrain.core.settings import call_chain
-from rltrain.core.tree import ABSENT, KeyPath, copy_containers, is_container, value_at
+from rltrain.core.tree import ABSENT, KeyPath, by_dotted_key, copy_containers, is_container, value_at
 from rltrain.runs.folder import in_launch_dir, read_config
 
 Config = Mapping[str, Any]
@@ -124,11 +124,6 @@ def by_label(parts: Iterable[Any], lowercase: bool = False) -> dict[str, Any]:
     return named
 
 
-def unbound(function: Any) -> tuple[Any, dict[str, Any]]:
-    """A ``partial`` as the function and its keywords, which a config holds side by side."""
-    return (function.func, function.keywords) if type(function) is partial and not function.args else (function, {})
-
-
 def takes_trainer(target: Any, arguments: Collection[str]) -> bool:
     """Whether a hook's ``_target_`` is a plain function to call after each iteration, and not the maker of a hook."""
     names = list(inspect.signature(target).parameters) if inspect.isfunction(target) else []
@@ -194,6 +189,21 @@ def given_objects(env: Any = None, network: Any = None, hooks: Iterable[Any] = (
             objects[key], keywords = unbound(given)
             objects |= {f"{arguments}.{name}": value for name, value in keywords.items()}
     return objects | {f"trainer.hooks.{name}": hook for name, hook in by_label(hooks).items()}
+
+
+@contextmanager
+def saying_how_to_find_code(config: Config) -> Iterator[None]:
+    """A run that was copied from another machine may lack its files. ``config`` has the names that may change."""
+    try:
+        yield
+    except InputError as error:
+        if not (missing := re.search(r"There is no (?:file|module) '?(.+?)'?\.(?: |$)", str(error))):
+            raise
+        source = Path(missing[1]).name
+        named = (key for key, value in by_dotted_key(config).items() if source in str(value))
+        keys = [key for key in named if key.endswith((".id", "._target_"))]
+        naming = f"name its place now with {keys[0]}=FILE.py:Name, or " if keys else ""
+        raise InputError(f"{str(error).strip()} If it has moved, {naming}give its folder as launch_dir=DIR.") from None
 
 
 def set_value(config: dict[str, Any], key: str, value: Any) -> None:

@@ -20,7 +20,7 @@ from rltrain.distributed.ranks import Ranks
 from rltrain.hooks.stopping import how_to_go_on, why_it_cannot_go_on
 from rltrain.runs.build import Config, build_trainer
 from rltrain.runs.check import check_config
-from rltrain.runs.checkpoints import take_resume_point
+from rltrain.runs.checkpoints import list_checkpoints, take_resume_point
 from rltrain.runs.folder import (
     as_typed,
     in_launch_dir,
@@ -29,7 +29,15 @@ from rltrain.runs.folder import (
     require_unused,
     summary_so_far,
 )
-from rltrain.runs.objects import FOR_PLAYING, as_arguments, as_saved, comparable, placeholders_in, with_objects
+from rltrain.runs.objects import (
+    FOR_PLAYING,
+    as_arguments,
+    as_saved,
+    comparable,
+    placeholders_in,
+    saying_how_to_find_code,
+    with_objects,
+)
 from rltrain.runs.ranks import first_ranks_folder, locked_by_first, require_as_many, resume_command, taking_part
 from rltrain.runs.record import describe_start, open_train_log, recorded
 from rltrain.runs.resuming import require_allowed_changes, say_what_is_restored, take_new_learning_rate
@@ -45,6 +53,9 @@ class Result(NamedTuple):
 
     summary: dict[str, Any]
     folder: Path
+
+    def __fspath__(self) -> str:
+        return str(self.folder)  # so that it can be passed wherever its folder can
 
 
 def _of_first_rank(config: Config, ranks: Ranks) -> Config:
@@ -99,7 +110,9 @@ class Run:
         before, self._shown = read_config(self.folder), as_typed(self.folder)
         wanted, objects = wanted or before, objects or {}
         place = in_launch_dir(wanted) if chdir else code_from(Path(wanted["launch_dir"]))
+        asked_for_rate = any(re.match(r"\+*loss\.lr=", override) for override in overrides)
         with self._session(wanted) as ranks, locked_by_first(self.folder, ranks), place, exit_is_a_fault():
+            self._cleanup.enter_context(saying_how_to_find_code({}))
             require_as_many(before, ranks, self._shown)
             config = check_config(with_objects(ranks.from_first(wanted), objects))
             after = as_saved(config)
@@ -114,16 +127,25 @@ class Run:
                 if why := ranks.from_first(ended and why_it_cannot_go_on(saved, config["trainer"], config["recorder"])):
                     log.info(why)
                     return Result(summary_so_far(self.folder), self.folder)
-            elif (self.folder / "train.log").exists():  # or else it is a sweep's job that never started
-                log.warning("The run stopped before its first checkpoint, so it starts again from frame 0.")
+            else:
+                self._mind_starting_again()
             was_on_gpu = saved is not None and saved.get("device", "cuda") == "cuda"  # without it, auto took any GPU
             with closing(self._build(config, self.folder, ranks, was_on_gpu)) as trainer:
                 if saved is not None:
-                    take_new_learning_rate(
-                        config, saved, asked=any(re.match(r"\+*loss\.lr=", one) for one in overrides)
-                    )
+                    take_new_learning_rate(config, saved, asked_for_rate)
                     say_what_is_restored(trainer, config, saved)
                 return Result(self._train(trainer, config, saved), self.folder)
+
+    def _mind_starting_again(self) -> None:
+        """That would replace the metrics and the best checkpoint, which is right only if no last one was ever saved."""
+        has_started, has_best = (self.folder / "train.log").exists(), bool(list_checkpoints(self.folder, "best"))
+        summary = summary_so_far(self.folder)
+        was_saved = summary["status"] == "finished" or summary.get("cause", "").startswith("Stopped by")
+        if was_saved or (has_best and not has_started):
+            warm = f", or start a new run with trainer.init_from={self._shown} trainer.init_checkpoint=best" * has_best
+            raise InputError(f"The last checkpoint of {self._shown} is missing. Restore it from a copy{warm}.")
+        if has_started:  # or else it is a sweep's job that never did
+            log.warning("The run stopped before its first checkpoint, so it starts again from frame 0.")
 
     @contextmanager
     def _session(self, config: Config) -> Iterator[Ranks]:

@@ -12,6 +12,7 @@ from rltrain.core.errors import InputError
 from rltrain.core.isolation import standard_switches
 from rltrain.core.origins import origin_of
 from rltrain.core.seeding import separate_randomness
+from rltrain.core.settings import parameters_of
 from rltrain.losses import Loss
 
 
@@ -85,7 +86,9 @@ def _made_again(value: Any, done: dict[nn.Module, nn.Module]) -> Any:
     if value not in done:
         if origin := origin_of(value):
             arguments = _made_again(origin.arguments, done)
-            if isinstance(arguments.get("seed"), int):  # which would give the first weights again
+            if "seed" not in parameters_of(origin.target)[0]:  # the one that every maker gains, and no config keeps
+                arguments.pop("seed", None)
+            elif isinstance(arguments.get("seed"), int):  # which would give the first weights again
                 arguments["seed"] = int(torch.randint(2**31, ()))
             done[value] = origin.target(**arguments)
         else:

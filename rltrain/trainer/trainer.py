@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, SupportsFloat
@@ -21,10 +21,11 @@ from rltrain.core.errors import InputError, Interrupted, PauseError, RunError, b
 from rltrain.core.files import FollowedFolder
 from rltrain.core.isolation import HOOKS, standard_switches
 from rltrain.core.scoring import score_of_evaluation
-from rltrain.core.seeding import global_random_state, set_global_random_state
+from rltrain.core.seeding import global_random_state, separate_randomness, set_global_random_state
 from rltrain.core.settings import Count, check_value
 from rltrain.core.signals import StopSignals
 from rltrain.envs import EnvFactory
+from rltrain.envs.journal import Answer, Request
 from rltrain.models import Policy
 from rltrain.replay import Sampler
 from rltrain.trainer.agent import Agent, live_agent
@@ -160,6 +161,8 @@ class Trainer:
                 except PauseError as pause:
                     self.status, (received,) = "paused", pause.args
                 self._remember_place()
+            if self.collector is not None:
+                self.envs.connect(self._reach_closed_envs)
             if self.status == "paused":
                 raise Interrupted(received, f"Stopped by {received.name} at frame {self.frames:,}.")
 
@@ -262,6 +265,18 @@ class Trainer:
             self._left_off |= copy.deepcopy(self._passing_state())
         except Exception as error:  # which matters only if the run is to go on
             self._left_off["obstacle"] = f"its state could not be kept: {brief_fault(error)}"
+
+    def _reach_closed_envs(self, requests: list[Request]) -> list[Answer]:
+        """Between two calls of ``train``: opens the envs where they were, and keeps what the requests change."""
+        self._require_continuable()
+        assert self.collector is not None
+        assert self._left_off is not None
+        with standard_switches(), separate_randomness(0), closing(self.collector):
+            self.collector.reopen()
+            self._end_episodes(self.collector.load_state_dict(copy.deepcopy(self._left_off["collector"])))
+            answers = self.collector.reach_envs(requests)
+            self._left_off["collector"] = copy.deepcopy(self.collector.state_dict())
+        return answers
 
     def _require_continuable(self) -> None:
         advice = f" Continue with rltrain.resume({str(self.folder)!r})." if self.folder else " Make a new one."

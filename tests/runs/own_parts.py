@@ -67,3 +67,8 @@ def log_frames(trainer, scale=1):
 
 def log_updates(t):
     t.log("train/made", t.updates)
+
+
+def reset_actor(trainer):
+    if trainer.frames == 96:
+        trainer.reset_networks(trainer.loss.actor)

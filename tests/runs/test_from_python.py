@@ -21,7 +21,7 @@ from rltrain.cli.main import run_command
 from rltrain.core.errors import Interrupted
 from rltrain.losses import DQNLoss, loss_maker
 from rltrain.models import MLP
-from tests.runs.own_parts import Count, Halve, Narrow, Slope, always_one, log_frames, log_updates
+from tests.runs.own_parts import Count, Halve, Narrow, Slope, always_one, log_frames, log_updates, reset_actor
 from tests.support import QUICK_START, assert_same_run, final_weights, read_summary, series, slow_but, tiny, train
 
 PARTS = "tests.runs.own_parts"
@@ -399,6 +399,62 @@ def test_what_a_hook_sets_up_at_the_start_does_not_replace_the_training_so_far()
     trainer.train()
     made("whole", hooks=[Start()]).train()
     assert_same_run("run", "whole")
+
+
+def test_envs_can_be_changed_between_two_trainings():
+    def harder(trainer):
+        if trainer.frames == 64:
+            trainer.envs.set("goal", -1.0)
+
+    trainer = made("run", frames=64, hooks=[])
+    trainer.train()
+    trainer.envs.set("goal", -1.0)
+    assert trainer.envs.get("goal") == [-1, -1]
+    trainer.total_frames = 128
+    trainer.train()
+    made("whole", hooks=[harder]).train()
+    assert_same_run("run", "whole")
+
+
+def test_resets_in_a_run_whose_loss_had_a_seed_resume_exactly():
+    made("run", frames=64, hooks=[reset_actor]).train()
+    rltrain.resume("run", {"trainer.total_frames": 128})
+    made("whole", hooks=[reset_actor]).train()
+    assert_same_run("run", "whole")
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_the_keywords_of_a_held_out_partial_win_over_the_training_envs(listed, capsys):
+    far = partial(Slope, goal=100)
+    run = rltrain.train(SMALL | {"env.kwargs.goal": 0.0, "recorder.env": [far] if listed else far}, env=Slope)
+    assert run.summary["eval_return_mean"] == pytest.approx(-2000, abs=60)
+    assert rltrain.evaluate(run, {"recorder.env": [far]} if listed else {})["return_mean"] == run.summary["score"]
+    rltrain.evaluate(run, {"recorder.env": None}, env=lambda goal=7: Slope(goal))
+    assert "gets the training env's goal=0.0, not its function's default of 7" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("lost", [[], ["train.log", "summary.json"]])
+def test_a_run_that_has_lost_its_last_checkpoint_is_not_trained_over(lost):
+    folder = rltrain.train(SMALL, env=Slope).folder
+    shutil.rmtree(next(folder.glob("checkpoints/last-*")))
+    for name in lost:
+        (folder / name).unlink()
+    with pytest.raises(rltrain.InputError, match=r"is missing.* trainer\.init_checkpoint=best"):
+        rltrain.resume(folder, LONGER)
+    assert series(folder, "frames") == [64, 128]
+
+
+def test_a_transform_that_is_given_to_two_runs_starts_each_anew():
+    settings = SMALL | {"transforms": [rltrain.VecNorm()]}
+    assert_same_run(*(rltrain.train(settings, env=Slope).folder for _ in range(2)))
+
+
+def test_resume_says_how_to_find_a_file_that_has_moved():
+    Path("mine.py").write_text(f"from {PARTS} import Slope")
+    folder = rltrain.train(SMALL, env="mine.py:Slope").folder
+    Path("mine.py").unlink()
+    with pytest.raises(rltrain.InputError, match="give its folder as launch_dir=DIR"):
+        rltrain.resume(folder, LONGER)
 
 
 def test_training_goes_on_after_ctrl_c():
