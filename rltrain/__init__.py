@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from rltrain.api import evaluate, resume, train
     from rltrain.collectors import make_collector
     from rltrain.core.frames import FrameField
-    from rltrain.envs import make_env
+    from rltrain.envs import TensorEnv, make_env
     from rltrain.export.writing import export_policy
     from rltrain.losses import (
         DDPGLoss,
@@ -52,6 +52,7 @@ __all__ = [
     "SACLoss",
     "TD3Loss",
     "TQCLoss",
+    "TensorEnv",
     "Trainer",
     "Transform",
     "VecNorm",

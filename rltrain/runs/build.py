@@ -58,7 +58,8 @@ def build_trainer(config: Config, folder: Path, ranks: Ranks = ALONE, was_on_gpu
     _choose_threads(config["threads"], has_images(envs.specs), runtime)
     loss = build_loss(config, envs.specs)
     convolves = has_images(envs.specs) or bool(image_axes(loss))
-    if by_size and torch.cuda.is_available() and _needs_gpu(loss, convolves):
+    simulates_on_gpu = envs.traits.device is not None and envs.traits.device.type == "cuda"
+    if by_size and torch.cuda.is_available() and (simulates_on_gpu or _needs_gpu(loss, convolves)):
         runtime = Runtime(config["runtime"], choose_device("auto", ranks))
     _choose_threads(config["threads"], convolves, runtime)
     loss.to(runtime.device)
