@@ -27,7 +27,8 @@ class Access:
     """A name belongs to the outermost layer that has it, as in Gymnasium. A dot leads on into that attribute."""
 
     def __init__(self, env: Any) -> None:
-        self._layers = [layer for layer in _layers(env) if not type(layer).__module__.startswith("rltrain.")]
+        found = list(_layers(env))
+        self._layers = [layer for layer in found if not type(layer).__module__.startswith("rltrain.")] or found[-1:]
 
     def find(self, name: str) -> Place:
         head, *rest = name.split(".")

@@ -7,11 +7,13 @@ import gymnasium as gym
 import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from rltrain.core.errors import InputError
 from rltrain.core.frames import declared_fields
 from rltrain.core.settings import check_value
+from rltrain.core.specs import Field
+from rltrain.core.tree import Tree, leaf_at, leaves
 from rltrain.envs.repairs import layers
 from rltrain.transforms.arrays import parts_of
 
@@ -54,26 +56,42 @@ def declared_device(env: Any) -> torch.device | None:
     return None
 
 
-def holds_tensors(vector: VectorEnv) -> bool:
-    """Whether it is written in torch, as far as that shows before it is reset."""
+def gives_tensors(vector: VectorEnv) -> bool:
+    """Whether it gives tensors. An env that shows a sign of that is reset to see, so ask this only of a probe."""
+    if any(isinstance(layer, _IsaacLab | _ManiSkill) for layer in layers(vector)):
+        return True
     held = [*vars(vector).values(), *vars(vector.unwrapped).values()]
-    return not is_gymnasiums(vector) and (bool(declared_device(vector)) or any(map(torch.is_tensor, held)))
+    has_sign = declared_device(vector) or any(map(torch.is_tensor, held)) or _has_groups(vector)
+    if is_gymnasiums(vector) or not has_sign:
+        return False
+    return device_of_observation(vector.single_observation_space, vector.reset(seed=0)[0]) is not None
 
 
-def observation_groups(vector: VectorEnv) -> tuple[list[str] | None, list[str] | None]:
-    """The entries that the actor and the critic read by default. None stands for all. It may reset the env."""
+def device_of_observation(space: gym.Space, obs: Any) -> torch.device | None:
+    """None if it is in numpy."""
+    for place, _ in parts_of(space):
+        with suppress(LookupError, TypeError):  # which the batch explains
+            if isinstance(part := leaf_at(obs, place), Tensor):
+                return part.device
+    return None
+
+
+def observation_groups(vector: VectorEnv, fields: Tree[Field]) -> tuple[list[str] | None, list[str] | None]:
+    """The entries of ``fields`` that the actor and the critic read by default. None stands for all."""
     if declared := {key: vector.metadata[key] for key in ("actor_keys", "critic_keys") if key in vector.metadata}:
         actor, critic = (
             check_value(declared.get(key), list[str] | None, f"The env's metadata['{key}']")
             for key in ("actor_keys", "critic_keys")
         )
         return actor, critic
-    space = vector.single_observation_space
-    if not isinstance(space, gym.spaces.Dict) or _POLICY not in space.spaces or is_gymnasiums(vector):
+    kept = {key for path, _ in leaves(fields) for key in path}  # a transform may have dropped a group
+    if not (_POLICY in kept and _has_groups(vector) and gives_tensors(vector)):  # in numpy they are mere names
         return None, None
-    if not declared_device(vector) and not any(map(torch.is_tensor, tree_leaves(dict(vector.reset(seed=0)[0])))):
-        return None, None  # in numpy the names carry no such meaning
-    return [_POLICY], [_CRITIC if _CRITIC in space.spaces else _POLICY]
+    return [_POLICY], [_CRITIC if _CRITIC in kept else _POLICY]
+
+
+def _has_groups(vector: VectorEnv) -> bool:
+    return isinstance(space := vector.single_observation_space, gym.spaces.Dict) and _POLICY in space.spaces
 
 
 def as_vector(env: Any) -> Any:

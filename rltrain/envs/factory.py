@@ -20,7 +20,14 @@ from rltrain.core.settings import Count, Positive, checked
 from rltrain.envs.assembly import Assembly
 from rltrain.envs.backends import Backend
 from rltrain.envs.batch import EnvBatch, EnvLoop
-from rltrain.envs.conventions import autoreset_mode, can_stay_dense, declared_device, holds_tensors, is_one_instance
+from rltrain.envs.conventions import (
+    autoreset_mode,
+    can_stay_dense,
+    declared_device,
+    gives_tensors,
+    is_one_instance,
+    observation_groups,
+)
 from rltrain.envs.info import LoggedInfo, Tally
 from rltrain.envs.loading import EnvLoader
 from rltrain.envs.masks import MASK_METHOD
@@ -263,6 +270,8 @@ class EnvFactory(ReachableEnvs):
                 if self._assembly.action_mask and self.gives_tensors:
                     raise InputError(f"The mask of {task.id} belongs in its observation. Remove env.action_mask.")
             spaces = self._assembly.read_spaces(relay, task.name, action_limit, self._info_fields)
+            if isinstance(made, VectorEnv):
+                spaces.set_groups(*observation_groups(made, spaces.specs.obs))
             if isinstance(made, TensorSimulator):
                 made.try_out(TensorActions(spaces, made.device))
             return spaces
@@ -275,7 +284,7 @@ class EnvFactory(ReachableEnvs):
             )
         self.num_envs = vector.num_envs
         is_dense, device = can_stay_dense(vector), declared_device(vector)
-        self.traits = Traits(is_dense, True, is_dense and holds_tensors(vector), bool(is_one_instance(vector)), device)
+        self.traits = Traits(is_dense, True, is_dense and gives_tensors(vector), bool(is_one_instance(vector)), device)
         if is_dense and autoreset_mode(vector) != AutoresetMode.SAME_STEP:
             require_reset_options(self.id, vector)
         if not is_dense and self.num_envs > 1:

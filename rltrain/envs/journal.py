@@ -112,8 +112,7 @@ class Journal:
         for place, old in (before or {}).items():
             if after and after.get(place) != old and access.holds(place):
                 self._originals.setdefault(place, pickle.loads(old))
-        only_reads = value is not None and not arguments and not keywords and before is not None and before == after
-        return value, not only_reads
+        return value, True  # no scan sees all that a method may change
 
 
 class Journals:
@@ -126,7 +125,7 @@ class Journals:
         if len(self._journals) == len(requests):
             return list(map(Journal.answer, self._journals, requests))
         if not self._journals:
-            refusal = "envs.call, get and set cannot reach envpool's envs, which run in C++. Use env.backend=gymnasium."
+            refusal = "envs.call, get and set cannot reach compiled envs, such as envpool's. Set env.kwargs instead."
         elif any(request is not requests[0] for request in requests):
             refusal = "This vector env has one set of attributes for all its envs. Set one value, such as an array."
         else:

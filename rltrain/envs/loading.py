@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import gymnasium as gym
@@ -20,9 +21,11 @@ from rltrain.core.imports import import_source, legacy_gym
 from rltrain.core.settings import parameters_of
 from rltrain.envs import backends
 from rltrain.envs.adapters.jax_startup import modest_jax
+from rltrain.envs.conventions import as_vector
 from rltrain.envs.pool import EnvPool
 from rltrain.envs.rendering import RENDER_FIX, keep_gl_contexts_apart
 from rltrain.envs.repairs import accept_reset_options, layers
+from rltrain.envs.resident import make_or_share
 from rltrain.envs.simulator import Simulator
 from rltrain.envs.sources import EnvSource
 from rltrain.envs.tasks import Task
@@ -47,8 +50,11 @@ class EnvLoader:
     def load(self, task: Task, training: bool) -> Made:
         if self.render:  # what the env draws is checked, whatever its metadata says
             warnings.filterwarnings("ignore", ".*not in the possible render_modes")
+        given = task.source if isinstance(task.source, str) else task.source.maker or task.source.instance
+        settings = given, repr(task.kwargs), self.max_episode_steps, Path.cwd()
         try:
-            return self._load(task, training)
+            made: Made = make_or_share(settings, self.num_envs, partial(self._load, task, training))
+            return made
         except Exception as error:
             if not self.render or isinstance(error, RLTrainError):
                 raise
@@ -177,7 +183,7 @@ class EnvLoader:
             return simulator
         keep_gl_contexts_apart()
         accept_reset_options(made)
-        env: gym.Env | VectorEnv = backends.as_gymnasium(made, self.render_mode if self.render else None)
+        env: gym.Env | VectorEnv = as_vector(backends.as_gymnasium(made, self.render_mode if self.render else None))
         _require_interface(name, env)
         return env
 

@@ -46,7 +46,9 @@ class PreprocessedSpaces(Spaces):
     def from_data(cls, data: dict[str, Any]) -> "PreprocessedSpaces":
         spaces = data["observation"], data["action"], data.get("raw", data["observation"])
         observation, action, raw = map(space_from_data, spaces)
-        return cls(observation, action, raw, data.get("env_changes", []), data.get("steps", []))
+        made = cls(observation, action, raw, data.get("env_changes", []), data.get("steps", []))
+        made.set_groups(*data.get("groups", (None, None)))
+        return made
 
 
 class Preprocessor:

@@ -33,8 +33,8 @@ class ReachableEnvs:
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Call a method of every training env, and return each env's result in a list.
 
-        A resumed run and a replaced worker repeat the calls that may have changed an env, so the arguments must be
-        plain data, arrays or tensors. Evaluation envs are not called.
+        A resumed run and a replaced worker repeat every call, so the arguments must be plain data, arrays or tensors.
+        To only read a value, use ``get``. Evaluation envs are not called.
         """
         if name in _OWNED:
             raise InputError(f"envs.call('{name}') would upset the episodes that the collector is playing.")

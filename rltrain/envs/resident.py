@@ -3,7 +3,6 @@
 import atexit
 import os
 import weakref
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -12,18 +11,22 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, RunError, brief_fault
 from rltrain.core.seeding import separate_randomness
-from rltrain.envs.conventions import can_stay_dense, holds_tensors, is_one_instance
+from rltrain.envs.conventions import can_stay_dense, gives_tensors, is_one_instance
 from rltrain.envs.sources import InUseError
 
 _residents: list["_Resident"] = []
-_known_to_repeat: deque[Any] = deque(maxlen=8)  # the settings of envs that were made twice
+_known_to_repeat: set[str] = set()  # the settings of vector envs that need no second trial
 
 
-def make_or_share(settings: Any, make: Callable[[], Any]) -> Any:
-    """What ``make`` returns, or a lease on the one instance that it has returned before with equal ``settings``."""
+def make_or_share(settings: Any, num_envs: int, make: Callable[[], Any]) -> Any:
+    """What ``make`` returns, or a lease on the one instance that it has returned before with equal ``settings``.
+
+    As in ``env.num_envs``, 1 stands for any size.
+    """
     own = [resident for resident in _residents if resident.process == os.getpid()]
-    for resident in (resident for resident in own if resident.settings == settings):
-        return _Lease(resident)
+    for resident in own:
+        if resident.settings == settings and num_envs in (1, resident.env.num_envs):
+            return _Lease(resident)
     try:
         env = make()
     except Exception as error:
@@ -44,16 +47,16 @@ def make_or_share(settings: Any, make: Callable[[], Any]) -> Any:
 
 def _stands_alone(env: VectorEnv, settings: Any, make: Callable[[], Any]) -> bool:
     """A simulator in torch that does not say is tried, before it is closed for what may be the last time."""
-    if (declared := is_one_instance(env)) is not None or not holds_tensors(env) or settings in _known_to_repeat:
+    if (declared := is_one_instance(env)) is not None or repr(settings) in _known_to_repeat:
         return bool(declared)
     with separate_randomness(0):
-        try:
-            second = make()
-        except Exception as error:
-            log.info(f"{type(env.unwrapped).__name__} cannot be made twice, so one serves all: {brief_fault(error)}")
-            return True
-        second.close()
-    _known_to_repeat.append(settings)
+        if gives_tensors(env):
+            try:
+                make().close()
+            except Exception as error:
+                log.info(f"{type(env.unwrapped).__name__} cannot be made twice, so one is shared: {brief_fault(error)}")
+                return True
+    _known_to_repeat.add(repr(settings))
     return False
 
 

@@ -89,7 +89,7 @@ class RowBatch(EnvBatch):
         is_whole = "simulator" in (states[0] or {})
         self._journals.load_state_dict(states[0]["changes"] if is_whole else states, self._is_new)
         fresh = super().load_state_dict(states, seeds)  # which also starts every wrapper
-        if not is_whole:
+        if not is_whole or len(states[0]["changes"]) != len(states):  # workers have shared the envs out otherwise
             return fresh
         self.simulator.load_state_dict(states[0]["simulator"])
         return self._loop.load_state_dict(states, seeds)

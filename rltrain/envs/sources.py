@@ -13,6 +13,7 @@ from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.core.seeding import separate_randomness
 from rltrain.core.settings import Rule
+from rltrain.envs.conventions import is_one_instance
 from rltrain.envs.copies import EnvSnapshot
 from rltrain.envs.repairs import layers
 
@@ -68,7 +69,7 @@ class EnvSource:
             if self._is_tried or not _is_instance(made):
                 return made
             self.name, self._is_tried = name_of_env(made), True
-            if not _returns_it_again(partial(self.maker, **arguments), made):
+            if is_one_instance(made) or not _returns_it_again(partial(self.maker, **arguments), made):
                 return made
             self._hold(made)
         is_here = self.instance is not None and self._process == os.getpid()
@@ -158,5 +159,6 @@ def _returns_it_again(make: Callable[[], Any], first: Any) -> bool:
             return False
         if set(_inner_ids(first)) & set(_inner_ids(second)):
             return True
-        second.close()
+        if hasattr(second, "close"):  # an env of pure functions holds nothing open
+            second.close()
     return False

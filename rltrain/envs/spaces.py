@@ -23,6 +23,12 @@ class Spaces:
         spec = self.decode_actions.spec
         self.specs = Specs(self.reader.fields, replace(spec, mask=_find_mask(self.reader, spec)))
 
+    def set_groups(self, actor: list[str] | None, critic: list[str] | None) -> None:
+        """Name the entries of the observation that the actor and the critic read by default. None stands for all."""
+        if actor or critic:
+            entries = self.specs.obs if isinstance(self.specs.obs, dict) else ["observation"]
+            self.specs = replace(self.specs, actor_keys=tuple(actor or entries), critic_keys=tuple(critic or entries))
+
     def describe(self) -> list[str]:
         """Lines that say how each space is read."""
         return [
@@ -42,7 +48,9 @@ class Spaces:
 
     def to_data(self) -> dict[str, Any]:
         """Plain data and arrays, from which a saved policy is rebuilt without its env."""
-        return {"observation": space_to_data(self.observation), "action": space_to_data(self.action)}
+        actor, critic = self.specs.actor_keys, self.specs.critic_keys
+        groups = {"groups": [list(actor), list(critic)]} if actor and critic else {}
+        return {"observation": space_to_data(self.observation), "action": space_to_data(self.action), **groups}
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "Spaces":

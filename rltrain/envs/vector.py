@@ -19,7 +19,13 @@ from rltrain.core.errors import InputError, RunError
 from rltrain.core.transfers import to_numpy
 from rltrain.core.tree import leaf_at, map_leaves
 from rltrain.envs.access import Access, AsyncMember
-from rltrain.envs.conventions import autoreset_mode, can_stay_dense, declared_device, is_gymnasiums, is_one_instance
+from rltrain.envs.conventions import (
+    autoreset_mode,
+    declared_device,
+    device_of_observation,
+    is_gymnasiums,
+    is_one_instance,
+)
 from rltrain.envs.masks import MaskInObservation
 from rltrain.envs.observations import field_name
 from rltrain.envs.relay import Relay
@@ -44,7 +50,7 @@ class VectorSimulator(Simulator):
         self.vector, self.num_envs, self._name = vector, vector.num_envs, type(vector.unwrapped).__name__
         self.device, self.one_instance = declared_device(vector) or _CPU, bool(is_one_instance(vector))
         self.gives_final_observations = vector.metadata.get("final_obs", True)
-        self.render_fps = vector.metadata.get("render_fps") or 30
+        self.render_fps = vector.metadata.get("render_fps") or self.render_fps
         if isinstance(vector.unwrapped, SyncVectorEnv):
             self._undo.callback(setattr, vector.unwrapped, "autoreset_mode", vector.unwrapped.autoreset_mode)
             # Its own same-step reset does not copy the final observation, which an env may go on to overwrite.
@@ -64,7 +70,7 @@ class VectorSimulator(Simulator):
     def reset(self, seeds: Sequence[int]) -> Any:
         obs, info = self._reset(seeds)
         parts = self._read(obs, by_key(info), self.num_envs, needs_mask=True)
-        self._acts_on = _device_of(self._relay.observation_space, obs)
+        self._acts_on = device_of_observation(self._relay.observation_space, obs)
         if self._acts_on and self._acts_on.type != self.device.type:
             log.warning(f"{self._name} gives tensors on {self._acts_on}. Set its attribute device to keep them there.")
         return self._show(parts)
@@ -243,7 +249,7 @@ class OneRow(gym.Env):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         super().reset(seed=seed)
         obs, info = self._vector.reset(seed=int(self.np_random.integers(2**30)))
-        self._acts_on = _device_of(self.observation_space, obs)
+        self._acts_on = device_of_observation(self.observation_space, obs)
         return map_space(self._own, self.observation_space, obs), self._mask_in(by_key(info))
 
     def step(self, action: Any) -> Any:
@@ -287,26 +293,5 @@ def arrange(space: gym.Space, parts: Iterator[Any]) -> Any:
     return tuple(arrange(part, parts) for part in space.spaces) if isinstance(space, Tuple) else next(parts)
 
 
-def _device_of(space: gym.Space, obs: Any) -> torch.device | None:
-    parts = [leaf_at(obs, place) for place, _ in parts_of(space)]
-    return next((part.device for part in parts if isinstance(part, Tensor)), None)
-
-
 def _copy(value: Any) -> Any:
     return value.clone() if isinstance(value, Tensor) else copy.copy(value)
-
-
-# Until the factory has switched to the names above.
-__all__ = ["RowSimulator", "VectorBatch", "autoreset_mode", "can_stay_dense"]
-RowSimulator = VectorSimulator
-
-
-def VectorBatch(simulator: Any, wrap: Any, names: Any, spaces: Any, *rest: Any) -> Any:
-    from rltrain.envs.rows import RowBatch
-
-    masked, simulator.num_envs = "env.action_mask" in spaces.steps, len(names)
-    kept = simulator._undo, simulator._resets_in_step
-    simulator._set_up(simulator.observation_space, simulator.action_space, masked, rest[-1])
-    simulator._undo, simulator._resets_in_step = kept
-    simulator.reset_makes_new_envs = getattr(simulator, "reset_makes_new_envs", False)
-    return RowBatch(simulator, wrap, names, spaces, rest[0], rest[1], rest[2], masked)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -54,24 +55,26 @@ def where(rows: Tensor, chosen: Any, other: Any) -> Any:
     return torch.where(rows.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, other)
 
 
-def read_info(info: Mapping[str, Any], count: int, device: torch.device) -> dict[str, Any]:
-    """What there is to log or to store, with its numbers as tensors of ``count`` rows. The rest is left as it is."""
+def read_info(info: Mapping[str, Any], count: int, device: torch.device, among: Tensor | None = None) -> dict[str, Any]:
+    """What there is to log or to store, with its numbers as tensors of ``count`` rows. The rest is left as it is.
+
+    Each value gets a mask of its own, also where only the dict that holds it has one, which is then ``among``.
+    """
     values: dict[str, Any] = {}
     for key, value in info.items():
         if key in _NOT_TO_LOG or _is_mask(key, info):
             continue
-        given = as_tensor(info[f"_{key}"], device) if f"_{key}" in info else None
+        masks = [among, as_tensor(info[f"_{key}"], device) if f"_{key}" in info else None]
         if (is_by_row(value) or isinstance(value, tuple)) and len(value) == count:
             value, present = _stack(value)
-            if not all(present):
-                given = upload(torch.tensor(present), device) & (True if given is None else given.bool())
+            masks.append(as_tensor(present, device))
+        known = [mask.reshape(count).bool() for mask in masks if mask is not None and mask.numel() == count]
+        given = reduce(torch.logical_and, known) if known else None
         if isinstance(value, Mapping):
-            value = read_info(value, count, device)
+            value = read_info(value, count, device, given)
         elif (numbers := as_tensor(value, device)) is not None:
-            value = numbers if numbers.shape[:1] == (count,) else _for_all(numbers, count)
-        values[key] = value
-        if given is not None:
-            values[f"_{key}"] = given.bool()
+            value = numbers if numbers.shape[:1] == (count,) else numbers.expand(count, *numbers.shape)
+        values |= {key: value} if given is None else {key: value, f"_{key}": given}
     return values
 
 
@@ -107,10 +110,6 @@ def row_of_info(info: Mapping[str, Any], row: int) -> dict[str, Any]:
 
 def _is_mask(key: Any, info: Mapping[str, Any]) -> bool:
     return isinstance(key, str) and key.startswith("_") and key[1:] in info
-
-
-def _for_all(numbers: Tensor, count: int) -> Tensor:
-    return numbers.expand(count, *numbers.shape)
 
 
 def _stack(rows: Sequence[Any]) -> tuple[Any, list[bool]]:

@@ -148,7 +148,7 @@ def make_encoder(
 
     ``image_encoder`` makes the network for uint8 images, and is given as itself, as ``file.py:Name``, or as None for
     ``ConvNet``, which takes ``bounded``. ``encoders`` gives single entries their own modules, as ``loss.encoders``
-    does. ``keys`` names the entries to read, by default all.
+    does. ``keys`` names the entries to read: by default all, or the actor's group of a simulator that has groups.
     """
     made_by = locate(image_encoder) if isinstance(image_encoder, str) else image_encoder
     if made_by is not None and not has_images(specs):
@@ -161,7 +161,7 @@ def make_encoder(
     entries = read_encoders(specs, encoders)
     own = {path: partial(EntryFeatures, entry=entry, bounded=bounded) for path, entry in entries.items()}
     usual = partial(ConvNet, bounded=bounded) if made_by is None else made_by
-    return Encoder(specs.obs, usual, paths_named(specs, keys, "keys"), own)
+    return Encoder(specs.obs, usual, paths_named(specs, specs.actor_keys if keys is None else keys, "keys"), own)
 
 
 def has_images(specs: Specs) -> bool:

@@ -72,8 +72,8 @@ def read_encoders(specs: Specs, encoders: Encoders) -> dict[KeyPath, EntryEncode
 def see_the_same(specs: Specs, encoders: Encoders, actor_keys: Keys, critic_keys: Keys) -> bool:
     """Whether the actor and the critics read the same entries, and so may share layers. It checks the keys too."""
     actor, critic = (
-        paths_named(specs, actor_keys, "loss.actor_keys"),
-        paths_named(specs, critic_keys, "loss.critic_keys"),
+        paths_named(specs, specs.actor_keys if actor_keys is None else actor_keys, "loss.actor_keys"),
+        paths_named(specs, specs.critic_keys if critic_keys is None else critic_keys, "loss.critic_keys"),
     )
     entries = read_encoders(specs, encoders)
     used = {entry.setting for path, entry in entries.items() if path in actor + critic}
