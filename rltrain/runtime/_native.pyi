@@ -3,12 +3,19 @@ from typing import NoReturn
 
 RANK: int
 OPERANDS: int
+GENERATOR_BYTES: int
 KERNELS: str
 FUNCTIONS: str
+INTEGER_FUNCTIONS: str
+DOUBLE_FUNCTIONS: str
 REDUCTIONS: str
+WIDE_REDUCTIONS: str
+DRAWS: str
 TYPES: str
 LAYOUTS: str
 
-def run(instruction_set: int, code: bytes, fail: Callable[[int, int], NoReturn], threads: int, /) -> None: ...
+def run(
+    instruction_set: int, code: bytes, fail: Callable[[int, int], NoReturn], threads: int, passes: int, /
+) -> None: ...
 def unchanged(facts: tuple[object, ...], memory: bytearray, /) -> bool: ...
 def instruction_sets() -> list[str]: ...

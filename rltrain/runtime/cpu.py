@@ -58,14 +58,15 @@ class Pacer:
         self._clock, self._turn = clock, _Turn(1, _SHORTEST_ALONE)
         self._best_alone, self._rest, self._paid_turns = math.inf, _SHORTEST_ALONE, 0
 
-    def run(self, run_on: Callable[[int], None]) -> None:
+    def run(self, run_on: Callable[[int], None], passes: int = 1) -> None:
         if _threads != "auto":
             run_on(_threads)
             return
         turn, start = self._turn, self._clock()
         run_on(turn.threads)
-        turn.times.append(self._clock() - start)
-        turn.seconds_left -= turn.times[-1]
+        seconds = self._clock() - start
+        turn.times.append(seconds / passes)
+        turn.seconds_left -= seconds
         if turn.seconds_left <= 0 and len(turn.times) > 1:
             self._turn = self._turn_after(turn)
 

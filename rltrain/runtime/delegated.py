@@ -25,6 +25,10 @@ class DelegatedProgram:
     run: Callable[[], object]
     work: int = 0  # unknown, so checks are as rare as for the smallest step
 
+    def repeat(self, count: int) -> None:
+        for _ in range(count):
+            self.run()
+
 
 class DelegatedStep(NativeStep):
     def __init__(

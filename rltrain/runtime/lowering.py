@@ -7,19 +7,22 @@ do not fit the rule's signature, or that fails a `need`, is left to torch.
 
 import inspect
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import torch
 
-from rltrain.runtime import rules_elementwise, rules_layers, rules_memory, rules_reductions
-from rltrain.runtime.instructions import WIDEST_VECTOR, Builder, Instruction, NoKernelError, need
+from rltrain.runtime import rules_elementwise, rules_layers, rules_memory, rules_random, rules_reductions
+from rltrain.runtime.instructions import WIDEST_VECTOR, Builder, Instruction, NoKernelError, literal, need
 from rltrain.runtime.trace import Call, out_arguments
 from rltrain.runtime.views import Buffer, View
 
 RULES = rules_elementwise.RULES | rules_layers.RULES | rules_memory.RULES | rules_reductions.RULES
+RULES |= rules_random.RULES  # by their exact names, since a draw in place takes other arguments
+
+_CONSTANT = ("arange", "linspace", "eye")  # made once, by torch
 
 _signature = cache(inspect.signature)
 Operation = Instruction | Call
@@ -27,13 +30,14 @@ Operation = Instruction | Call
 ALIGNMENT = 64  # a cache line, and what torch gives its own tensors
 
 
-def lower(calls: Sequence[Call]) -> list[Instruction | Call]:
-    """Replace each call by instructions, where there are kernels for it."""
-    builder = Builder()
+def lower(calls: Sequence[Call], repeated: bool = False, untouched: Collection[str] = ()) -> list[Instruction | Call]:
+    """Replace each call by instructions, where there are kernels for it and its name is not in `untouched`."""
+    builder = Builder(repeated)
     operations: list[Instruction | Call] = []
     for call in calls:
         builder.instructions, builder.where = [], call.where
         try:
+            need(call.name not in untouched)
             _lower_call(builder, call)
         except NoKernelError:
             operations.append(call)
@@ -44,9 +48,12 @@ def lower(calls: Sequence[Call]) -> list[Instruction | Call]:
 
 def _lower_call(builder: Builder, call: Call) -> None:
     need(call.op.namespace == "aten")
-    name = call.name.removesuffix("_")
+    name = call.name if call.name in RULES else call.name.removesuffix("_")
     kwargs = {key: value for key, value in call.kwargs.items() if key not in out_arguments(call.op)}
-    if name.startswith("_foreach_"):
+    if name in _CONSTANT:
+        need(not call.inputs and call.results[0])
+        builder.copy(literal(call.op(*call.args, **kwargs)), call.writes[0])
+    elif name.startswith("_foreach_"):
         need(not any(isinstance(arg, View) and arg.shape for arg in call.args))  # a list of numbers, as a tensor
         for index, out in enumerate(call.writes):
             args = [arg[index] if isinstance(arg, list) else arg for arg in call.args]

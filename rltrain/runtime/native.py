@@ -10,6 +10,7 @@ from torch import Tensor
 from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.runtime.agreement import replay_agrees
+from rltrain.runtime.draws import unlike_draws
 from rltrain.runtime.live import LiveSettings
 from rltrain.runtime.program import Program
 from rltrain.runtime.recording import Recording, source_of
@@ -33,7 +34,7 @@ class NativeStep:
     runtime = "native"
 
     def __init__(self, function: Callable[[], None], name: str, watch: Iterable[object], strict: bool) -> None:
-        self.name, self.eager = name, False
+        self.name, self.eager, self.repeated = name, False, False
         self.program: Program | None = None
         self._function, self._watched, self._strict = function, list(watch), strict
         self._calls = self._next_check = 0
@@ -52,8 +53,16 @@ class NativeStep:
             self.program.run()
 
     def repeat(self, count: int) -> None:
-        for _ in range(count):
+        """As `count` calls of `run`. No Python code runs between two passes, so only the first needs the guards."""
+        while count > 0:
             self.run()
+            count -= 1
+            if self.program and not _active_dispatch_modes():
+                passes = min(count, self._next_check - self._calls - 1)
+                if self._changed_at == self._calls:  # so that a change before the next call counts as one in a row
+                    self._changed_at += passes
+                self._calls, count = self._calls + passes, count - passes
+                self.program.repeat(passes)
 
     def _refresh(self) -> None:
         """Record if this is the first call, something watched has changed, or a check is due."""
@@ -145,7 +154,7 @@ class NativeStep:
 
     def _build(self, trace: Trace) -> Program | None:
         """A subclass may return None, once it has gone eager and made the call itself."""
-        return Program(trace)
+        return Program(trace, repeated=self.repeated, untouched=unlike_draws(trace) if self.repeated else ())
 
     def _replay_agrees(self, recording: Recording, expected: list[Tensor]) -> bool:
         assert self.program is not None

@@ -2,17 +2,18 @@
 
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from rltrain.runtime import _native, cpu
 from rltrain.runtime.cpu import Pacer
-from rltrain.runtime.instructions import Instruction
+from rltrain.runtime.instructions import FUNCTIONS, Instruction
 from rltrain.runtime.lowering import Operation, fuse_activations, lower, place_temporaries, remove_dead
 from rltrain.runtime.trace import Call, Stream, Trace, flatten, map_arguments
 from rltrain.runtime.views import Buffer, View
@@ -21,14 +22,14 @@ from rltrain.runtime.views import Buffer, View
 _HEADER = struct.Struct(f"iiq{_native.RANK}q3d")
 _OPERAND = struct.Struct(f"Phhi{_native.RANK}q")
 _CODES = {
-    name: code
-    for names in (_native.KERNELS, _native.FUNCTIONS, _native.REDUCTIONS, _native.TYPES, _native.LAYOUTS)
-    for code, name in enumerate(names.split())
+    name: code for names in (_native.KERNELS, _native.TYPES, _native.LAYOUTS) for code, name in enumerate(names.split())
 }
 
-Stage = Callable[[int], object]  # takes the number of threads that it may use
+Stage = Callable[[int, int], object]  # takes the threads that it may use, and the passes, which only C can repeat
 
 _PARTS_WORTH_A_CORE = 32  # a smaller step, such as acting, would keep helpers awake to save microseconds
+_WORK_BETWEEN_SIGNALS = 50_000_000  # a few milliseconds: Python handles a signal only between two calls of C
+_WORK_OF_AN_INSTRUCTION = 2_000
 
 # torch defines these draws as filling an empty tensor, so they can fill their place directly.
 _FILLS = {"randn": "normal_", "randn_like": "normal_", "rand": "uniform_", "rand_like": "uniform_"}
@@ -37,9 +38,11 @@ _FILLS = {"randn": "normal_", "randn_like": "normal_", "rand": "uniform_", "rand
 class Program:
     """Replays a trace. It holds every storage that its instructions point into."""
 
-    def __init__(self, trace: Trace, instruction_set: str | None = None) -> None:
+    def __init__(
+        self, trace: Trace, instruction_set: str | None = None, repeated: bool = False, untouched: Collection[str] = ()
+    ) -> None:
         self.trace = trace
-        self.operations = fuse_activations(remove_dead(lower(trace.calls)))
+        self.operations = fuse_activations(remove_dead(lower(trace.calls, repeated, untouched)))
         self._instruction_set = _native.instruction_sets().index(instruction_set or cpu.instruction_set())
         self._storages = _allocate(self.operations)
         self._storages |= {buffer: tensor.untyped_storage() for buffer, tensor in trace.tensors.items()}
@@ -50,6 +53,8 @@ class Program:
         parts = [x.most_parts for x in self.operations if isinstance(x, Instruction) and x.most_parts > 1]
         self._most_threads = max(parts, default=1)
         self._pacer = Pacer() if sum(parts) >= _PARTS_WORTH_A_CORE else None
+        work = self.work + _WORK_OF_AN_INSTRUCTION * len(self.operations)
+        self._most_passes = 1 if self.left_to_torch else 1 + _WORK_BETWEEN_SIGNALS // (work + 1)
 
     def run(self) -> None:
         if self._pacer:
@@ -57,10 +62,18 @@ class Program:
         else:
             self.run_on(1)
 
-    def run_on(self, threads: int) -> None:
+    def repeat(self, count: int) -> None:
+        for done in range(0, count, self._most_passes):
+            passes = min(count - done, self._most_passes)
+            if self._pacer:
+                self._pacer.run(partial(self.run_on, passes=passes), passes)
+            else:
+                self.run_on(1, passes)
+
+    def run_on(self, threads: int, passes: int = 1) -> None:
         threads = min(threads, self._most_threads)
         for stage in self._stages:
-            stage(threads)
+            stage(threads, passes)
 
     @property
     def left_to_torch(self) -> list[str]:
@@ -77,10 +90,13 @@ class Program:
             assert error is not None
             raise error(index)
 
-        return partial(_native.run, self._instruction_set, b"".join(map(self._pack, instructions)), fail)
+        stage: Stage = partial(_native.run, self._instruction_set, b"".join(map(self._pack, instructions)), fail)
+        for stream, state in {x.stream: x.views[1] for x in instructions if x.stream}.items():
+            stage = partial(_with_generator, stream.generator, state.on(self._storages[state.buffer]), stage)
+        return stage
 
     def _pack(self, instruction: Instruction) -> bytes:
-        codes = _CODES[instruction.kernel], _CODES[instruction.function]
+        codes = _CODES[instruction.kernel], FUNCTIONS[instruction.kernel].index(instruction.function)
         shape, numbers = _pad(instruction.shape, _native.RANK), _pad(instruction.numbers, 3)
         header = _HEADER.pack(*codes, instruction.most_parts, *shape, *numbers)
         operands = _pad(instruction.operands, _native.OPERANDS)
@@ -106,11 +122,20 @@ class Program:
         args, kwargs, results = map_arguments([call.args, call.kwargs, call.results], real)
         if call.name in _FILLS:
             fill = getattr(results[0], _FILLS[call.name])
-            return lambda threads: fill(generator=kwargs.get("generator"))
+            return lambda threads, passes: fill(generator=kwargs.get("generator"))
 
         inputs = {view.buffer for view in call.inputs}
         places = [(i, results[i]) for i, view in enumerate(call.results) if view and view.buffer not in inputs]
-        return lambda threads: _replay_call(call, args, kwargs, places)
+        return lambda threads, passes: _replay_call(call, args, kwargs, places)
+
+
+def _with_generator(generator: torch.Generator, state: Tensor, stage: Stage, threads: int, passes: int) -> None:
+    """The kernels draw from a copy of the generator's state, which is then put back."""
+    state.copy_(generator.get_state())
+    try:
+        stage(threads, passes)
+    finally:
+        generator.set_state(state)
 
 
 def _replay_call(call: Call, args: list[Any], kwargs: dict[str, Any], places: list[tuple[int, Tensor]]) -> None:
@@ -125,14 +150,16 @@ def _replay_call(call: Call, args: list[Any], kwargs: dict[str, Any], places: li
 
 
 def _allocate(operations: Sequence[Operation]) -> dict[Buffer, torch.UntypedStorage]:
-    """Storages for the temporaries, as slices of one arena, and for the constants."""
+    """Storages for the temporaries, as slices of one arena, for the constants and for the states of generators."""
     places = place_temporaries(operations)
     size = max((place.stop for place in places.values()), default=0)
     arena = torch.zeros(size, dtype=torch.uint8, device="cpu").untyped_storage()
     storages = {buffer: arena[place.start : place.stop] for buffer, place in places.items()}
     for buffer in {view.buffer for operation in operations for view in operation.views}:
         if buffer.content is not None:
-            storages[buffer] = torch.tensor(list(buffer.content), dtype=torch.uint8, device="cpu").untyped_storage()
+            storages[buffer] = torch.from_numpy(np.frombuffer(buffer.content, np.uint8).copy()).untyped_storage()
+    for draw in (x for x in operations if isinstance(x, Instruction) and x.stream):
+        storages[draw.views[1].buffer] = torch.UntypedStorage(_native.GENERATOR_BYTES, device="cpu")
     return storages
 
 

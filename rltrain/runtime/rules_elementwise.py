@@ -1,12 +1,12 @@
 """Rules for arithmetic, comparisons and logic. lowering.py says what a rule is."""
 
 import math
-from functools import partial, wraps
+from functools import partial, reduce, wraps
 from typing import Any
 
 import torch
 
-from rltrain.runtime.instructions import Builder, Rule, Value, need
+from rltrain.runtime.instructions import INTEGERS, READABLE, Builder, Rule, Value, constant, need
 from rltrain.runtime.trace import instances_in
 from rltrain.runtime.views import View
 
@@ -15,16 +15,63 @@ def _dtypes(*values: Any) -> set[torch.dtype]:
     return {view.dtype for view in instances_in(values, View)}
 
 
-def _in_float32(rule: Rule) -> Rule:
-    """Hold a rule to the calls in which float32 is what torch computes in, or loses nothing."""
+def _common_type(*values: Any) -> torch.dtype:
+    """What torch computes in. A tensor without dimensions, and then a number, counts only if it is of a higher kind."""
+    views = list(instances_in(values, View))
+    numbers = {bool: torch.bool, int: torch.int64, float: torch.get_default_dtype(), complex: torch.complex64}
+    tiers = [x.dtype for x in views if x.shape], [x.dtype for x in views if not x.shape]
+    common = torch.bool
+    for tier in (*tiers, [dtype for kind, dtype in numbers.items() if kind in map(type, values)]):
+        if not torch.can_cast(dtype := reduce(torch.promote_types, tier, torch.bool), common):
+            common = dtype
+    return common
+
+
+def _as(b: Builder, dtype: torch.dtype, value: Any) -> Any:
+    """An operand as torch converts it. The kernels themselves convert on reading, unless that has to lose bits."""
+    need(not isinstance(value, View) or value.dtype in READABLE)
+    narrows = isinstance(value, View) and dtype in INTEGERS and value.dtype.itemsize > dtype.itemsize
+    return b.cast(value, dtype) if narrows else value
+
+
+def _in_its_type(rule: Rule) -> Rule:
+    """Have a rule compute in the type that torch computes in, or in float32 where that loses nothing."""
+
+    @wraps(rule)
+    def typed(b: Builder, out: View, *args: Any, **kwargs: Any) -> None:
+        dtypes = _dtypes(out, args, kwargs)
+        if dtypes == {torch.bool} or (out.dtype == torch.float32 and torch.float64 not in dtypes):
+            rule(b, out, *args, **kwargs)
+            return
+        dtype = _common_type(*args)
+        if out.dtype.is_floating_point and not dtype.is_floating_point:  # as for a quotient or a sine of integers
+            need(out.dtype == torch.get_default_dtype())
+            dtype = out.dtype
+        need(dtype in INTEGERS or b.repeated)
+        need(torch.can_cast(dtype, out.dtype))
+        result = out if out.dtype == dtype else b.temporary(out.shape, dtype)
+        rule(b.typed(dtype), result, *(_as(b, dtype, arg) for arg in args), **kwargs)
+        b.copy(result, out)
+
+    return typed
+
+
+def _if_repeated(rule: Rule) -> Rule:
+    """For a function that rounds otherwise than torch does. `Builder` says why."""
 
     @wraps(rule)
     def checked(b: Builder, out: View, *args: Any, **kwargs: Any) -> None:
-        dtypes = _dtypes(out, args, kwargs)
-        need(dtypes == {torch.bool} or (out.dtype == torch.float32 and torch.float64 not in dtypes))
+        need(b.repeated)
         rule(b, out, *args, **kwargs)
 
     return checked
+
+
+def _in_doubles(function: str, b: Builder, out: View | None, *inputs: Value) -> View:
+    """For a rare function, which the C library computes one element at a time."""
+    need(b.dtype.is_floating_point)
+    as_torch_has_them = [x if isinstance(x, View) else constant(x, b.dtype) for x in inputs]
+    return b.typed(torch.float64).map(function, *as_torch_has_them, out=out)
 
 
 def _direct(function: str) -> Rule:
@@ -39,8 +86,26 @@ def _add(b: Builder, out: View, x: Value, y: Value, alpha: float = 1) -> None:
 
 
 def _div(b: Builder, out: View, x: Value, y: Value, rounding_mode: str | None = None) -> None:
-    need(rounding_mode is None)
-    b.map("div", x, y, out=out)
+    if rounding_mode is None:
+        b.map("div", x, y, out=out)
+    else:
+        _divide(f"{rounding_mode}_divide", b, out, x, y)
+
+
+def _divide(function: str, b: Builder, out: View, x: Value, y: Value) -> None:
+    """A whole quotient or a remainder."""
+    need(_common_type(x, y) == b.dtype)
+    if b.dtype in INTEGERS:
+        message = f"ZeroDivisionError ({b.where})"
+        b.map(function, x, y, out=out, error=lambda _: RuntimeError(message))
+    elif function == "trunc_divide":
+        b.map("trunc", b.map("div", x, y), out=out)
+    else:
+        b.map(function, x, y, out=out)
+
+
+def _round(function: str, b: Builder, out: View, x: View) -> None:
+    b.map("copy" if b.dtype in INTEGERS else function, x, out=out)
 
 
 def _pow(b: Builder, out: View | None, x: Value, exponent: Value) -> View:
@@ -48,12 +113,24 @@ def _pow(b: Builder, out: View | None, x: Value, exponent: Value) -> View:
         return b.map("div", 1, _pow(b, None, x, -exponent), out=out)
     if exponent in (2, 3):
         return b.map("mul", x if exponent == 2 else b.map("mul", x, x), x, out=out)
-    need(exponent in (0, 0.5, 1))
+    if exponent not in (0, 0.5, 1):
+        return _in_doubles("pow", b, out, x, exponent)
     return b.map("sqrt" if exponent == 0.5 else "copy", x if exponent else 1, out=out)
 
 
 def _clamp(b: Builder, out: View, x: View, low: Value | None = None, high: Value | None = None) -> None:
-    b.map("clamp", x, -math.inf if low is None else low, math.inf if high is None else high, out=out)
+    least, most = (torch.iinfo(b.dtype).min, torch.iinfo(b.dtype).max) if b.dtype in INTEGERS else (-math.inf, math.inf)
+    b.map("clamp", x, least if low is None else low, most if high is None else high, out=out)
+
+
+def _nan_to_num(
+    b: Builder, out: View, x: View, nan: float | None = None, high: float | None = None, low: float | None = None
+) -> None:
+    need(x.dtype == b.dtype and x.dtype.is_floating_point)
+    most = torch.finfo(x.dtype).max
+    finite = b.map("where", b.map("eq", x, math.inf), most if high is None else high, x)
+    finite = b.map("where", b.map("eq", x, -math.inf), -most if low is None else low, finite)
+    b.map("where", b.map("ne", x, x), 0 if nan is None else nan, finite, out=out)
 
 
 def _threshold_backward(b: Builder, out: View, grad: View, x: View, threshold: float) -> None:
@@ -87,16 +164,27 @@ def _softplus_backward(b: Builder, out: View, grad: View, x: View, beta: float, 
 
 
 def _compare(function: str, b: Builder, out: View, x: Value, y: Value) -> None:
-    dtypes = _dtypes(x, y)
-    # Rounding an integer to float32 cannot carry it past a small number.
-    exact = dtypes == {torch.int64} and any(isinstance(side, int | float) and abs(side) < 2**24 for side in (x, y))
-    need(exact or dtypes == {torch.bool} or (torch.float32 in dtypes and torch.float64 not in dtypes))
-    b.map(function, x, y, out=out)
+    dtype = _common_type(x, y)
+    b.typed(dtype).map(function, _as(b, dtype, x), _as(b, dtype, y), out=out)
 
 
-def _logic(function: str, b: Builder, out: View, x: View, y: Value = 0) -> None:
-    need(_dtypes(out, x, y) == {torch.bool})
-    b.map(function, x, y, out=out)
+def _isinf(b: Builder, out: View, x: View) -> None:
+    need(x.dtype.is_floating_point)
+    b = b.typed(x.dtype)
+    b.map("eq", b.map("abs", x), math.inf, out=out)
+
+
+def _logical(function: str, b: Builder, out: View, *inputs: View) -> None:
+    truths: list[Value] = [b.cast(x, torch.bool) for x in inputs]
+    b.map(function, *(*truths, 0)[:2], out=out)
+
+
+def _bitwise(function: str, b: Builder, out: View, *inputs: Value) -> None:
+    if (dtype := _common_type(*inputs)) == torch.bool:
+        b.map({"xor": "ne", "not": "eq"}.get(function, function), *(*inputs, 0)[:2], out=out)
+    else:
+        need(dtype == out.dtype)
+        b.typed(dtype).map(function, *(_as(b, dtype, x) for x in inputs), out=out)
 
 
 def _assert_valid(b: Builder, out: None, condition: View) -> None:
@@ -111,6 +199,14 @@ _SAME_IN_C = (
 
 _ARITHMETIC: dict[str, Rule] = {
     **{name: _direct(name) for name in _SAME_IN_C},
+    **{name: _if_repeated(_direct(name)) for name in ("sin", "cos", "tan", "asin", "acos", "atan2")},
+    "atan": _if_repeated(lambda b, out, x: b.map("atan2", x, 1, out=out)),
+    **{
+        name: partial(_in_doubles, name) for name in ("expm1", "log2", "log10", "sinh", "cosh", "atanh", "erf", "hypot")
+    },
+    **{name: partial(_round, name) for name in ("floor", "ceil", "round", "trunc")},
+    **{name: partial(_divide, name) for name in ("floor_divide", "remainder", "fmod")},
+    "nan_to_num": _nan_to_num,
     "add": _add,
     "sub": lambda b, out, x, y, alpha=1: _add(b, out, x, y, -alpha),
     "rsub": lambda b, out, x, y, alpha=1: _add(b, out, y, x, -alpha),
@@ -123,6 +219,7 @@ _ARITHMETIC: dict[str, Rule] = {
     "sgn": _direct("sign"),
     "clamp": _clamp,
     "clamp_min": _clamp,
+    "hardtanh": lambda b, out, x, low=-1, high=1: _clamp(b, out, x, low, high),
     "clamp_max": lambda b, out, x, high: _clamp(b, out, x, None, high),
     "masked_fill": lambda b, out, x, condition, value: b.map("where", condition, value, x, out=out),
     "threshold_backward": _threshold_backward,
@@ -137,13 +234,17 @@ _ARITHMETIC: dict[str, Rule] = {
 }
 
 RULES: dict[str, Rule] = {
-    **{name: _in_float32(rule) for name, rule in _ARITHMETIC.items()},
+    **{name: _in_its_type(rule) for name, rule in _ARITHMETIC.items()},
     **{name: partial(_compare, name) for name in ("eq", "ne", "lt", "le")},
     "gt": lambda b, out, x, y: _compare("lt", b, out, y, x),
     "ge": lambda b, out, x, y: _compare("le", b, out, y, x),
     "isnan": lambda b, out, x: _compare("ne", b, out, x, x),
-    **dict.fromkeys(("logical_and", "bitwise_and"), partial(_logic, "and")),
-    **dict.fromkeys(("logical_or", "bitwise_or"), partial(_logic, "or")),
-    **dict.fromkeys(("logical_not", "bitwise_not"), partial(_logic, "eq")),
+    "isinf": _isinf,
+    **{f"logical_{name}": partial(_logical, name) for name in ("and", "or")},
+    "logical_xor": partial(_logical, "ne"),
+    "logical_not": partial(_logical, "eq"),
+    **{f"bitwise_{name}": partial(_bitwise, name) for name in ("and", "or", "xor", "not")},
+    **dict.fromkeys(("bitwise_left_shift", "__lshift__"), partial(_bitwise, "shift_left")),
+    **dict.fromkeys(("bitwise_right_shift", "__rshift__"), partial(_bitwise, "shift_right")),
     "_assert_async": _assert_valid,
 }

@@ -23,6 +23,13 @@ def _addmm(b: Builder, out: View, addend: View, x: View, y: View, *, beta: float
     b.matmul(x, y, out, addend)
 
 
+def _mv(b: Builder, out: View, x: View, y: View) -> None:
+    """Also a dot product."""
+    need(b.repeated)
+    b = b.typed(out.dtype)
+    b.reduce("sum", b.map("mul", x, y), [len(x.shape) - 1], out)
+
+
 def _softmax(b: Builder, out: View, x: View, dim: int, half_to_float: bool, *, log: bool = False) -> None:
     shifted = b.map("sub", x, reduce("amax", b, None, x, dim))
     weights = b.map("exp", shifted)
@@ -90,6 +97,7 @@ def _fused_adam(
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("mm", "bmm"), lambda b, out, x, y: b.matmul(x, y, out)),
     **dict.fromkeys(("addmm", "baddbmm"), _addmm),
+    **dict.fromkeys(("mv", "dot"), _mv),
     "_softmax": _softmax,
     "_log_softmax": partial(_softmax, log=True),
     "_softmax_backward_data": _softmax_backward,

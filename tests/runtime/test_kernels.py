@@ -157,7 +157,7 @@ def test_casts_and_copies(dtype, source):
 def test_integers_keep_every_bit():
     large = torch.tensor([2**53 + 1, -(2**40) - 1, 3])
     assert_replays(lambda x: (x.clone(), x > 3, x == 3, torch.full_like(x, 2**60 + 1)), large)
-    assert_replays(lambda x: (x + 1, x == 2**53, x.int()), large, left_to_torch=["add", "eq", "_to_copy"])
+    assert_replays(lambda x: (x + 1, x == 2**53, x.int()), large)
     assert_replays(lambda x: (x.long(), x.bool(), (x > 0).long()), torch.tensor([-2.7, 0.0, 0.9, 3e12]))
 
 
@@ -280,6 +280,9 @@ def test_negative_indices_count_from_the_end_in_brackets():
         lambda x, i: x.gather(0, i[:, None]),
         lambda x, i: x.index_select(0, i),
         lambda x, i: x[i],
+        lambda x, i: x[i, i % 3],
+        lambda x, i: x.index_put((i,), x[0]),
+        lambda x, i: x.index_copy(0, i, x[:2]),
         lambda x, i: x.scatter(0, i[:, None], 1.0),
         lambda x, i: x.scatter_add(0, i[:, None], x),
     ],
@@ -292,6 +295,201 @@ def test_an_index_out_of_bounds_raises_as_in_torch(function, bad):
     with pytest.raises((IndexError, RuntimeError)) as in_torch:
         function(x, index)
     with pytest.raises(in_torch.type, match=rf"index {bad} is out of bounds .* size 4 \(.*test_kernels.py:\d+\)"):
+        program.run()
+
+
+TYPES = [torch.bool, torch.uint8, torch.int32, torch.int64, torch.float32, torch.float64]
+EXACT = {"repeated": True, "rtol": 0, "atol": 0}
+
+
+def extremes(dtype):
+    """Every pair of some telling numbers, as two tensors."""
+    limits = torch.iinfo(dtype)
+    numbers = [limits.min, limits.min + 1, -7, -2, -1, 0, 1, 2, 3, 7, 31, 64, limits.max // 3, limits.max]
+    return torch.cartesian_prod(*[torch.tensor([n for n in numbers if n >= limits.min], dtype=dtype)] * 2).unbind(1)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int32, torch.int64], ids=str)
+def test_integer_arithmetic_is_exact_and_wraps_around(dtype):
+    def arithmetic(x, y):
+        sums = (
+            x + y,
+            x - y,
+            x * y,
+            x.add(y, alpha=3),
+            5 - x,
+            -x,
+            x.abs(),
+            x.sign(),
+            x**2,
+            x**3,
+            x.clone().add_(y.long()),
+        )
+        choices = x.minimum(y), x.maximum(y), x.clamp(2, 7), x.clamp(min=y), torch.where(x < y, x, 3), x.floor()
+        bits = x & y, x | 5, x ^ y, ~x, x << y, x >> y, x.logical_xor(y), x.masked_fill(x == y, 9)
+        return *sums, *choices, *bits, x <= y, x > y, x != 7, x >= 2.5, x * y[-1].long()
+
+    def division(x, y):
+        return x // y, x % y, x.fmod(y), x.div(y, rounding_mode="trunc"), x // 3, x % 3, 7 % y
+
+    x, y = extremes(dtype)
+    assert_replays(arithmetic, x, y)
+    usable = (y != 0) & ((x != torch.iinfo(dtype).min) | (y.long() != -1))  # on which torch itself may trap
+    assert_replays(division, x[usable], y[usable])
+
+
+@pytest.mark.parametrize("function", [torch.floor_divide, torch.remainder, torch.fmod])
+def test_an_integer_divided_by_zero_raises_as_in_torch(function):
+    x, y = torch.full((20000,), -(2**63)), torch.ones(20000, dtype=torch.int64)
+    program = Program(record(lambda: function(x, y)))
+    y.fill_(-1)
+    program.run_on(2)
+    y[-1] = 0
+    with pytest.raises(RuntimeError, match=r"ZeroDivisionError \(.*test_kernels.py:\d+\)"):
+        program.run_on(2)
+
+
+@pytest.mark.parametrize("dtype", TYPES, ids=str)
+def test_every_conversion(dtype):
+    numbers = [0, 1, 2.5, 200, 255] if dtype.is_floating_point else [0, 1, -3, 256, 2**24 + 1, 2**40, 2**53 + 2**29 + 1]
+    assert_replays(lambda x: [x.to(other) for other in TYPES], torch.tensor(numbers).to(dtype), **EXACT)
+
+
+def test_mixed_types_are_promoted_as_in_torch():
+    def mixed(flag, byte, whole, single, double):
+        numbers = double + single, single * double[0], whole * 0.1, whole / 7, byte + whole, flag + 1, whole - double
+        in_place = double.add_(flag), single.add_(double), whole.mul_(flag), byte.add_(whole)
+        return *numbers, *in_place, single == double, double > 0.1, torch.where(flag, whole, double), double * 0.1
+
+    source = Source(0)
+    assert_replays(mixed, *(source.tensor([37], dtype=dtype) for dtype in TYPES if dtype != torch.int32), **EXACT)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_rounding_and_remainders_are_exact(dtype):
+    numbers = [*SPECIAL, 0.5, -0.5, 1.5, 2.5, -2.5, 0.49999997, 0.1, -0.3, math.pi, 2**23 - 0.5, 2**23 + 1, -3e9, 1e-9]
+    x, y = torch.cartesian_prod(*[torch.tensor(numbers, dtype=dtype)] * 2).unbind(1)
+
+    def rounding(x, y):
+        results = [x.floor(), x.ceil(), x.round(), x.trunc(), x.fmod(y), x % y, x % math.tau, x.nan_to_num(2)]
+        results += [x // y, x.div(y, rounding_mode="trunc")] if dtype == torch.float32 else []
+        return *results, *(1 / result for result in results[:5]), x.isfinite(), x.isinf()  # 1 / x shows a zero's sign
+
+    assert_replays(lambda x, y: [each.clamp(-1e30, 1e30) for each in rounding(x, y)[:-2]], x, y, **EXACT)
+    assert_replays(lambda x, y: rounding(x, y)[-2:], x, y, **EXACT)
+
+
+@pytest.mark.parametrize("function", [torch.sin, torch.cos, torch.tan, torch.asin, torch.acos, torch.atan])
+def test_trigonometry_is_accurate_for_any_float(function):
+    near_zeros = torch.arange(70000) * (math.pi / 2)
+    sizes = torch.cat([torch.logspace(-30, 38, 5000), torch.linspace(0, 1, 5000), near_zeros, torch.tensor(SPECIAL)])
+    x = torch.cat([sizes, -sizes])
+    out = torch.empty_like(x)
+    trace = record(lambda: out.copy_(function(x)))
+    for instruction_set in _native.instruction_sets():
+        program = Program(trace, instruction_set, repeated=True)
+        program.run()
+        assert program.left_to_torch == []
+        torch.testing.assert_close(out.double(), function(x.double()), rtol=4e-7, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_functions_of_simulators(dtype):
+    def functions(x, y):
+        angles = x.atan2(y), x.sin(), x.cos(), x.tan(), x.asin(), x.acos(), x.atan(), x.hypot(y)
+        return *angles, x**y, x**1.5, 2**x, x.expm1(), x.log2(), x.log10(), x.atanh(), x.erf(), x.exp(), x.sqrt()
+
+    values = torch.tensor([*SPECIAL[:9], 0.3, -0.7, 2.5], dtype=dtype)
+    x, y = torch.cartesian_prod(values, values).unbind(1)
+    assert_replays(functions, x, y, repeated=True, rtol=4 * torch.finfo(dtype).eps, atol=1e-37)
+
+    def statistics(x):
+        norms = x.norm(dim=1), x.norm(1), x.norm(math.inf, 0)
+        return *norms, x.mean(0), x.std(), x.logsumexp(1), x @ x[0], x[0] @ x[1], x.sinh(), x.cosh(), F.hardtanh(x)
+
+    assert_replays(statistics, Source(0).tensor([5, 7], dtype=dtype), repeated=True)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [torch.sin, torch.randn_like, torch.erf, lambda x: x.cumsum(0), lambda x: x.mv(x[0]), lambda x: x.double() * 3],
+)
+def test_a_plain_step_keeps_torchs_own_bits_where_the_first_release_had_no_kernel(function):
+    x = torch.rand(8, 8)
+    out = function(x)
+    trace = record(lambda: out.copy_(function(x)))
+    assert len(Program(trace).left_to_torch) == 1
+    assert Program(trace, repeated=True).left_to_torch == []
+
+
+@pytest.mark.parametrize("dtype", TYPES, ids=str)
+@cases(3)
+def test_reducing_and_rearranging_any_type(dtype, source):
+    shape = source.shape(least_rank=1, empty=False)
+    dim = int(source.rng.integers(-len(shape), len(shape)))
+
+    def rearranged(x):
+        sums = x.sum(dim), x.sum(), x.cumsum(dim), x.amax(dim), x.min(), *x.max(dim), x.count_nonzero(dim)
+        truths = (x > 0).any(dim), (x > 0).any(), x.bool().all(dim), x[..., :2].prod(-1)
+        moved = x.roll(2, dim), x.contiguous().roll(-1), x.flip(dim), x[..., :1].repeat(2, *[1] * (x.ndim - 1), 3)
+        return *sums, *truths, *moved, F.pad(x, (1, 2)), torch.arange(2, 9, 3), torch.eye(2), torch.full((2,), 7)
+
+    assert_replays(rearranged, source.tensor(shape, dtype=dtype), repeated=True, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", TYPES, ids=str)
+def test_indexing_by_several_tensors(dtype):
+    source = Source(TYPES.index(dtype))
+    i, j = torch.tensor([3, -4, 1]), torch.tensor([[-1], [2]], dtype=torch.int32)
+
+    def read(x, i, j):
+        return x[i, j], x[:, i, j], x[i, :, j], x[j], x[:, j], x[i, i, i], F.one_hot(i + 4, 8), F.embedding(j + 1, x[0])
+
+    def write(x, i, j, mask):
+        y = x.clone()
+        y[i, j] = x[0, 0]
+        y[:, i] = x[:, :3]
+        y[mask] = 1
+        y[:, :, 0][mask[:, 0]] = x[1, :, 1]
+        if dtype in (torch.int64, torch.float32, torch.float64):
+            y.index_put_((i * 0, j), x[2, 2], accumulate=True)
+        return x.index_copy_(0, i[2:], y[:1]), y
+
+    x = source.tensor([4, 5, 6], dtype=dtype)
+    assert_replays(read, x, i, j, **EXACT)
+    assert_replays(write, x, i, j, source.tensor([4, 5], dtype=torch.bool), **EXACT)
+
+
+DRAWS = {
+    "uniform": lambda x: (torch.rand(700), torch.rand_like(x), torch.rand(3, dtype=torch.float64)),
+    "integers": lambda x: (
+        *(torch.randint(5, (9,)), torch.randint(-3, 2**40, (9,)), torch.randint_like(x, 2, 7), torch.randperm(11)),
+        x.clone().random_(4),
+    ),
+    "coins": lambda x: (torch.bernoulli(x), torch.bernoulli(x.double()), (x > 0).contiguous().bernoulli_(0.3)),
+    "choices": lambda x: (torch.multinomial(x, 1), torch.distributions.Categorical(x).sample()),
+    "scaled": lambda x: (x.clone().uniform_(-0.3, 1.9), x.T[::2].uniform_(2, 5), torch.empty(9).exponential_(2)),
+    "few normal": lambda x: (torch.randn(3), torch.randn(4, dtype=torch.float64), x.T.normal_(1, 2), torch.randn(2)),
+    "many normal": lambda x: (torch.randn(16), torch.randn(1000), torch.randn_like(x), torch.normal(2, 3, (33,))),
+    "normal around": lambda x: (torch.normal(x, 2), torch.normal(1, x), torch.distributions.Normal(x, x[0]).sample()),
+}
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_draws_are_torchs_and_leave_its_generator_as_torch_does(name):
+    tolerance = {"repeated": True, "rtol": 1e-6, "atol": 5e-6} if "normal" in name or name == "scaled" else EXACT
+    assert_replays(DRAWS[name], torch.rand(7, 5), **tolerance)
+
+
+@pytest.mark.parametrize("bad", [-0.5, math.nan])
+@pytest.mark.parametrize("draw", [torch.bernoulli, lambda x: torch.normal(0, x), lambda x: torch.multinomial(x, 1)])
+def test_a_draw_refuses_what_torch_refuses(draw, bad):
+    x = torch.rand(3)
+    program = Program(record(lambda: draw(x)), repeated=True)
+    x[1] = bad
+    with pytest.raises(RuntimeError):
+        draw(x)
+    with pytest.raises(RuntimeError, match=r"expects .*test_kernels.py:\d+"):
         program.run()
 
 
@@ -339,7 +537,8 @@ def test_foreach(source):
     [
         (lambda x: x[:, 0].add_(x[:, 1]), "add_"),  # interleaved in one buffer
         (lambda x: x[:, 1:].copy_(x[:, :-1]), "copy_"),
-        (lambda x: x.div(2, rounding_mode="floor"), "div"),
+        (lambda x: x.round(decimals=1), "round"),
+        (lambda x: x.to(torch.uint8) + 300, "add"),
         (lambda x: x.abs() ** 1.5, "pow"),
         (lambda x: torch.addmm(x, x, x, beta=2), "addmm"),
         (lambda x: F.gelu(x, approximate="tanh"), "gelu"),

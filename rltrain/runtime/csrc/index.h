@@ -1,4 +1,4 @@
-// gather: out[i] = x[index[i], i].  scatter: out[index[i], i] = x[i].  scatter_add: the same with +=, for floats.
+// gather: out[i] = x[index[i], i].  scatter: out[index[i], i] = x[i].  scatter_add: the same with +=.
 // Operands: out, x, index. shape[0] is the indexed dimension, and i runs over the other three.
 // Where number[0] is set, a negative index counts from the end.
 #pragma once
@@ -10,6 +10,8 @@ INLINE void move(char *to, const char *from, int64_t bytes) {
         memcpy(to, from, 4);
     } else if (bytes == 8) {
         memcpy(to, from, 8);
+    } else if (bytes == 1) {
+        *to = *from;
     } else {
         memcpy(to, from, bytes);
     }
@@ -33,10 +35,14 @@ OUTLINE bool move_by_index(const Instruction *in, int64_t *bad_index) {
                 if (chosen < 0 || chosen >= limit) return *bad_index = given, false;
                 char *to = (char *)out.data + offset(&out, chosen, i, j, k) * size;
                 const char *from = (const char *)x.data + offset(&x, chosen, i, j, k) * size;
-                if (add) {
-                    *(float *)to += *(const float *)from;
-                } else {
+                if (!add) {
                     move(to, from, run * size);
+                } else if (out.type == TYPE_float32) {
+                    *(float *)to += *(const float *)from;
+                } else if (out.type == TYPE_float64) {
+                    *(double *)to += *(const double *)from;
+                } else {
+                    *(uint64_t *)to += *(const uint64_t *)from;
                 }
             }
     return true;

@@ -3,20 +3,26 @@
 #pragma once
 
 #include "adam.h"
+#include "draw.h"
 #include "index.h"
 #include "map.h"
 #include "matmul.h"
 #include "normalise.h"
 #include "reduce.h"
+#include "wide.h"
 
 bool RUN(const Instruction *in, Part part, int64_t *bad_index) {
     switch (in->kernel) {
         case KERNEL_map: map(in, part); break;
+        case KERNEL_map_integers: return map_integers(in, part, bad_index);
+        case KERNEL_map_doubles: map_doubles(in, part); break;
         case KERNEL_reduce: reduce(in, part); break;
+        case KERNEL_reduce_wide: reduce_wide(in); break;
         case KERNEL_matmul: matmul(in, part); break;
         case KERNEL_normalise: normalise(in, part); break;
         case KERNEL_normalise_backward: normalise_backward(in, part); break;
         case KERNEL_adam: adam(in, part); break;
+        case KERNEL_draw: draw(in); break;
         case KERNEL_gather:
         case KERNEL_scatter:
         case KERNEL_scatter_add: return move_by_index(in, bad_index);

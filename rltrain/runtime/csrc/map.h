@@ -24,52 +24,80 @@ INLINE void apply(int function, float *out, int64_t count, Stream first, Stream 
     switch (function) { FUNCTIONS(AS_LOOP) }
 }
 
-INLINE void read_row(const Operand *from, int64_t at, int64_t step, float *to, int64_t count) {
-#define READ(type) \
-    for (int64_t i = 0; i < count; i++) to[i] = ((const type *)from->data)[at + i * step]
-    switch (from->type) {
-        case TYPE_float32: READ(float); break;
-        case TYPE_float64: READ(double); break;
-        case TYPE_int64: READ(int64_t); break;
-        case TYPE_int32: READ(int32_t); break;
-        default: READ(uint8_t);
+// A buffer's `type` is float32, float64 or int64, and is a constant wherever these functions are inlined.
+#define WITH_BUFFER(action)                                    \
+    switch (type) {                                            \
+        case TYPE_float32: action(((float *)buffer)); break;   \
+        case TYPE_float64: action(((double *)buffer)); break;  \
+        default: action(((int64_t *)buffer));                  \
     }
+#define EACH(stored, statement)                                \
+    for (int64_t i = 0; i < count; i++) {                      \
+        stored *element = (stored *)x->data + at + i * step;   \
+        statement;                                             \
+    }                                                          \
+    break
+
+INLINE void read_row(const Operand *x, int64_t at, int64_t step, void *buffer, int type, int64_t count) {
+#define READ(to)                                           \
+    switch (x->type) {                                     \
+        case TYPE_float32: EACH(float, to[i] = *element);  \
+        case TYPE_float64: EACH(double, to[i] = *element); \
+        case TYPE_int64: EACH(int64_t, to[i] = *element);  \
+        case TYPE_int32: EACH(int32_t, to[i] = *element);  \
+        default: EACH(uint8_t, to[i] = *element);          \
+    }
+    WITH_BUFFER(READ)
 }
 
-INLINE void write_row(const Operand *to, int64_t at, int64_t step, const float *from, int64_t count) {
-#define WRITE(type, value) \
-    for (int64_t i = 0; i < count; i++) ((type *)to->data)[at + i * step] = value
-    switch (to->type) {
-        case TYPE_float32: WRITE(float, from[i]); break;
-        case TYPE_int64: WRITE(int64_t, fabsf(from[i]) < 0x1p63f ? (int64_t)from[i] : INT64_MIN); break;
-        default: WRITE(uint8_t, from[i] != 0);
+// A float that an integer cannot hold becomes the lowest one, as it does in torch on x86.
+INLINE void write_row(const Operand *x, int64_t at, int64_t step, const void *buffer, int type, int64_t count) {
+#define WHOLE(value, lowest) (type == TYPE_int64 || fabs((double)value) < -(double)lowest ? (int64_t)value : lowest)
+#define WRITE(from)                                                           \
+    switch (x->type) {                                                        \
+        case TYPE_float32: EACH(float, *element = from[i]);                   \
+        case TYPE_float64: EACH(double, *element = from[i]);                  \
+        case TYPE_int64: EACH(int64_t, *element = WHOLE(from[i], INT64_MIN)); \
+        case TYPE_int32: EACH(int32_t, *element = WHOLE(from[i], INT32_MIN)); \
+        case TYPE_uint8: EACH(uint8_t, *element = WHOLE(from[i], INT64_MIN)); \
+        default: EACH(uint8_t, *element = from[i] != 0);                      \
     }
+    WITH_BUFFER(WRITE)
+}
+
+INLINE void transfer_row(const Operand *x, int64_t at, int64_t step, void *buffer, int type, int64_t count, bool write) {
+    write ? write_row(x, at, step, buffer, type, count) : read_row(x, at, step, buffer, type, count);
 }
 
 // Moves `count` elements, from the one numbered `start` on, between an operand and a buffer.
-INLINE void transfer(const Operand *x, const int64_t *shape, int64_t start, int64_t count, float *buffer, bool write) {
-    int64_t index[RANK] = {0}, step = x->stride[RANK - 1];
-    for (int d = RANK - 1; start; start /= shape[d--]) index[d] = start % shape[d];
-    while (count) {
-        int64_t at = 0, row = smaller(count, shape[RANK - 1] - index[RANK - 1]);
-        for (int d = 0; d < RANK; d++) at += index[d] * x->stride[d];
+INLINE void transfer(const Operand *operand, const int64_t *shape, int64_t start, int64_t count, void *buffer, int type,
+                     bool write) {
+    const Operand *x = &(Operand){.data = operand->data, .type = operand->type};  // which no write can change
+    int64_t index[RANK] = {0}, step = operand->stride[RANK - 1], at = 0;
+    for (int d = RANK - 1; start; start /= shape[d--]) at += (index[d] = start % shape[d]) * operand->stride[d];
+    for (int64_t first = index[RANK - 1];; first = 0) {
+        int64_t row = smaller(count, shape[RANK - 1] - first);
         if (step == 1) {  // the same call, but compiled into vector code
-            write ? write_row(x, at, 1, buffer, row) : read_row(x, at, 1, buffer, row);
+            transfer_row(x, at, 1, buffer, type, row, write);
+        } else if (step == 0 && !write) {
+            transfer_row(x, at, 0, buffer, type, row, write);
         } else {
-            write ? write_row(x, at, step, buffer, row) : read_row(x, at, step, buffer, row);
+            transfer_row(x, at, step, buffer, type, row, write);
         }
-        buffer += row, count -= row, index[RANK - 1] = 0;
-        for (int d = RANK - 2; d >= 0 && ++index[d] == shape[d]; d--) index[d] = 0;
+        if (!(count -= row)) return;
+        buffer = (char *)buffer + row * (type == TYPE_float32 ? 4 : 8), at -= first * step;
+        for (int d = RANK - 2; at += operand->stride[d], ++index[d] == shape[d]; d--)
+            at -= shape[d] * operand->stride[d], index[d] = 0;
     }
 }
 
 OUTLINE void read_chunk(const Operand *x, const int64_t *shape, int64_t start, int64_t count, float *buffer) {
     store(buffer + (count - 1) / LANES * LANES, splat(0));
-    transfer(x, shape, start, count, buffer, false);
+    transfer(x, shape, start, count, buffer, TYPE_float32, false);
 }
 
 OUTLINE void write_chunk(const Operand *x, const int64_t *shape, int64_t start, int64_t count, float *buffer) {
-    transfer(x, shape, start, count, buffer, true);
+    transfer(x, shape, start, count, buffer, TYPE_float32, true);
 }
 
 INLINE Stream open_stream(const Operand *x, const int64_t *shape, int64_t start, int64_t count, float *buffer) {
@@ -77,8 +105,13 @@ INLINE Stream open_stream(const Operand *x, const int64_t *shape, int64_t start,
         store(buffer, splat(x->data ? *(const float *)x->data : 0));
         return (Stream){buffer, 0};
     }
-    if (x->layout == LAYOUT_dense && count >= LANES) return (Stream){(const float *)x->data + start, LANES};
-    read_chunk(x, shape, start, count, buffer);
+    if (x->layout != LAYOUT_dense) {
+        read_chunk(x, shape, start, count, buffer);
+    } else if (count < LANES) {
+        store(buffer, load_first((const float *)x->data + start, count));
+    } else {
+        return (Stream){(const float *)x->data + start, LANES};
+    }
     return (Stream){buffer, LANES};
 }
 
@@ -96,8 +129,8 @@ OUTLINE void map(const Instruction *in, Part part) {
               open_stream(in->operand + 2, shape, start, count, buffer[2]),
               open_stream(in->operand + 3, shape, start, count, buffer[3]));
         if (direct) continue;
-        if (total == 1 && out->type == TYPE_float32) {
-            *(float *)out->data = buffer[0][0];
+        if (out->layout == LAYOUT_dense || (out->layout == LAYOUT_scalar && total == 1)) {
+            store_first((float *)out->data + start, load(buffer[0]), count);
         } else {
             write_chunk(out, shape, start, count, buffer[0]);
         }

@@ -6,6 +6,9 @@
 // ln 2 in two parts, the first so short that its multiples are exact.
 #define LN2_HIGH 0.693359375f
 #define LN2_LOW -2.12194440e-4f
+// The same for pi / 2, in double precision.
+#define HALF_PI_HIGH 1.57079632673412561417
+#define HALF_PI_LOW 6.07710050650619224932e-11
 
 INLINE vec at_most(vec x, float limit) { return choose(x > limit, splat(limit), x); }
 INLINE vec at_least(vec x, float limit) { return choose(x < limit, splat(limit), x); }
@@ -84,3 +87,62 @@ INLINE vec lerp(vec start, vec end, vec weight) {
     mask near_start = absolute(weight) < 0.5f;
     return choose(near_start, start, end) + choose(near_start, weight, weight - 1) * (end - start);
 }
+
+// Halves go to the even side. From 2^23 on, every float is whole.
+INLINE vec rounded(vec x) { return choose(absolute(x) < 0x1p23f, with_sign(absolute(x) + 0x1p23f - 0x1p23f, x), x); }
+INLINE vec rounded_down(vec x) { return rounded(x) - truth(rounded(x) > x); }
+INLINE vec truncated(vec x) { return with_sign(rounded_down(absolute(x)), x); }
+
+// Exact, as C's fmod is. A double holds the product of a float and a quotient under 2^24.
+INLINE vec truncated_remainder(vec a, vec b) {
+    mask easy = (absolute(a) < absolute(b) * 0x1p24f) & (absolute(b) < INFINITY);
+    doubles quotient = WIDENED(choose(easy, a, splat(0))) / WIDENED(choose(easy, b, splat(1)));
+    doubles whole = WIDENED(__builtin_convertvector(quotient, mask));
+    vec left = with_sign(__builtin_convertvector(WIDENED(a) - whole * WIDENED(b), vec), a);
+    if (any(~easy))
+        for (int i = 0; i < LANES; i++) left[i] = easy[i] ? left[i] : fmodf(a[i], b[i]);
+    return left;
+}
+
+INLINE vec floored_remainder(vec a, vec b) {
+    vec left = truncated_remainder(a, b);
+    return choose((left != 0) & ((left < 0) ^ (b < 0)), left + b, left);
+}
+
+// By way of the remainder, as in torch and Python, since a / b may round up to a whole number.
+INLINE vec floored_quotient(vec a, vec b) {
+    vec left = truncated_remainder(a, b), near = (a - left) / b - truth((left != 0) & ((left < 0) ^ (b < 0)));
+    vec whole = rounded_down(near) + truth(near - rounded_down(near) > 0.5f);
+    return choose(b == 0, a / b, choose(near == 0, with_sign(splat(0), a / b), whole));
+}
+
+// sin(x + quarters pi / 2). Splits x into n pi / 2 + r in double precision, and sums the series of sin r or of cos r.
+INLINE vec shifted_sine(vec x, int quarters) {
+    mask n, far = absolute(x) > 1e5f;
+    doubles whole = WIDENED(nearest_whole(x * 0.636619772f, &n));
+    vec r = __builtin_convertvector(WIDENED(x) - whole * HALF_PI_HIGH - whole * HALF_PI_LOW, vec), r2 = r * r;
+    vec odd = r * (1 + r2 * (-1.f / 6 + r2 * (1.f / 120 + r2 * (-1.f / 5040 + r2 * (1.f / 362880)))));
+    vec even = 1 + r2 * (-1.f / 2 + r2 * (1.f / 24 + r2 * (-1.f / 720 + r2 * (1.f / 40320 - r2 * (1.f / 3628800)))));
+    bits turn = (bits)n + quarters;
+    vec result = (vec)((bits)choose((turn & 1) != 0, even, odd) ^ (turn & 2) << 30);
+    if (any(far))
+        for (int i = 0; i < LANES; i++) result[i] = !far[i] ? result[i] : quarters ? cosf(x[i]) : sinf(x[i]);
+    return result;
+}
+
+INLINE vec sine(vec x) { return shifted_sine(x, 0); }
+INLINE vec cosine(vec x) { return shifted_sine(x, 1); }
+
+// atan2. Mirrors the point into the first eighth of the circle, turns it to within pi / 8 of the axis, and sums a series.
+INLINE vec angle_of(vec y, vec x) {
+    vec low = minimum(absolute(x), absolute(y)), high = maximum(absolute(x), absolute(y));
+    vec slope = choose(low == high, truth(high != 0), low / high);  // also for two zeros or two infinities
+    mask turned = slope > 0.41421356f;
+    vec t = choose(turned, (slope - 1) / (slope + 1), slope), t2 = t * t, series = splat(0);
+    for (int power = 17; power > 1; power -= 2) series = t2 * (1.f / power - series);
+    vec angle = t - t * series + choose(turned, splat(M_PI_4), splat(0));
+    angle = choose(absolute(y) > absolute(x), (float)M_PI_2 - angle, angle);
+    return with_sign(choose((mask)x < 0, (float)M_PI - angle, angle), y);
+}
+
+INLINE vec other_leg(vec x) { return square_root((1 - x) * (1 + x)); }

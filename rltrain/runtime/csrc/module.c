@@ -8,14 +8,17 @@
 static InstructionSet sets[3];
 static int set_count;
 
-// run(set, code, fail, threads) runs packed instructions. If one fails, fail(its position, the bad index) must raise.
+// run(set, code, fail, threads, passes) runs packed instructions, `passes` times over. If one fails, fail(its position,
+// the bad index) must raise.
 static PyObject *run(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    long set = count == 4 && PyBytes_Check(args[1]) ? PyLong_AsLong(args[0]) : -1;
+    long set = count == 5 && PyBytes_Check(args[1]) ? PyLong_AsLong(args[0]) : -1;
     if (set < 0 || set >= set_count || PyBytes_GET_SIZE(args[1]) % sizeof(Instruction))
         return PyErr_Format(PyExc_TypeError,
-                            "expected an instruction set, packed instructions, a function and a count");
+                            "expected an instruction set, packed instructions, a function and two counts");
     long threads = PyLong_AsLong(args[3]);
     if (threads == -1 && PyErr_Occurred()) return NULL;
+    long passes = PyLong_AsLong(args[4]);
+    if (passes == -1 && PyErr_Occurred()) return NULL;
     const Instruction *first = (const Instruction *)PyBytes_AS_STRING(args[1]);
     const Instruction *end = first + PyBytes_GET_SIZE(args[1]) / sizeof(Instruction);
     int64_t bad_index = 0;
@@ -24,7 +27,8 @@ static PyObject *run(PyObject *module, PyObject *const *args, Py_ssize_t count) 
     PyThreadState *thread = PyEval_SaveThread();
     uint64_t mode = float_mode();
     set_float_mode(mode | FLUSH_DENORMALS);
-    const Instruction *failed = run_all(sets[set].run, first, end, threads, &bad_index);
+    const Instruction *failed = NULL;
+    while (passes-- > 0 && !failed) failed = run_all(sets[set].run, first, end, threads, &bad_index);
     set_float_mode(mode);
     PyEval_RestoreThread(thread);
 
@@ -58,7 +62,9 @@ PyMODINIT_FUNC PyInit__native(void) {
     if (!module) return NULL;
     if (ADD_NAMES(KERNELS, AS_WORD) || ADD_NAMES(REDUCTIONS, AS_WORD) || ADD_NAMES(TYPES, AS_WORD) ||
         ADD_NAMES(LAYOUTS, AS_WORD) || ADD_NAMES(FUNCTIONS, FUNCTION_AS_WORD) || PyModule_AddIntMacro(module, RANK) ||
-        PyModule_AddIntMacro(module, OPERANDS))
+        PyModule_AddIntMacro(module, OPERANDS) || ADD_NAMES(WIDE_REDUCTIONS, AS_WORD) || ADD_NAMES(DRAWS, AS_WORD) ||
+        ADD_NAMES(INTEGER_FUNCTIONS, FUNCTION_AS_WORD) || ADD_NAMES(DOUBLE_FUNCTIONS, FUNCTION_AS_WORD) ||
+        PyModule_AddIntConstant(module, "GENERATOR_BYTES", sizeof(Generator)))
         Py_CLEAR(module);
     return module;
 }

@@ -13,7 +13,10 @@
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t mask __attribute__((vector_size(4 * LANES)));  // what comparing gives: all ones where true
 typedef uint32_t bits __attribute__((vector_size(4 * LANES)));
+typedef double doubles __attribute__((vector_size(8 * LANES)));
 typedef float quad __attribute__((vector_size(16)));
+
+#define WIDENED(x) __builtin_convertvector(x, doubles)
 
 INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
@@ -38,6 +41,11 @@ INLINE vec load(const float *from) {
 
 INLINE void store(float *to, vec v) { memcpy(to, &v, sizeof v); }
 
+// Fewer than LANES floats. The other lanes are 0.
+#if LANES == 16
+INLINE vec load_first(const float *from, int64_t count) { return _mm512_maskz_loadu_ps((1 << count) - 1, from); }
+INLINE void store_first(float *to, vec v, int64_t count) { _mm512_mask_storeu_ps(to, (1 << count) - 1, v); }
+#else
 INLINE vec load_first(const float *from, int64_t count) {
     vec v = {0};
     for (int i = 0; i < count; i++) v[i] = from[i];
@@ -47,6 +55,7 @@ INLINE vec load_first(const float *from, int64_t count) {
 INLINE void store_first(float *to, vec v, int64_t count) {
     for (int i = 0; i < count; i++) to[i] = v[i];
 }
+#endif
 
 INLINE vec splat(float x) { return x - (vec){0}; }  // subtracting keeps the sign of a zero, so it compiles to nothing
 
@@ -55,6 +64,8 @@ INLINE vec choose(mask where, vec yes, vec no) { return (vec)((where & (mask)yes
 INLINE vec truth(mask where) { return (vec)(where & (mask)splat(1)); }
 
 INLINE vec absolute(vec x) { return (vec)((bits)x & 0x7fffffff); }
+
+INLINE vec with_sign(vec size, vec sign) { return (vec)((bits)absolute(size) | ((bits)sign & 0x80000000)); }
 
 // As in torch, a NaN on either side wins.
 INLINE vec minimum(vec a, vec b) { return choose((a <= b) | (a != a), a, b); }
@@ -71,3 +82,5 @@ INLINE float sum_lanes(vec v) {
     for (int i = 1; i < LANES / 4; i++) parts[0] += parts[i];
     return (parts[0][0] + parts[0][2]) + (parts[0][1] + parts[0][3]);
 }
+
+INLINE bool any(mask where) { return sum_lanes(truth(where)) != 0; }
