@@ -42,6 +42,7 @@ from rltrain.transforms.transform import name_of, overrides
 _LOOKS_LARGE, _FAR = 1e-3, 1e12
 _NOT_TO_APPLY = (ACTION_MASK, "life_loss")  # one is an input of the file, and the other acts in training only
 OBSERVATIONS = 256
+_ENVS = 4  # of a batched simulator: few, so that they get past the starts of their episodes
 BATCH_SIZES = (1, 2, 17, OBSERVATIONS)
 _TOLERANCE = 1e-5  # of the distance between an action's bounds
 _NUDGE, _NUDGES = 1e-6, 32  # how far weights are moved to learn what rounding can do, and how often at most
@@ -171,15 +172,15 @@ class Agreement(NamedTuple):
 def real_observations(policy: Policy, envs: EnvFactory, seed: int) -> Obs:
     """Half from the policy's own play, and half from random play, since a policy may well stay in one spot."""
     half = OBSERVATIONS // 2
-    with separate_randomness(derive_seed(seed, "export globals")), closing(envs.open_for_evaluation()) as batch:
+    with separate_randomness(derive_seed(seed, "export globals")), closing(envs.open_for_evaluation(_ENVS)) as batch:
         frames, rows, played = tensors(batch.frames), len(batch.frames), []
-        batch.reset([derive_seed(seed, "export", row) for row in range(rows)])
+        batch.reset([*(derive_seed(seed, "export", row) for row in range(min(rows, half))), *range(half, rows)])
         for _ in range(0, half, rows):
-            played.append(map_leaves(torch.clone, frames["obs"]))
-            frames["action"].copy_(policy(frames["obs"]))
+            played.append(map_leaves(lambda tensor: tensor.to("cpu", copy=True), frames["obs"]))
+            frames["action"].copy_(policy(played[-1]))
             batch.step()
         random = play_randomly(batch, envs.spaces.specs.action, half, make_generator(seed, "export actions"))
-    return map_leaves(lambda other, *own: torch.cat([torch.cat(own)[:half], other[:half]]), random, *played)
+    return map_leaves(lambda other, *own: torch.cat([torch.cat(own)[:half], other[:half].cpu()]), random, *played)
 
 
 def _sampled_observations(spaces: Spaces, seed: int) -> Obs:

@@ -8,6 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tensordict import TensorDict
+from torch import Tensor
+
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, PauseError, RLTrainError, brief_fault
 from rltrain.core.origins import origin_of
@@ -68,6 +71,10 @@ class Recorder(Hook):
         self._unjudged: dict[str, Any] = {}  # the same of the latest evaluation, until its score is known
         self._own_envs: EnvFactory | None = None
         self._info_given: set[str] = set()  # what those envs' log_info has seen so far
+        # For a simulator that is shared with training: whether an evaluation is waiting for its turn, and which envs
+        # have finished an episode since the last.
+        self._is_due, self._has_taken_turn = False, False
+        self._finished: Tensor | None = None
         self._known_tags: list[str] = []  # those that are sure to be logged
         self._logged: set[str] = set()  # tags, gathered until the metric is among them
 
@@ -85,7 +92,7 @@ class Recorder(Hook):
     def _computes_metric(self) -> bool:
         return tags.comes_from_evaluation(self.metric)
 
-    def check(self, envs: EnvFactory, has_folder: bool, has_hooks: bool = True) -> None:
+    def check(self, envs: EnvFactory, has_folder: bool) -> None:
         """Refuse, before anything is written, a run that could not be evaluated, scored or filmed."""
         if self.video and not has_folder:
             raise InputError("A Recorder with video=True needs a folder to write to.")
@@ -93,10 +100,12 @@ class Recorder(Hook):
             if self.env or self.metric != MEAN_RETURN:
                 log.warning("recorder.env and recorder.metric have no effect with recorder.episodes=0.")
             return
+        if envs.one_instance:
+            self._require_same_instance(envs)
         try:
             played = self._envs_to_play(envs)
             self._known_tags = tags.evaluation_tags(played) + tags.episode_tags(envs)
-            self.check_metric(has_hooks)
+            self.check_metric(has_hooks=True)
             if self.video:
                 with self._naming_its_keys():
                     require_filmable(played)
@@ -113,7 +122,8 @@ class Recorder(Hook):
     def check_interval(self, envs: EnvFactory, total_frames: int) -> None:
         """Refuse to start a run whose first evaluation would end it. Call it once the training envs are open."""
         played = self._own_envs or envs
-        if self.episodes and 0 < self.interval < total_frames and (fault := _fault_of_another_env(played)):
+        comes_early = self.episodes and 0 < self.interval < total_frames
+        if comes_early and not envs.one_instance and (fault := _fault_of_another_env(played)):
             raise InputError(
                 f"{played.id} cannot be opened for evaluation beside the training envs: {fault}. If only one can be "
                 "open at a time, set recorder.interval=0 to evaluate once, when training is over."
@@ -123,9 +133,19 @@ class Recorder(Hook):
         if trainer.folder is not None and trainer.ranks.is_first:
             _remove_videos_after(trainer.frames, trainer.folder / "videos")
 
+    def on_batch(self, trainer: Trainer, batch: TensorDict) -> None:
+        if trainer.envs.one_instance:
+            finished = (batch["episode_length"] > 0).any(0)
+            self._finished = finished if self._finished is None else finished | self._finished
+
     def on_iteration_end(self, trainer: Trainer) -> None:
+        is_due = trainer.every(self.interval)
+        if trainer.envs.one_instance:  # or frequent evaluations would leave training only the starts of episodes
+            self._is_due |= is_due
+            may_cut = self._is_due and (self._finished is None or bool(self._finished.all()))
+            is_due = self._is_due and trainer.ranks.from_first(may_cut)
         # A hook that computes the metric after each iteration must get to see the closing evaluation too.
-        if trainer.every(self.interval) or (trainer.done and not self._computes_metric):
+        if is_due or (trainer.done and not self._computes_metric):
             self._evaluate(trainer)
 
     def on_end(self, trainer: Trainer) -> None:
@@ -162,6 +182,19 @@ class Recorder(Hook):
         if self.best:
             self.best.setdefault("score", self.best["return_mean"])
 
+    def _require_same_instance(self, envs: EnvFactory) -> None:
+        reason = f"A process can hold only one {envs.id}, so the Recorder evaluates on the training instance"
+        if other := sorted(self.env.keys() - {"log_info"}):
+            raise InputError(
+                f"{reason} and cannot apply recorder.env.{other[0]}. Remove it, and after training run: "
+                f"rltrain eval RUN env.{other[0]}=..."
+            )
+        if self.video:
+            raise InputError(
+                f"{reason} and cannot film it. Remove recorder.video, and after training run: "
+                "rltrain eval RUN --video FILE env.kwargs.render_mode=rgb_array"
+            )
+
     def _naming_its_keys(self) -> AbstractContextManager[None]:
         return errors_naming("recorder.env") if self.env else nullcontext()
 
@@ -189,6 +222,8 @@ class Recorder(Hook):
             return
         with trainer.ranks.together():
             if trainer.ranks.is_first:
+                if trainer.envs.one_instance:
+                    self._take_turn(trainer)
                 try:
                     self._record(trainer)
                 except Exception as error:
@@ -196,7 +231,20 @@ class Recorder(Hook):
                         raise
                     trainer.close_envs()
                     self._record(trainer)
+        if trainer.envs.one_instance:
+            self._is_due, self._finished = False, None
+            trainer.reopen_envs()
         trainer.evaluation = trainer.ranks.from_first(trainer.evaluation)
+
+    def _take_turn(self, trainer: Trainer) -> None:
+        if not (self._has_taken_turn or trainer.done):
+            log.info(
+                f"A process can hold only one {trainer.envs.id}, so evaluations use the training instance, and "
+                "training then goes on from fresh episodes. Each waits until every env has finished an episode since "
+                "the last. To evaluate only at the end, set recorder.interval=0."
+            )
+        self._has_taken_turn = True
+        trainer.close_envs()
 
     def _record(self, trainer: Trainer) -> None:
         if self.best and self.best.get("played") != self.terms:  # a resumed run has changed them
@@ -269,7 +317,8 @@ class Recorder(Hook):
             with trainer.timers("evaluate"):
                 envs, file = self._envs_to_play(trainer.envs), trainer.folder / name
                 exploring_at = trainer.frames if self.stochastic else None
-                film(trainer.policy, envs, file, self.max_steps, self.seed, eager, before_step, exploring_at)
+                how = self.max_steps, self.seed, eager, before_step, exploring_at
+                film(trainer.policy, envs, file, *how, self.episodes)
         except Exception as error:
             if not run_is_well:
                 raise

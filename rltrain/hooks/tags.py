@@ -5,13 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from typing import Any, get_args
 
-import numpy as np
-
 from rltrain.collectors.player import Player
 from rltrain.core.console import log
 from rltrain.core.devices import device_of
 from rltrain.core.errors import InputError, suggest
-from rltrain.core.frames import arrays
+from rltrain.core.frames import tensors
 from rltrain.core.isolation import standard_switches
 from rltrain.core.seeding import separate_randomness
 from rltrain.envs import EnvFactory
@@ -84,13 +82,13 @@ def require_info(envs: EnvFactory, column: Column, max_steps: int) -> None:
     was_disabled, log.disabled = log.disabled, True  # the error says what a warning about the key would
     try:
         with separate_randomness(0), closing(envs.open_for_evaluation()) as batch:
-            player, frames = Player(batch, policy, Runtime("eager", device_of(policy)), True), arrays(batch.frames)
+            player, frames = Player(batch, policy, Runtime("eager", device_of(policy)), True), tensors(batch.frames)
             player.reset(range(len(batch.frames)))
-            ended = np.zeros(len(batch.frames), bool)
+            ended = frames["terminated"].new_zeros(len(batch.frames))
             for _ in range(max_steps):
                 player.step()
                 ended |= frames["episode_length"] > 0
-                if not np.isnan(frames["episode_info"][:, place]).all():
+                if not frames["episode_info"][:, place].isnan().all():
                     return
                 if ended.all():
                     break

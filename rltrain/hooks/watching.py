@@ -14,7 +14,7 @@ from rltrain.core.errors import InputError, import_extra
 from rltrain.core.isolation import standard_switches
 from rltrain.core.seeding import separate_randomness
 from rltrain.envs import EnvBatch, EnvFactory
-from rltrain.envs.camera import StepCounter
+from rltrain.envs.camera import Camera, StepCounter
 from rltrain.envs.preprocessing import FROM_PIXELS
 from rltrain.hooks.evaluation import (
     evaluating_player,
@@ -22,6 +22,7 @@ from rltrain.hooks.evaluation import (
     globals_seed,
     open_with_camera,
     play_episodes,
+    shoot_episode,
 )
 from rltrain.models import Policy
 
@@ -41,9 +42,16 @@ def watch(
         log.warning("There is no display, so no window can show. To get a file instead, use --video.")
     rows = first_row_of_each_task(envs)
     with separate_randomness(globals_seed(seed)), suppress(_WindowClosedError):
+        if envs.films_as_batch:  # only its first env shows, so the episodes take turns there
+            with ExitStack() as finish:
+                batch, camera = _shown_in_a_window(envs, 0, finish)
+                player = evaluating_player(policy, batch, eager, exploring_at)
+                for number in range(episodes):
+                    shoot_episode(camera, player, seed, number, max_steps, lambda: None)
+            return
         for row in rows:
             with ExitStack() as finish:
-                batch = _showing_itself(envs, row, finish) or _shown_in_a_window(envs, row, finish)
+                batch = _showing_itself(envs, row, finish) or _shown_in_a_window(envs, row, finish)[0]
                 numbers = range(row, max(episodes, len(rows)), len(rows))
                 player = evaluating_player(policy, batch, eager, exploring_at)
                 play_episodes(player, seed, numbers, max_steps, lambda: None)
@@ -99,10 +107,10 @@ class _Human(StepCounter):
         return result
 
 
-def _shown_in_a_window(envs: EnvFactory, row: int, finish: ExitStack) -> EnvBatch:
+def _shown_in_a_window(envs: EnvFactory, row: int, finish: ExitStack) -> tuple[EnvBatch, Camera]:
     batch, camera = open_with_camera(envs, row)
     camera.roll(finish.enter_context(_window(envs.evaluation_tasks[row], float(camera.fps))), camera.fps)
-    return finish.enter_context(closing(batch))  # before the window, whose end takes OpenGL down with it
+    return finish.enter_context(closing(batch)), camera  # before the window, whose end takes OpenGL down with it
 
 
 @contextmanager

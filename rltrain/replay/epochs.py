@@ -36,7 +36,8 @@ class EpochSampler(Sampler):
 
     def setup(self, context: SamplerContext) -> None:
         super().setup(context)
-        self._passes = self._runtime and Passes(self._runtime, context.loss, max(_LEAST_ROWS, self.batch_size))
+        rows = max(_LEAST_ROWS, self.batch_size)
+        self._passes = Passes(self._runtime, context.loss, rows) if self._runtime else None
 
     def add(self, rollout: TensorDict) -> None:
         self._rollout = rollout

@@ -70,7 +70,7 @@ class ResidentFrames:
     def read(self) -> dict[str, Tensor]:
         """What ``Ring.gather`` writes, inside a step."""
         ring, first = self._ring, self._chosen.tensors[0]
-        ends, followed = dict.fromkeys(("first", "last", "sum"), first), {}
+        ends, followed = dict.fromkeys(("first", "last", "sum"), first), dict[str, Tensor]()
         if ring.n_step > 1:
             ends["last"], followed = self._follow(first, self._chosen.tensors[1])
         fields = {name: tree for name, tree in ring.schema.items() if name not in followed}

@@ -186,6 +186,7 @@ class VecNorm(Transform):
 
     def setup(self, specs: Specs) -> None:
         self.obs_statistics = ObsStatistics(_real_valued(specs) if self.observations else {})
+        self.return_statistics, self._returns = Statistics(()), np.zeros(0)
 
     def note_images(self, axes: Mapping[KeyPath, tuple[int, int]]) -> None:
         self.obs_statistics.pool(axes)

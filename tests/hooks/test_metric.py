@@ -3,8 +3,10 @@ from pathlib import Path
 import pytest
 import safetensors.numpy
 
+import rltrain
 from rltrain.cli.main import run_command
 from rltrain.core.errors import InputError, Interrupted
+from rltrain.runtime import Runtime
 from tests.hooks.test_held_out import HELD_OUT, HERE, QUICK, prices  # noqa: F401
 from tests.support import assert_same_run, read_summary, series, train
 
@@ -118,3 +120,22 @@ def test_one_that_a_loss_might_have_logged_is_refused_at_the_first_evaluation():
     assert read_summary("run")["frames"] == 10
     late = train(*QUICK, "recorder.metric=value/maen", "recorder.interval=0", "hydra.run.dir=late").summary
     assert (late["status"], late["score"]) == ("finished", None)
+
+
+@pytest.mark.slow
+def test_the_best_keeps_a_score_that_cannot_be_measured_again_while_the_metric_stays():
+    hooked = [f"trainer.hooks.risk._target_={HERE}:Risk", "recorder.metric=eval/risk", "recorder.goal=min"]
+    train(*QUICK, *hooked, "trainer.total_frames=30")
+    resume("recorder.episodes=3", "trainer.total_frames=50")
+    assert (best(), read_summary("run")["best_score"]) == (20, 0)
+
+
+def test_the_metric_may_be_set_after_the_recorder_is_made_and_a_subclass_may_have_its_own_check():
+    class Checked(rltrain.Recorder):
+        def check(self, envs, has_folder):
+            super().check(envs, has_folder)
+
+    envs, recorder = rltrain.make_env("Pendulum-v1", max_episode_steps=4), Checked(episodes=1, metric="value/mean")
+    recorder.metric, loss = "eval/length_mean", rltrain.make_ppo_loss(envs.specs)
+    collector = rltrain.make_collector(envs, loss.actor, frames_per_batch=8, runtime=Runtime("eager"))
+    assert rltrain.make_trainer(collector, loss, total_frames=8, epochs=1, recorder=recorder).train()["score"] == 4

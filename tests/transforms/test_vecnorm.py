@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from tensordict import TensorDict
 
 from rltrain.core.specs import ActionSpec, Field, Specs
+from rltrain.envs import make_env
 from rltrain.transforms import RewardClip, RewardScale, Transforms, VecNorm
 from rltrain.transforms.normalisation import Moments
 
@@ -97,3 +98,11 @@ def test_returns_are_exact_for_few_envs_and_for_many(num_envs):
             running = np.where(end, 0, 0.9 * returns[-1])
     assert norm.get_extra_state()["returns"].tolist() == running.tolist()
     assert norm.return_statistics.moments.variance == pytest.approx(np.var(returns))
+
+
+def test_a_second_setup_forgets_the_returns_of_the_first_envs():
+    norm = VecNorm(gamma=1.0)
+    for _ in range(2):
+        envs = make_env("Pendulum-v1", transforms=[norm])
+        norm.update(envs.specs.zero_obs(2), torch.ones(2, 1), torch.zeros(2, 1, dtype=torch.bool))
+        assert (norm.return_statistics.moments.count, norm.return_statistics.moments.mean) == (2, 1.5)
