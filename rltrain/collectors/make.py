@@ -25,6 +25,8 @@ from rltrain.envs import EnvFactory
 from rltrain.models import Actor, Policy
 from rltrain.runtime import Runtime
 
+_FEWEST_STEPS = 8  # in a default on-policy rollout, or thousands of envs would leave advantages one step to look ahead
+
 
 @remembered
 @standard_switches()
@@ -34,7 +36,7 @@ def make_collector(
     actor: Actor,
     *,
     kind: Literal["sync", "parallel", "async", "ray"] = "sync",
-    frames_per_batch: Count | None = None,
+    frames_per_batch: Count | Literal["auto"] | None = None,
     init_random_frames: Whole = 0,
     num_workers: Count | None = None,
     max_lag: Whole | None = None,
@@ -50,8 +52,10 @@ def make_collector(
     """Open the envs, and make the collector in which ``actor``, the loss's own, plays them.
 
     ``frames_per_batch`` counts the frames of all envs together. By default it is the rollout length of an on-policy
-    loss (2,048 for PPO) in whole steps, and otherwise one step of each env. The first ``init_random_frames`` frames
-    have uniform random actions. ``kind`` says where the envs run: in this process (``sync``) or in workers.
+    loss (2,048 for PPO) in whole steps, at least 8 in a tensor simulator, and otherwise one step of each env. The first
+    ``init_random_frames`` frames have uniform random actions.
+
+    ``kind`` says where the envs run: in this process (``sync``) or in workers.
 
     ``num_workers`` is by default one for each free CPU, or on a cluster for each env. ``async`` and ``ray`` collect
     ``max_lag`` (1) rollouts ahead of the learner. A worker counts as stuck after ``timeout`` seconds on one step.
@@ -68,9 +72,12 @@ def make_collector(
         raise InputError(f"collector.{next(iter(for_ray))} has no effect with collector={kind}. Use collector=ray.")
     if start_method != "auto" and kind == "ray":
         raise InputError("Ray starts the workers of collector=ray. Remove collector.start_method.")
-    if frames_per_batch is None:  # an on-policy loss leaves its rollout length on its actor
-        frames_per_batch = math.ceil(getattr(actor, "rollout_frames", 1) / envs.num_envs) * envs.num_envs
-    frames_per_batch = _fit_to_envs(frames_per_batch, envs)
+    if kind == "parallel" and envs.traits.recordable:
+        raise InputError(
+            f"collector=parallel would step {envs.id} apart from the policy, which is many times slower than "
+            "recording the two together. Use collector=sync, or async."
+        )
+    frames_per_batch = _fit_to_envs(frames_per_batch, envs, getattr(actor, "rollout_frames", None))
     rollout_bytes = frames_per_batch * envs.zero_frames(1).bytes()
     require_memory(2 * rollout_bytes, f"collector.frames_per_batch={frames_per_batch:,}", "Lower it.")
     seed_isolated(seed)
@@ -90,10 +97,14 @@ def make_collector(
     return SyncCollector(setup, partial(envs.open, device=device_of(actor)), seed)
 
 
-def _fit_to_envs(frames_per_batch: int, envs: EnvFactory) -> int:
+def _fit_to_envs(frames_per_batch: int | Literal["auto"] | None, envs: EnvFactory, on_policy_frames: int | None) -> int:
+    """An on-policy loss leaves its rollout length on its actor."""
     num_envs = envs.num_envs
+    fewest_steps = _FEWEST_STEPS if on_policy_frames and envs.gives_tensors else 1
+    if frames_per_batch is None or frames_per_batch == "auto":
+        return max(fewest_steps, math.ceil((on_policy_frames or 1) / num_envs)) * num_envs
     if frames_per_batch % num_envs and envs.sets_own_size:  # no default can know that size
-        frames_per_batch += -frames_per_batch % num_envs
+        frames_per_batch = max(fewest_steps, math.ceil(frames_per_batch / num_envs)) * num_envs
         log.info(f"collector.frames_per_batch is rounded up to {frames_per_batch:,}: whole steps of {num_envs} envs.")
     if frames_per_batch % num_envs:
         nearest = max(1, round(frames_per_batch / num_envs)) * num_envs

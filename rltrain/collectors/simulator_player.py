@@ -11,7 +11,6 @@ from tensordict import TensorDict
 from rltrain.collectors.collector import Setup
 from rltrain.collectors.player import RolloutPlayer
 from rltrain.core.devices import device_of
-from rltrain.core.errors import RLTrainError
 from rltrain.core.frames import tensors
 from rltrain.core.seeding import separate_randomness
 from rltrain.core.tree import leaf_at, leaves, map_leaves
@@ -19,8 +18,6 @@ from rltrain.envs import EnvBatch
 from rltrain.envs.simulator_batch import SimulatorBatch
 from rltrain.models import RandomActor, in_mode
 from rltrain.runtime import Runtime
-
-_ENVS_STEP = "the env's step"
 
 
 def rollout_player(setup: Setup, batch: EnvBatch) -> RolloutPlayer:
@@ -68,11 +65,10 @@ class SimulatorPlayer(RolloutPlayer):
         try:
             self._warm_up(random_steps)
             self._play(steps - random_steps)
-        except Exception as error:  # a fault that came before it may be its cause
+        except Exception:  # a fault that came before it may be its cause
             if done := int(self._time):
                 self.batch.check_steps(map_leaves(lambda kept: kept[:done], self._kept))
-            if isinstance(error, RLTrainError):
-                self.batch.faults.check_actions(self._frames["action"][None])
+            self.batch.faults.check_actions(self._frames["action"][None])
             raise
         self.frames += steps * self._frames_per_step
         self.batch.check_steps(self._kept)
@@ -83,9 +79,9 @@ class SimulatorPlayer(RolloutPlayer):
         with separate_randomness(0):
             self.batch.reset([0])
             self.batch.simulate()  # which shows what its info holds
-            step = runtime.step(self.batch.simulate_in_torch, name=_ENVS_STEP, watch=[self.batch.simulator])
+            step = runtime.step(self.batch.simulate_in_torch, name="the env's step", watch=[self.batch.simulator])
             step()
-        return not getattr(getattr(step, "__self__", None), "eager", False)
+        return runtime.replays(step) or step == self.batch.simulate_in_torch  # an eager runtime loses nothing by it
 
     @torch.no_grad()
     def _step_in_torch(self, warming_up: bool) -> None:

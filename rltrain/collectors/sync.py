@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from tensordict import TensorDict
 
 from rltrain.collectors.answers import answer_from_worker, join_answers
@@ -65,7 +66,7 @@ class SyncCollector(Collector):
         # New seeds, so that a fresh episode is no repeat of the run's first.
         seeds = self.envs.seeds(derive_seed(self.seed, "resume", player.frames))
         fresh = self.batch.load_state_dict(state["envs"], seeds)
-        player.first[list(fresh)] = True
+        player.first.index_fill_(0, torch.tensor(list(fresh), dtype=torch.int64).to(player.first.device), True)
         return fresh
 
     def close(self) -> None:

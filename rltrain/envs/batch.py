@@ -36,6 +36,7 @@ class EnvBatch(ABC):
     # to rest apart from the others is.
     next_seeds: list[int | None] | None = None
     reset_makes_new_envs = False
+    is_borrowed = False  # it steps a user's instance, which closing gives back without the changes of ``reach``
 
     @abstractmethod
     def reset(self, seeds: Sequence[int]) -> None:
@@ -140,6 +141,8 @@ class EnvLoop(EnvBatch):
 
     @ENVS
     def close(self) -> None:
+        if self.is_borrowed:
+            self.restore_changes([[]] * len(self.envs))
         for env in self.envs:
             env.close()
 

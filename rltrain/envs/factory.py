@@ -57,6 +57,7 @@ class Traits:
     has_own_size: bool = False  # a vector env, so rltrain cannot ask for more envs or fewer
     gives_tensors: bool = False
     one_instance: bool = False
+    recordable: bool = False
     device: torch.device | None = None  # a simulator's, unless it is asked to move
 
 
@@ -172,7 +173,9 @@ class EnvFactory(ReachableEnvs):
         indices = range(self.num_envs) if indices is None else indices
         if self.traits.steps_as_one and self.traits.has_own_size and len(indices) != self.num_envs:
             raise InputError(f"The vector env {self.id} cannot be split over workers. Use collector=sync.")
-        return self._open(replace(self._loader, device=device), indices, frames, self.frames_per_step, training=True)
+        batch = self._open(replace(self._loader, device=device), indices, frames, self.frames_per_step, training=True)
+        batch.is_borrowed = any(isinstance(task.source, EnvSource) and not task.source.maker for task in self._tasks)
+        return batch
 
     def open_for_evaluation(self, episodes: int = 1, render: bool = False) -> EnvBatch:
         """Make new envs, one for each of ``evaluation_tasks``, without the transforms that only training has.
@@ -265,13 +268,16 @@ class EnvFactory(ReachableEnvs):
                 self._adopt(made)
                 relay = Relay(made.single_observation_space, made.single_action_space)
             else:
-                self.traits = Traits(True, False, not isinstance(made, EnvPool), made.one_instance, made.device)
+                in_torch = not isinstance(made, EnvPool)
+                self.traits = Traits(True, False, in_torch, made.one_instance, made.recordable, made.device)
                 relay = Relay(made.observation_space, made.action_space)
                 if self._assembly.action_mask and self.gives_tensors:
                     raise InputError(f"The mask of {task.id} belongs in its observation. Remove env.action_mask.")
             spaces = self._assembly.read_spaces(relay, task.name, action_limit, self._info_fields)
             if isinstance(made, VectorEnv):
                 spaces.set_groups(*observation_groups(made, spaces.specs.obs))
+            else:
+                spaces.set_groups(made.actor_keys, made.critic_keys)
             if isinstance(made, TensorSimulator):
                 made.try_out(TensorActions(spaces, made.device))
             return spaces
@@ -284,7 +290,8 @@ class EnvFactory(ReachableEnvs):
             )
         self.num_envs = vector.num_envs
         is_dense, device = can_stay_dense(vector), declared_device(vector)
-        self.traits = Traits(is_dense, True, is_dense and gives_tensors(vector), bool(is_one_instance(vector)), device)
+        in_torch = is_dense and gives_tensors(vector)
+        self.traits = Traits(is_dense, True, in_torch, bool(is_one_instance(vector)), device=device)
         if is_dense and autoreset_mode(vector) != AutoresetMode.SAME_STEP:
             require_reset_options(self.id, vector)
         if not is_dense and self.num_envs > 1:

@@ -28,6 +28,7 @@ class Faults:
         device: torch.device,
     ) -> None:
         self.steps = 0  # that have been checked
+        self.unchecked = 0  # the steps after those, where Python counts them
         self._name, self._spaces, self._frames_per_step, self._info_fields = name, spaces, frames_per_step, info_fields
         self._count, self._fields = count, dict(leaves(spaces.specs.obs))
         # For each field of whole numbers, the envs that have given it a value that it cannot hold.
@@ -44,7 +45,7 @@ class Faults:
         if not isinstance(value := info.get(name), Tensor) or value.shape != column.shape:
             given = f"of shape {list(value.shape[1:])}" if isinstance(value, Tensor) else repr(value)
             needs = f"its frame field needs finite numbers of shape {list(column.shape[1:])}"
-            raise self._error((1, 0, f"info['{name}'] is {given}, and {needs}"))
+            raise self._error((self.unchecked + 1, 0, f"info['{name}'] is {given}, and {needs}"))
         if (given_by := info.get(f"_{name}")) is not None:
             self._altered["info", name].logical_or_(~given_by)
         return value
@@ -59,8 +60,8 @@ class Faults:
         for fault in (*self._alterations(0), *self._in_observations(obs, 0, to_act_on=True)):
             raise self._error(fault)
 
-    def check_actions(self, actions: Tensor) -> None:
-        for step, row, _ in self._not_finite(actions, 1, "action"):
+    def check_actions(self, actions: Tensor, first_step: int = 1) -> None:
+        for step, row, _ in self._not_finite(actions, first_step, "action"):
             raise RunError(
                 f"The policy's action for {self._name(row)} at frame {self._frame(step):,} is not finite. "
                 "Lower loss.lr, or scale the env's observations."
@@ -83,7 +84,7 @@ class Faults:
             self.check_actions(steps["action"][: first[0]] if first else steps["action"])  # whichever caused the other
             if first:
                 raise self._error(first)
-        self.steps += count
+        self.steps, self.unchecked = self.steps + count, 0
 
     def _seems_faulty(self, steps: Any, upcoming: Any) -> bool:
         """Asked on the device, so that sound frames need not come to the host."""
@@ -93,8 +94,9 @@ class Faults:
             for path, field in self._fields.items():
                 values = leaf_at(obs, path)
                 if field.kind == "choices":
-                    index = values.reshape(-1, len(field.counts)) - values.new_tensor(field.starts)
-                    signs.append(((index < 0) | (index >= values.new_tensor(field.counts))).any())
+                    starts, counts = torch.tensor([field.starts, field.counts]).to(values.device)
+                    index = values.reshape(-1, len(counts)) - starts
+                    signs.append(((index < 0) | (index >= counts)).any())
                 elif field.kind != "image":
                     signs.append(~values.isfinite().all())
                 if path == action.mask and obs is not steps["next_obs"]:

@@ -62,6 +62,7 @@ class SimulatorBatch(EnvBatch):
             self._write_obs("obs", self.simulator.reset(seeds))
         for so_far in self._sums().values():
             so_far.zero_()
+        self.faults.unchecked = 0
         self.faults.check_start(self._now["obs"])
 
     def step(self) -> None:
@@ -78,12 +79,13 @@ class SimulatorBatch(EnvBatch):
     def simulate(self) -> None:
         action = self._now["action"]
         if action.is_cpu and not math.isfinite(action.sum()):  # on which a physics engine may hang
-            self.faults.check_actions(action[None])
+            self.faults.check_actions(action[None], self.faults.unchecked + 1)
         self.simulator.next_seeds = self.next_seeds
         with self._isolation:
             result = self.simulator.step(self._actions)
         self._last_info = dict(result.info)
         self._receive(result)
+        self.faults.unchecked += 1
         self.faults.watch_resolution(result.next_obs, self._places)
 
     def simulate_in_torch(self) -> None:
@@ -114,6 +116,8 @@ class SimulatorBatch(EnvBatch):
 
     @ENVS
     def close(self) -> None:
+        if self.is_borrowed:
+            self._journals.restore_changes([[]] * len(self.frames))
         self.simulator.close()
 
     @ENVS

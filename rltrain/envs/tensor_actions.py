@@ -39,7 +39,7 @@ class _Part:
             scale = torch.from_numpy(np.stack([(high - low) / 2, (high + low) / 2, low, high]))
             self._scale = scale.to(precision).to(device)
         elif not isinstance(space, spaces.MultiBinary) and any(starts := choice_ranges(space)[1]):
-            self._starts = torch.tensor(starts, device=device)
+            self._starts = torch.tensor(starts).to(device)
 
     def decode(self, actions: Tensor) -> Tensor:
         values = actions[:, self.columns]

@@ -199,14 +199,19 @@ class TensorSimulator(Simulator):
 
 
 class _OnDevice(Access):
-    """A tensor that is set goes to the env's device."""
+    """A tensor that is set goes to the env's device. The next one fills the same memory, which a replay reads."""
 
     def __init__(self, env: TensorEnv, device: torch.device) -> None:
-        super().__init__(env)
-        self._device = device
+        self._layers = [env]  # also a twin, which would pass for one of rltrain's wrappers
+        self._device, self._own = device, dict[Place, Tensor]()  # the env's first may be its class's, and so shared
 
     def set(self, place: Place, value: Any) -> None:
-        super().set(place, _moved(value, self._device))
+        if (own := self._own.get(place)) is not None and own is self.get(place) and _kind(own) == _kind(value):
+            own.detach().copy_(value)
+            return
+        super().set(place, value := _moved(value, self._device))
+        if isinstance(value, Tensor):
+            self._own[place] = value
 
 
 def where_rows(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
