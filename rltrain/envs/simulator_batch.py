@@ -55,7 +55,7 @@ class SimulatorBatch(EnvBatch):
         self._places = {tuple(map(str, place)): place for place, _ in parts_of(spaces.observation)}
         self._info_fields, self._last_info = info_fields, dict[str, Any]()
         self._tally = TensorTally(log_info, self._now["episode_info"]) if log_info else None
-        self._returns, self._lengths = self._now["episode_return"].clone(), self._now["episode_length"].clone()
+        self._earned, self._age = self._now["episode_return"].clone(), self._now["episode_length"].clone()
 
     def reset(self, seeds: Sequence[int]) -> None:
         with self._isolation:
@@ -94,13 +94,13 @@ class SimulatorBatch(EnvBatch):
 
     def account(self) -> None:
         now = self._now
-        ended, returns, lengths = now["terminated"] | now["truncated"], self._returns + self._reward, self._lengths + 1
+        ended, returns, lengths = now["terminated"] | now["truncated"], self._earned + self._reward, self._age + 1
         if self._reward is not now["reward"]:
             now["reward"].copy_(self._reward)
         now["episode_return"].copy_(returns)
         now["episode_length"].copy_(torch.where(ended, lengths, 0))
-        self._returns.copy_(torch.where(ended, 0, returns))
-        self._lengths.copy_(torch.where(ended, 0, lengths))
+        self._earned.copy_(torch.where(ended, 0, returns))
+        self._age.copy_(torch.where(ended, 0, lengths))
         if self._tally:
             self._tally.add(ended)
 
@@ -154,7 +154,7 @@ class SimulatorBatch(EnvBatch):
         return {}
 
     def _sums(self) -> dict[str, Tensor]:
-        return {"returns": self._returns, "lengths": self._lengths, **(self._tally.sums() if self._tally else {})}
+        return {"returns": self._earned, "lengths": self._age, **(self._tally.sums() if self._tally else {})}
 
     def _receive(self, result: Transitions) -> None:
         now = self._now
