@@ -91,7 +91,7 @@ def evaluate_run(
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)  # one observation at a time leaves nothing to share
         if video:  # first, so that an env that cannot render is refused at once
-            film(policy, envs, video, *how, exploring_at=exploring_at)
+            film(policy, envs, video, *how, exploring_at=exploring_at, episodes=episodes)
         if render:
             watch(policy, envs, episodes, *how, exploring_at)
         return evaluate(policy, envs, episodes, *how, exploring_at=exploring_at)
