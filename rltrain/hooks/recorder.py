@@ -102,6 +102,8 @@ class Recorder(Hook):
             return
         if envs.one_instance:
             self._require_same_instance(envs)
+            if tags.info_for(self.metric, None)[0]:  # looking for its key takes steps, so that waits for a turn
+                return
         try:
             played = self._envs_to_play(envs)
             self._known_tags = tags.evaluation_tags(played) + tags.episode_tags(envs)

@@ -182,11 +182,11 @@ class VecNorm(Transform):
         self.gamma, self.decay, self.clip = gamma, decay, clip
         self.obs_statistics = ObsStatistics({})
         self.return_statistics = Statistics(())
-        self._returns: Any = np.zeros(0)  # each env's discounted return so far: a tensor if the envs have a device
+        self._carried: Any = np.zeros(0)  # each env's discounted return so far: a tensor if the envs have a device
 
     def setup(self, specs: Specs) -> None:
         self.obs_statistics = ObsStatistics(_real_valued(specs) if self.observations else {})
-        self.return_statistics, self._returns = Statistics(()), np.zeros(0)
+        self.return_statistics, self._carried = Statistics(()), np.zeros(0)
 
     def note_images(self, axes: Mapping[KeyPath, tuple[int, int]]) -> None:
         self.obs_statistics.pool(axes)
@@ -209,7 +209,7 @@ class VecNorm(Transform):
             self.return_statistics.add(advance(reward, done), self.decay)
 
     def end_episodes(self, envs: Collection[int]) -> None:
-        ended, returns = np.fromiter(envs, np.int64), self._returns
+        ended, returns = np.fromiter(envs, np.int64), self._carried
         ended = ended[ended < len(returns)]  # sized only by the first update
         if isinstance(returns, Tensor):
             returns.index_fill_(0, upload(torch.from_numpy(ended), returns.device), 0)
@@ -217,41 +217,41 @@ class VecNorm(Transform):
             returns[ended] = 0
 
     def _advance_returns(self, reward: Tensor, done: Tensor) -> np.ndarray | Tensor:
-        if isinstance(self._returns, Tensor):
-            self._returns = self.get_extra_state()["returns"]
-        if self._returns.shape != reward.shape[1:]:
-            self._returns.resize(reward.shape[1:], refcheck=False)  # in place, or steps would be recorded again
+        if isinstance(self._carried, Tensor):
+            self._carried = self.get_extra_state()["returns"]
+        if self._carried.shape != reward.shape[1:]:
+            self._carried.resize(reward.shape[1:], refcheck=False)  # in place, or steps would be recorded again
         returns, carry = to_numpy(reward).astype(np.float64), self.gamma * ~to_numpy(done)
         if returns.ndim == 2 and returns.shape[1] <= min(_FEW_ENVS, len(returns) / 8):
-            for env, running in enumerate(self._returns.tolist()):
+            for env, running in enumerate(self._carried.tolist()):
                 column = returns[:, env].tolist()
                 for time, kept in enumerate(carry[:, env].tolist()):
                     column[time] = now = column[time] + running
                     running = now * kept
-                returns[:, env], self._returns[env] = column, running
+                returns[:, env], self._carried[env] = column, running
             return returns
-        running = self._returns
+        running = self._carried
         for now, kept in zip(returns, carry, strict=True):
             now += running
             running = now * kept
-        self._returns[...] = running
+        self._carried[...] = running
         return returns
 
     def _advance_returns_on_device(self, reward: Tensor, done: Tensor) -> np.ndarray | Tensor:
-        if not isinstance(self._returns, Tensor):
-            self._returns.resize(reward.shape[1:], refcheck=False)
-            self._returns = upload(torch.from_numpy(self._returns), reward.device)
+        if not isinstance(self._carried, Tensor):
+            self._carried.resize(reward.shape[1:], refcheck=False)
+            self._carried = upload(torch.from_numpy(self._carried), reward.device)
         returns, carry = widened(reward).clone(), self.gamma * widened(~done)
         for now, kept in zip(returns, carry, strict=True):
-            torch.mul(now.add_(self._returns), kept, out=self._returns)
+            torch.mul(now.add_(self._carried), kept, out=self._carried)
         return returns
 
     def get_extra_state(self) -> dict[str, Any]:
-        returns = to_numpy(self._returns) if isinstance(self._returns, Tensor) else self._returns
+        returns = to_numpy(self._carried) if isinstance(self._carried, Tensor) else self._carried
         return {"returns": returns.astype(np.float64)}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self._returns = np.array(state["returns"])
+        self._carried = np.array(state["returns"])
 
 
 class FixedNorm(Transform):
