@@ -17,6 +17,7 @@ _SHARE_OF_CHANGE, _SHARE_OF_SIZE = 0.02, 1e-5
 _FLUSHED = 1e-30  # the kernels take denormal numbers for 0
 _NUDGE, _NUDGES, _MARGIN = 1e-5, 8, 4
 _SATURATING = {"tanh", "sigmoid", "_softmax", "exp", "erf", "sin", "cos"}
+_SATURATING |= {"randn", "randn_like", "normal"}  # which no input moves either
 
 
 def replay_agrees(recording: Recording, expected: list[Tensor], replay: Callable[[], object]) -> bool:

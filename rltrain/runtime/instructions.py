@@ -128,7 +128,8 @@ class Builder:
             value = constant(value, out.dtype)
         if value == out:
             return
-        if value.dtype == out.dtype != torch.float32:
+        fills = value.size == 1 and (out.dtype in (*INTEGERS, torch.bool) or (self.repeated and out.dtype in READABLE))
+        if value.dtype == out.dtype != torch.float32 and not fills:  # a gather moves bytes, and fills slowly
             source = value.expand(out.shape).unsqueeze(0)
             self._move("gather", out.unsqueeze(0), source, constant(0, torch.int64), None)
         else:

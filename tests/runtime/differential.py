@@ -7,6 +7,7 @@ import argparse
 import copy
 import logging.handlers
 import random
+import re
 import sys
 import warnings
 from collections import Counter
@@ -29,7 +30,7 @@ _UNDEFINED = ("empty", "resize_", "resize_as_", "as_strided")
 common_methods_invocations.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
 
 
-def cases(seed, samples):
+def cases(seed, samples, dtype=torch.float32):
     """By name, a function that gives ``samples`` cases: a module or function, and its arguments."""
 
     def some(inputs):
@@ -38,21 +39,22 @@ def cases(seed, samples):
         return random.Random(seed).sample(found, min(samples, len(found)))
 
     def of_operator(op):
-        for each in some(lambda: op.sample_inputs("cpu", torch.float32, requires_grad=op.supports_autograd)):
+        gradients = op.supports_autograd and dtype.is_floating_point
+        for each in some(lambda: op.sample_inputs("cpu", dtype, requires_grad=gradients)):
             yield op.op, [each.input, *each.args], each.kwargs
 
     def of_module(info, training):
-        settings = {"device": "cpu", "dtype": torch.float32, "requires_grad": True, "training": training}
+        settings = {"device": "cpu", "dtype": dtype, "requires_grad": True, "training": training}
         for each in some(lambda: info.module_inputs_func(info, **settings)):
             module = info.module_cls(*each.constructor_input.args, **each.constructor_input.kwargs)
             yield module.train(training), each.forward_input.args, each.forward_input.kwargs
 
-    usable = [op for op in common_methods_invocations.op_db if op.supports_dtype(torch.float32, "cpu")]
+    usable = [op for op in common_methods_invocations.op_db if op.supports_dtype(dtype, "cpu")]
     operators = {op.full_name: op for op in usable if not any(word in op.name for word in _UNDEFINED)}
     modules = {f"{info.name}-{mode}": (info, mode == "train") for info in module_db for mode in ("train", "eval")}
     return (
         {name: lambda op=op: of_operator(op) for name, op in operators.items()},
-        {name: lambda given=given: of_module(*given) for name, given in modules.items()},
+        {name: lambda given=given: of_module(*given) for name, given in modules.items() if dtype.is_floating_point},
     )
 
 
@@ -67,7 +69,8 @@ def compare(function, args, kwargs):
     for ours, theirs in zip(found, expected, strict=True):
         finite = theirs[theirs.isfinite()] if theirs.is_floating_point() else torch.zeros(0)
         scale = max([1.0, *finite.abs().flatten().topk(min(1, finite.numel())).values.tolist()])
-        torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4 * scale, equal_nan=True)
+        tolerance = {"rtol": 1e-3, "atol": 1e-4 * scale} if theirs.is_floating_point() or theirs.is_complex() else {}
+        torch.testing.assert_close(ours, theirs, equal_nan=True, **tolerance)
     # Going eager for this reason would hide a wrong kernel.
     assert not any("other results" in message for message in messages), messages
     return messages[0] if messages else None
@@ -94,12 +97,12 @@ def _play(runtime, function, args, kwargs):
             out.copy_(result)
 
     outs, seen = [torch.zeros(x.shape, dtype=x.dtype) for x in results()], []
-    step = Runtime(runtime).step(step, name="it", watch=watched)
+    step = Runtime(runtime).repeated(step, name="it", watch=watched)  # which has all of the kernels
     for call in range(_CALLS):
         for x in inputs if call >= 2 else ():
             if x.is_floating_point():
                 x.detach().mul_(0.9)  # which keeps it within most domains
-        step()
+        step(1)
         seen += [x.clone() for x in (*outs, *(x for each in watched for x in each.buffers()))]
     return seen
 
@@ -119,12 +122,14 @@ def main():
     parser = argparse.ArgumentParser("scripts/differential", description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--samples", type=int, default=3, help="for each operator and module (default: 3)")
-    parser.add_argument("--only", default="", help="a part of the names to run")
+    parser.add_argument("--only", default="", help="a part of the names to run, or a regular expression")
+    parser.add_argument("--dtype", default="float32", help="of the samples (default: float32)")
     options, counts = parser.parse_args(), Counter()
+    dtype = getattr(torch, options.dtype)
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    for name, make in (each for kind in cases(options.seed, options.samples) for each in kind.items()):
-        for case in make() if options.only in name else ():
+    for name, make in (each for kind in cases(options.seed, options.samples, dtype) for each in kind.items()):
+        for case in make() if re.search(options.only, name) else ():
             try:
                 reason = compare(*case)
             except Exception as error:

@@ -18,21 +18,35 @@ OUTLINE void twist(Generator *g) {
     g->left = WORDS, g->next = 0;
 }
 
-INLINE uint32_t draw_32(Generator *g) {
-    if (--g->left == 0 || g->next >= WORDS) twist(g);
-    uint32_t y = g->word[g->next++];
+INLINE uint32_t tempered(uint32_t y) {
     y ^= y >> 11;
     y ^= y << 7 & 0x9d2c5680;
     y ^= y << 15 & 0xefc60000;
     return y ^ y >> 18;
 }
 
+// Takes as many of the `count` words as the generator has ready, which is at least one, and updates the count.
+INLINE const uint64_t *take_words(Generator *g, int64_t *count) {
+    if (--g->left <= 0 || g->next >= WORDS) twist(g);
+    *count = smaller(*count, smaller(g->left, WORDS - g->next));
+    g->left -= *count - 1, g->next += *count;
+    return g->word + g->next - *count;
+}
+
+INLINE uint32_t draw_32(Generator *g) { return tempered(*take_words(g, &(int64_t){1})); }
+
 INLINE uint64_t draw_64(Generator *g) {
     uint64_t high = draw_32(g);
     return high << 32 | draw_32(g);
 }
 
-INLINE float draw_float(Generator *g) { return (draw_32(g) & 0xffffff) * 0x1p-24f; }
+OUTLINE void draw_floats(Generator *g, float *out, int64_t count) {
+    for (int64_t taken; (taken = count); out += taken, count -= taken) {
+        const uint64_t *words = take_words(g, &taken);
+        for (int64_t i = 0; i < taken; i++) out[i] = (int32_t)(tempered(words[i]) & 0xffffff) * 0x1p-24f;
+    }
+}
+
 INLINE double draw_double(Generator *g) { return (int64_t)(draw_64(g) & 0x1fffffffffffff) * 0x1p-53; }
 
 // Box and Muller's method gives two at a time, and the generator keeps the second.
@@ -46,10 +60,12 @@ INLINE double draw_normal(Generator *g) {
 // Torch's way for 16 or more contiguous floats: each 16 uniform numbers become normal ones, and the last 16 are drawn
 // again if some are left over.
 INLINE void draw_normal_blocks(Generator *g, float *out, int64_t count, float mean, float deviation) {
+    draw_floats(g, out, count);
     for (int64_t start = 0; start < count; start += 16) {
-        for (int64_t i = start; i < count && start + 16 > count; i++) draw_32(g);
         float first[LINE] = {0}, second[LINE] = {0}, *block = out + smaller(start, count - 16);
-        for (int i = 0; i < 16; i++) (i < 8 ? first : second)[i % 8] = draw_float(g);
+        if (start + 16 > count) draw_floats(g, block, 16);
+        memcpy(first, block, sizeof(float[8]));
+        memcpy(second, block + 8, sizeof(float[8]));
         for (int i = 0; i < 8; i += LANES) {
             vec radius = square_root(-2 * logarithm(1 - load(first + i))), angle = (float)(2 * M_PI) * load(second + i);
             store(first + i, radius * cosine(angle) * deviation + mean);
@@ -69,8 +85,9 @@ OUTLINE void draw(const Instruction *in) {
     const double a = in->number[0], b = in->number[1];
     switch (in->function) {
         case DRAW_uniform_floats:
+            draw_floats(g, floats, count);
             for (int64_t i = 0; i < count; i++) {
-                float value = fmaf(draw_float(g), (float)b - (float)a, a);
+                float value = fmaf(floats[i], (float)b - (float)a, a);
                 floats[i] = value == (float)b ? (float)a : value;
             }
             break;

@@ -41,7 +41,7 @@ INLINE vec load(const float *from) {
 
 INLINE void store(float *to, vec v) { memcpy(to, &v, sizeof v); }
 
-// Fewer than LANES floats. The other lanes are 0.
+// At most LANES floats. The other lanes are 0.
 #if LANES == 16
 INLINE vec load_first(const float *from, int64_t count) { return _mm512_maskz_loadu_ps((1 << count) - 1, from); }
 INLINE void store_first(float *to, vec v, int64_t count) { _mm512_mask_storeu_ps(to, (1 << count) - 1, v); }
