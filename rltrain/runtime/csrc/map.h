@@ -25,17 +25,17 @@ INLINE void apply(int function, float *out, int64_t count, Stream first, Stream 
 }
 
 // A buffer's `type` is float32, float64 or int64, and is a constant wherever these functions are inlined.
-#define WITH_BUFFER(action)                                    \
-    switch (type) {                                            \
-        case TYPE_float32: action(((float *)buffer)); break;   \
-        case TYPE_float64: action(((double *)buffer)); break;  \
-        default: action(((int64_t *)buffer));                  \
+#define WITH_BUFFER(action)                                   \
+    switch (type) {                                           \
+        case TYPE_float32: action(((float *)buffer)); break;  \
+        case TYPE_float64: action(((double *)buffer)); break; \
+        default: action(((int64_t *)buffer));                 \
     }
-#define EACH(stored, statement)                                \
-    for (int64_t i = 0; i < count; i++) {                      \
-        stored *element = (stored *)x->data + at + i * step;   \
-        statement;                                             \
-    }                                                          \
+#define EACH(stored, statement)                              \
+    for (int64_t i = 0; i < count; i++) {                    \
+        stored *element = (stored *)x->data + at + i * step; \
+        statement;                                           \
+    }                                                        \
     break
 
 INLINE void read_row(const Operand *x, int64_t at, int64_t step, void *buffer, int type, int64_t count) {
@@ -65,7 +65,8 @@ INLINE void write_row(const Operand *x, int64_t at, int64_t step, const void *bu
     WITH_BUFFER(WRITE)
 }
 
-INLINE void transfer_row(const Operand *x, int64_t at, int64_t step, void *buffer, int type, int64_t count, bool write) {
+INLINE void transfer_row(const Operand *x, int64_t at, int64_t step, void *buffer, int type, int64_t count,
+                         bool write) {
     write ? write_row(x, at, step, buffer, type, count) : read_row(x, at, step, buffer, type, count);
 }
 

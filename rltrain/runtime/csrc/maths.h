@@ -133,7 +133,8 @@ INLINE vec shifted_sine(vec x, int quarters) {
 INLINE vec sine(vec x) { return shifted_sine(x, 0); }
 INLINE vec cosine(vec x) { return shifted_sine(x, 1); }
 
-// atan2. Mirrors the point into the first eighth of the circle, turns it to within pi / 8 of the axis, and sums a series.
+// atan2. Mirrors the point into the first eighth of the circle, turns it to within pi / 8 of the axis, and sums a
+// series.
 INLINE vec angle_of(vec y, vec x) {
     vec low = minimum(absolute(x), absolute(y)), high = maximum(absolute(x), absolute(y));
     vec slope = choose(low == high, truth(high != 0), low / high);  // also for two zeros or two infinities

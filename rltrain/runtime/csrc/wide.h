@@ -26,15 +26,19 @@ INLINE double floored_rest(double a, double b) {
     return left != 0 && (left < 0) != (b < 0) ? left + b : left;
 }
 
-#define REFUSE(value) ({ return *bad_index = value, false; 0; })
+#define REFUSE(value)                     \
+    ({                                    \
+        return *bad_index = value, false; \
+        0;                                \
+    })
 
 INLINE bool apply_to_integers(int function, Wide *x, int64_t count, int64_t *bad_index) {
-#define AS_INTEGER_LOOP(name, formula)                                                                           \
-    case INTEGER_##name:                                                                                         \
-        for (int64_t i = 0; i < count; i++) {                                                                    \
-            __attribute__((unused)) int64_t a = x[1].integers[i], b = x[2].integers[i], c = x[3].integers[i];    \
-            x[0].integers[i] = formula;                                                                          \
-        }                                                                                                        \
+#define AS_INTEGER_LOOP(name, formula)                                                                        \
+    case INTEGER_##name:                                                                                      \
+        for (int64_t i = 0; i < count; i++) {                                                                 \
+            __attribute__((unused)) int64_t a = x[1].integers[i], b = x[2].integers[i], c = x[3].integers[i]; \
+            x[0].integers[i] = formula;                                                                       \
+        }                                                                                                     \
         break;
     switch (function) { INTEGER_FUNCTIONS(AS_INTEGER_LOOP) }
     return true;
@@ -77,25 +81,25 @@ OUTLINE bool map_integers(const Instruction *in, Part part, int64_t *bad_index) 
 OUTLINE void map_doubles(const Instruction *in, Part part) { map_wide(TYPE_float64, in, part, NULL); }
 
 // As `reduce`, for an x of int64 or float64. A cumulative sum has the shape of x.
-#define REDUCE_LINE(name, type, add, multiply)                                                                      \
-    INLINE void name(int reduction, type *out, int64_t out_step, const type *x, int64_t step, int64_t length) {     \
-        if (reduction == REDUCE_sum || reduction == REDUCE_cumsum || reduction == REDUCE_prod) {                    \
-            type total = reduction == REDUCE_prod;                                                                  \
-            for (int64_t i = 0; i < length; i++) {                                                                  \
-                total = reduction == REDUCE_prod ? multiply : add;                                                  \
-                if (reduction == REDUCE_cumsum) out[i * out_step] = total;                                          \
-            }                                                                                                       \
-            if (reduction != REDUCE_cumsum) *out = total;                                                           \
-            return;                                                                                                 \
-        }                                                                                                           \
-        const bool highest = reduction == REDUCE_amax || reduction == REDUCE_argmax;                                \
-        int64_t best = 0;                                                                                           \
-        for (int64_t i = 1; i < length && x[best * step] == x[best * step]; i++)                                    \
-            if (!(highest ? x[i * step] <= x[best * step] : x[i * step] >= x[best * step])) best = i;               \
-        memcpy(out, reduction == REDUCE_amax || reduction == REDUCE_amin ? (void *)(x + best * step) : &best, 8);   \
+#define REDUCE_LINE(name, type, add, multiply)                                                                    \
+    INLINE void name(int reduction, type *out, int64_t out_step, const type *x, int64_t step, int64_t length) {   \
+        if (reduction == REDUCE_sum || reduction == REDUCE_cumsum || reduction == REDUCE_prod) {                  \
+            type total = reduction == REDUCE_prod;                                                                \
+            for (int64_t i = 0; i < length; i++) {                                                                \
+                total = reduction == REDUCE_prod ? multiply : add;                                                \
+                if (reduction == REDUCE_cumsum) out[i * out_step] = total;                                        \
+            }                                                                                                     \
+            if (reduction != REDUCE_cumsum) *out = total;                                                         \
+            return;                                                                                               \
+        }                                                                                                         \
+        const bool highest = reduction == REDUCE_amax || reduction == REDUCE_argmax;                              \
+        int64_t best = 0;                                                                                         \
+        for (int64_t i = 1; i < length && x[best * step] == x[best * step]; i++)                                  \
+            if (!(highest ? x[i * step] <= x[best * step] : x[i * step] >= x[best * step])) best = i;             \
+        memcpy(out, reduction == REDUCE_amax || reduction == REDUCE_amin ? (void *)(x + best * step) : &best, 8); \
     }
 REDUCE_LINE(reduce_integers, int64_t, plus(total, x[i * step]), times(total, x[i * step]))
-REDUCE_LINE(reduce_doubles, double, total + x[i * step], total * x[i * step])
+REDUCE_LINE(reduce_doubles, double, total + x[i * step], total *x[i * step])
 
 OUTLINE void reduce_wide(const Instruction *in) {
     const int64_t *to = in->operand[0].stride, *by = in->operand[1].stride;
