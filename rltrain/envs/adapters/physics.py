@@ -52,7 +52,8 @@ class BraxSimulator(JaxSimulator):
         for _ in range(self._repeat):
             state = self._env.step(state, action)
             reward, done = reward + jnp.where(done, 0, state.reward), done | (state.done != 0)
-        return JaxStep(state, state.obs, reward, done, False, {**state.info, **state.metrics})
+        metrics = {name.replace("/", "_"): value for name, value in state.metrics.items()}  # no override can hold a /
+        return JaxStep(state, state.obs, reward, done, False, state.info | metrics)
 
     def _draw(self, state: Any) -> Any:
         return self._env.render(state.pipeline_state) if hasattr(self._env, "render") else None
