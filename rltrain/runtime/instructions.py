@@ -118,7 +118,7 @@ class Builder:
         need(kernel != "map_integers" or not any(x.dtype.is_floating_point for x in inputs))
         outermost_first = _outermost_first(out)
         operands = _fit([x.expand(out.shape).permute(outermost_first) for x in (out, *inputs)], _native.RANK)
-        need(all(x == operands[0] or not x.overlaps(out) for x in operands[1:]))
+        need(all(x == operands[0] or self._apart(out, x) for x in operands[1:]))
         self._emit(Instruction(kernel, operands[0].shape, operands, function, error=error))
         return out
 
@@ -245,6 +245,9 @@ class Builder:
         need(condition.dtype == torch.bool and condition.size == 1)
         self._emit(Instruction("require", (), [condition], error=error))
 
+    def _apart(self, out: View, x: View) -> bool:
+        return not out.overlaps(x) or (self.repeated and out.interleaves(x))
+
     def _number(self, value: float) -> View:
         if self.dtype not in INTEGERS:
             return constant(value, self.dtype)
@@ -269,7 +272,7 @@ class Builder:
 
     def _move(self, kernel: str, out: View, x: View, index: View, error: Error | None, wrap: bool = False) -> None:
         """`out` and `x` lead with the indexed dimension, which has a size of 1 in the one that is not indexed."""
-        need(x.dtype == out.dtype and index.dtype == torch.int64 and not out.overlaps(x) and not out.overlaps(index))
+        need(x.dtype == out.dtype and index.dtype == torch.int64 and self._apart(out, x) and not out.overlaps(index))
         shape, limit = out.shape[1:], (x if kernel == "gather" else out).shape[0]
         need(x.shape[1:] == shape and limit > 0)
         leading = [out, x, index.expand(shape).unsqueeze(0)]

@@ -48,7 +48,7 @@ def _in_its_type(rule: Rule) -> Rule:
             need(out.dtype == torch.get_default_dtype())
             dtype = out.dtype
         need(dtype in INTEGERS or b.repeated)
-        need(torch.can_cast(dtype, out.dtype))
+        need(torch.can_cast(dtype, out.dtype) and out.dtype.itemsize <= dtype.itemsize)
         result = out if out.dtype == dtype else b.temporary(out.shape, dtype)
         rule(b.typed(dtype), result, *(_as(b, dtype, arg) for arg in args), **kwargs)
         b.copy(result, out)
@@ -100,6 +100,11 @@ def _divide(function: str, b: Builder, out: View, x: Value, y: Value) -> None:
         b.map(function, x, y, out=out, error=lambda _: RuntimeError(message))
     elif function == "trunc_divide":
         b.map("trunc", b.map("div", x, y), out=out)
+    elif function == "floor_divide" and b.dtype == torch.float64:  # as floored_quotient does in csrc/maths.h
+        left = b.map("fmod", x, y)
+        signs_differ = b.map("lt", b.map("mul", b.map("sign", left), y), 0)
+        whole = b.map("round", b.map("sub", b.map("div", b.map("sub", x, left), y), signs_differ))
+        b.map("where", b.map("eq", y, 0), b.map("div", x, y), whole, out=out)
     else:
         b.map(function, x, y, out=out)
 
@@ -174,6 +179,21 @@ def _isinf(b: Builder, out: View, x: View) -> None:
     b.map("eq", b.map("abs", x), math.inf, out=out)
 
 
+def _bucketize(b: Builder, out: View, x: View, edges: View, out_int32: bool = False, right: bool = False) -> None:
+    """Counts the edges that x has not passed, so that a NaN comes last."""
+    need(b.repeated and len(edges.shape) == 1 and edges.size <= 256 and x.dtype == edges.dtype)
+    ahead = b.temporary((*x.shape, edges.size))
+    _compare("lt" if right else "le", b, ahead, x.unsqueeze(len(x.shape)), edges)
+    b.copy(b.map("sub", edges.size, b.reduce("sum", ahead, [len(x.shape)])).select(-1, 0), out)
+
+
+def _cross(b: Builder, out: View, x: View, y: View, dim: int = -1) -> None:
+    need(not out.overlaps(x) and not out.overlaps(y))
+    for axis in range(3):
+        (x1, x2), (y1, y2) = ([each.select(dim, (axis + step) % 3) for step in (1, 2)] for each in (x, y))
+        b.map("sub", b.map("mul", x1, y2), b.map("mul", x2, y1), out=out.select(dim, axis))
+
+
 def _logical(function: str, b: Builder, out: View, *inputs: View) -> None:
     truths: list[Value] = [b.cast(x, torch.bool) for x in inputs]
     b.map(function, *(*truths, 0)[:2], out=out)
@@ -206,6 +226,7 @@ _ARITHMETIC: dict[str, Rule] = {
     },
     **{name: partial(_round, name) for name in ("floor", "ceil", "round", "trunc")},
     **{name: partial(_divide, name) for name in ("floor_divide", "remainder", "fmod")},
+    "linalg_cross": _if_repeated(_cross),
     "nan_to_num": _nan_to_num,
     "add": _add,
     "sub": lambda b, out, x, y, alpha=1: _add(b, out, x, y, -alpha),
@@ -240,6 +261,7 @@ RULES: dict[str, Rule] = {
     "ge": lambda b, out, x, y: _compare("le", b, out, y, x),
     "isnan": lambda b, out, x: _compare("ne", b, out, x, x),
     "isinf": _isinf,
+    "bucketize": _bucketize,
     **{f"logical_{name}": partial(_logical, name) for name in ("and", "or")},
     "logical_xor": partial(_logical, "ne"),
     "logical_not": partial(_logical, "eq"),

@@ -93,7 +93,7 @@ def _along(index: View, dim: int, shape: Shape) -> View:
 
 
 def _gather(b: Builder, out: View, x: View, dim: int, index: View, sparse_grad: bool = False) -> None:
-    b.gather(x, dim, index, out, _out_of_bounds(RuntimeError, b, x, dim))
+    b.gather(x, dim, b.cast(index, torch.int64), out, _out_of_bounds(RuntimeError, b, x, dim))
 
 
 def _index_select(b: Builder, out: View, x: View, dim: int, index: View) -> None:

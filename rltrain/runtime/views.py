@@ -56,6 +56,17 @@ class View:
         mine, theirs = self.span, other.span
         return max(mine.start, theirs.start) < min(mine.stop, theirs.stop)
 
+    def interleaves(self, other: "View") -> bool:
+        """Whether the two lie in different columns of the same rows, and so share no element."""
+        row = max((stride for size, stride in zip(self.shape, self.strides, strict=True) if size > 1), default=0)
+        if not row or self.dtype != other.dtype:
+            return False
+        mine, theirs = (
+            1 + sum((size - 1) * (stride % row) for size, stride in zip(x.shape, x.strides, strict=True))
+            for x in (self, other)
+        )
+        return mine <= (other.offset - self.offset) % row <= row - theirs
+
     def strided(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> "View":
         return View(self.buffer, self.dtype, tuple(shape), tuple(strides), self.offset + skip)
 

@@ -372,7 +372,7 @@ def test_rounding_and_remainders_are_exact(dtype):
 
     def rounding(x, y):
         results = [x.floor(), x.ceil(), x.round(), x.trunc(), x.fmod(y), x % y, x % math.tau, x.nan_to_num(2)]
-        results += [x // y, x.div(y, rounding_mode="trunc")] if dtype == torch.float32 else []
+        results += [x // y, x.div(y, rounding_mode="trunc")]
         return *results, *(1 / result for result in results[:5]), x.isfinite(), x.isinf()  # 1 / x shows a zero's sign
 
     assert_replays(lambda x, y: [each.clamp(-1e30, 1e30) for each in rounding(x, y)[:-2]], x, y, **EXACT)
@@ -403,8 +403,11 @@ def test_functions_of_simulators(dtype):
     x, y = torch.cartesian_prod(values, values).unbind(1)
     assert_replays(functions, x, y, repeated=True, rtol=4 * torch.finfo(dtype).eps, atol=1e-37)
 
+    edges = torch.tensor([-1, 0, 0.3, 30], dtype=dtype)
+    assert_replays(lambda x, edges: [torch.bucketize(x, edges, right=r) for r in (False, True)], x, edges, **EXACT)
+
     def statistics(x):
-        norms = x.norm(dim=1), x.norm(1), x.norm(math.inf, 0)
+        norms = x.norm(dim=1), x.norm(1), x.norm(math.inf, 0), torch.linalg.cross(x[:, :3], x[:1, 4:])
         return *norms, x.mean(0), x.std(), x.logsumexp(1), x @ x[0], x[0] @ x[1], x.sinh(), x.cosh(), F.hardtanh(x)
 
     assert_replays(statistics, Source(0).tensor([5, 7], dtype=dtype), repeated=True)
@@ -549,6 +552,17 @@ def test_foreach(source):
 )
 def test_what_the_kernels_do_not_cover_is_left_to_torch(function, name):
     assert_replays(function, torch.randn(8, 8), left_to_torch=[name])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64], ids=str)
+def test_a_repeated_step_moves_between_the_columns_of_one_tensor_in_c(dtype):
+    def move(x):
+        x[:, 0] += x[:, 1]
+        x[:, 4] = x[:, 0]
+        x[:, 2:4] *= x[:, :2]
+        return x[:, 1:].copy_(x[:, :-1])  # these share elements
+
+    assert_replays(move, torch.arange(100, dtype=dtype).view(20, 5), left_to_torch=["copy_"], **EXACT)
 
 
 def test_separate_parts_of_one_buffer_run_in_c():
