@@ -66,6 +66,8 @@ class RowBatch(EnvBatch):
 
     @ENVS
     def close(self) -> None:
+        if self.is_borrowed:
+            self._journals.restore_changes([[]] * len(self.frames))
         self.simulator.close()
 
     @ENVS

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from functools import cache
 from typing import Any
 
 import gymnasium as gym
@@ -63,6 +64,7 @@ class VectorSimulator(Simulator):
         self._masking = MaskInObservation(self._relay) if action_mask else None
         self.observation_space, self.action_space = (self._masking or self._relay).observation_space, actions
         self._spaces = [(place, part, is_array(part)) for place, part in parts_of(observations)]
+        self._names = {place: field_name(tuple(map(str, place))) for place, _, _ in self._spaces}
         self._undo = ExitStack()  # since the vector env may be the user's own instance
         self._resets_in_step = self._has_ended = False
         self._acts_on: torch.device | None = None  # where it takes its actions, unless that is in numpy
@@ -88,7 +90,7 @@ class VectorSimulator(Simulator):
                 values = with_final(values, read_info(by_key(info["final_info"]), self.num_envs, self.device), ended)
         else:
             starts = successors = self._read(obs, info, self.num_envs, needs_mask=~ended if self._masking else False)
-            if ended.any():  # the reset may change the env's own arrays
+            if _any(ended):  # the reset may change the env's own arrays
                 successors, values = list(map(_copy, successors)), map_leaves(_copy, values)
                 reward, terminated, truncated = reward.clone(), terminated.clone(), truncated.clone()
                 starts = self._restart(ended, successors)
@@ -136,7 +138,7 @@ class VectorSimulator(Simulator):
         finals = self._before if final is None else self._read(final, by_key(info.get("final_info", {})), self.num_envs)
         # Asking whether any has ended waits for a GPU, so there it is asked only up to the first end.
         if not (self._has_ended and self._acts_on):
-            if not ended.any():
+            if not _any(ended):
                 return starts
             self._check_finals(None if final is None else finals, starts, ended)
         return [where(ended, last, start) for last, start in zip(finals, starts, strict=True)]
@@ -157,10 +159,7 @@ class VectorSimulator(Simulator):
                 "its metadata['final_obs'] = False."
             )
         if finals is None and self.gives_final_observations:
-            log.warning(
-                f"{self._name} gives no info['final_obs'], so a truncated episode bootstraps from the observation "
-                "before its last. In Isaac Lab, set cfg.compute_final_obs = True."
-            )
+            warn_of_no_finals(self._name)
         elif finals and not self._has_ended and not (self._differ(finals, starts, tolerance=0) & ended).any():
             log.warning(
                 "The vector env's info['final_obs'] equals the next episode's first observation. If the env reuses "
@@ -178,16 +177,14 @@ class VectorSimulator(Simulator):
         return ~same
 
     def _show(self, parts: Parts) -> Any:
-        if self._resets_in_step and (self._acts_on or not self.gives_final_observations):
-            self._before = parts = list(map(_copy, parts))  # the env's next step may write over its own
-        else:
-            self._before = parts
+        may_stand_in = self._resets_in_step and (self._acts_on or not self.gives_final_observations)
+        self._before = list(map(_copy, parts)) if may_stand_in else parts  # the env may write over its own
         return arrange(self.observation_space, iter(parts))
 
     def _read(self, obs: Any, info: Mapping[str, Any], count: int, needs_mask: Tensor | bool = False) -> Parts:
         parts = []
         for place, space, is_numbers in self._spaces:
-            name = field_name(tuple(map(str, place)))
+            name = self._names[place]
             try:
                 value = leaf_at(obs, place)
             except (LookupError, TypeError):
@@ -273,6 +270,14 @@ class OneRow(gym.Env):
         return {MASK_KEY: copy.copy(self._own(None, info[MASK_KEY]))} if given else {}
 
 
+@cache  # each evaluation opens the env again
+def warn_of_no_finals(name: str) -> None:
+    log.warning(
+        f"{name} gives no info['final_obs'], so a truncated episode bootstraps from the observation before its last. "
+        "In Isaac Lab, set cfg.compute_final_obs = True."
+    )
+
+
 def first_image(vector: VectorEnv) -> Any:
     images: Any = on_host(vector.render())
     return on_host(images[0] if isinstance(images, list | tuple) or np.ndim(images) == 4 else images)
@@ -284,13 +289,21 @@ def on_host(value: Any) -> Any:
 
 def map_space(function: Callable[[Any, Any], Any], space: gym.Space, value: Any) -> Any:
     """``function(part, its value)`` for each part of the space, in the space's dicts and tuples."""
+    if not hasattr(space, "spaces"):
+        return function(space, value)
     return arrange(space, (function(part, leaf_at(value, place)) for place, part in parts_of(space)))
 
 
 def arrange(space: gym.Space, parts: Iterator[Any]) -> Any:
+    if not hasattr(space, "spaces"):  # quicker than asking about the abstract classes below
+        return next(parts)
     if isinstance(space, Dict):
         return {key: arrange(part, parts) for key, part in space.spaces.items()}
     return tuple(arrange(part, parts) for part in space.spaces) if isinstance(space, Tuple) else next(parts)
+
+
+def _any(flags: Tensor) -> bool:
+    return bool(np.count_nonzero(flags.numpy()) if flags.is_cpu else flags.any())  # torch takes microseconds to start
 
 
 def _copy(value: Any) -> Any:

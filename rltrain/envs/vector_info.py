@@ -20,7 +20,9 @@ _NOT_TO_LOG = (*FINAL_KEYS, "final_info", MASK_KEY, TERMINATED_WITHOUT_RESET)
 
 def as_tensor(value: Any, device: torch.device) -> Tensor | None:
     """Without a copy where that can be. None if it is not numbers."""
-    if isinstance(value, Tensor):
+    if type(value) is np.ndarray and value.dtype.kind in "bif" and value.flags.carray:  # as at almost every step
+        value = torch.from_numpy(value)
+    elif isinstance(value, Tensor):
         value = value.detach() if value.requires_grad else value
     else:
         try:

@@ -9,12 +9,13 @@ import rltrain
 from rltrain import make_env
 from rltrain.core.errors import InputError, RunError
 from rltrain.envs import resident
-from rltrain.envs.vector import VectorSimulator
+from rltrain.envs.vector import VectorSimulator, warn_of_no_finals
 from rltrain.transforms import FrameStack, SelectKeys
+from tests import pages
 from tests.devices import simulated
 from tests.envs.samples import Camera, OwnCounters, play
 from tests.envs.simulators import SIMS, InTorch, LabLike, Once, OnceInTorch, SkillLike
-from tests.support import series, tiny, train
+from tests.support import read_summary, series, tiny, train
 
 COUNTS = np.array([[0, 1, 2, 0, 1, 2, 0], [0, 1, 2, 3, 4, 0, 1]]).T
 LAB = [f"env.id={SIMS}:LabLike", "env.num_envs=2", "env.action_limit=1", "runtime=eager"]
@@ -66,6 +67,8 @@ def test_every_frame_is_a_real_transition_under_each_convention(env, kwargs, sta
     [("LabLike", {}, 1), ("InTorch", {"final": None}, 1), ("InTorch", {"final": None, "final_obs": False}, 0)],
 )
 def test_the_last_observation_stands_in_for_a_missing_final_one(env, kwargs, warnings, caplog):
+    warn_of_no_finals.cache_clear()
+    play(opened(env, **kwargs), 3)
     frames = play(opened(env, **kwargs), 7)
     np.testing.assert_array_equal(counts(frames["obs"]), COUNTS)
     np.testing.assert_array_equal(counts(frames["next_obs"]).T, [[1, 2, 2, 1, 2, 2, 1], [1, 2, 3, 4, 4, 1, 2]])
@@ -134,13 +137,14 @@ def test_text_in_an_observation_can_be_dropped():
     np.testing.assert_equal(play(envs.open(), 5), play(single.open(), 5))
 
 
-def test_gymnasiums_own_conversion_to_torch_changes_no_frame():
-    pytest.importorskip("array_api_compat")
-
-    def converted():
-        return gym.wrappers.vector.NumpyToTorch(gym.make_vec("CartPole-v1", 3, vectorization_mode="sync"))
-
-    np.testing.assert_equal(play(make_env(converted).open(), 30), play(make_env("CartPole-v1", num_envs=3).open(), 30))
+@pytest.mark.slow
+def test_the_manuals_env_trains_natively():
+    pages.write_files("docs/simulators.md")
+    (command,) = pages.commands("docs/simulators.md")
+    pages.run(command)
+    assert [(read_summary(run)["status"], read_summary(run)["runtime"]) for run in pages.runs()] == [
+        ("finished", "native")
+    ]
 
 
 @pytest.mark.parametrize("final", ["final_obs", None])
@@ -185,9 +189,9 @@ def test_training_on_a_device_crosses_to_the_host_no_more_for_longer_rollouts(lo
 )
 def test_one_instance_is_probed_trained_on_evaluated_and_resumed(env):
     env = LabLike() if env == "instance" else env
-    settings = [*tiny("ppo", 128), *LAB[1:], "logger=none", "recorder.episodes=2", "recorder.interval=0"]
+    settings = [*tiny("ppo", 128), *LAB[1:], "logger=none", "recorder.episodes=2", "recorder.interval=64"]
     run = rltrain.train([*settings, "transforms=fixed_norm", "transforms.fixed_norm.frames=10"], env=env)
-    assert series(run.folder, "eval/return_mean") == [10.5]
+    assert series(run.folder, "eval/return_mean") == [10.5, 10.5]
     assert rltrain.resume(run.folder, {"trainer.total_frames": 192}, env=env).summary["eval_return_mean"] == 10.5
     assert rltrain.evaluate(run.folder, env=env, episodes=2)["return_mean"] == 10.5
     assert not Once.made[0].is_closed

@@ -1,3 +1,4 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -5,7 +6,7 @@ from rltrain import make_env
 from rltrain.core.errors import InputError, RunError
 from rltrain.transforms import FrameStack, StepLimit
 from tests.envs.samples import HERE, OwnCounters, play
-from tests.support import tiny, train
+from tests.support import assert_same_run, tiny, train
 
 MODES = ["NextStep", "SameStep", "Disabled"]
 
@@ -39,6 +40,16 @@ def test_a_vector_env_gives_the_frames_of_the_single_envs_inside_it():
     vector, single = (play(make_env(env, num_envs=3).open(), 30) for env in (f"{HERE}:cartpoles", "CartPole-v1"))
     assert single["terminated"].any()
     np.testing.assert_equal(vector, single)
+
+
+def pendulums(num_envs):
+    return gym.make_vec("Pendulum-v1", num_envs, vectorization_mode="sync")
+
+
+@pytest.mark.slow
+def test_a_vector_env_trains_the_very_weights_that_its_single_envs_do():
+    settings = [*tiny("ppo", 512), "env.num_envs=2", "runtime=native"]
+    assert_same_run(*(train(*settings, f"env.id={env}").folder for env in (f"{__name__}:pendulums", "Pendulum-v1")))
 
 
 class InColumns(OwnCounters):
