@@ -44,8 +44,8 @@ class SimulatorPlayer(RolloutPlayer):
             self._warm_up = repeated(partial(self._step_in_torch, True), name="the random action and the env's step")
             self._play = repeated(partial(self._step_in_torch, False), name="the policy's action and the env's step")
         else:
-            self._before = runtime.step(self._before_simulating, name="the decoding of actions")
-            self._after = runtime.step(self._after_simulating, name="the writing of frames")
+            self._before = runtime.repeated(self._before_simulating, name="the decoding of actions")
+            self._after = runtime.repeated(self._after_simulating, name="the writing of frames")
             self._warm_up, self._play = partial(self._step_in_python, True), partial(self._step_in_python, False)
 
     def rollout(self) -> TensorDict:
@@ -79,9 +79,9 @@ class SimulatorPlayer(RolloutPlayer):
         with separate_randomness(0):
             self.batch.reset([0])
             self.batch.simulate()  # which shows what its info holds
-            step = runtime.step(self.batch.simulate_in_torch, name="the env's step", watch=[self.batch.simulator])
-            step()
-        return runtime.replays(step) or step == self.batch.simulate_in_torch  # an eager runtime loses nothing by it
+            step = runtime.repeated(self.batch.simulate_in_torch, name="the env's step", watch=[self.batch.simulator])
+            step(1)
+        return runtime.replays(step) or runtime.requested == "eager"
 
     @torch.no_grad()
     def _step_in_torch(self, warming_up: bool) -> None:
@@ -104,9 +104,9 @@ class SimulatorPlayer(RolloutPlayer):
         first = int(self._time) if self._annealing_clock is not None else 0
         for time in range(first, first + count):
             self._choose_actions(self.frames + time * self._frames_per_step, warming_up)
-            self._before()
+            self._before(1)
             self.batch.simulate()
-            self._after()
+            self._after(1)
             self._after_step()
 
     def _before_simulating(self) -> None:
