@@ -37,8 +37,8 @@ class Faults:
         self._altered = {key: torch.zeros(count, dtype=torch.bool, device=device) for key in keys}
 
     def write(self, target: Tensor, value: Tensor, key: KeyPath) -> None:
-        target.copy_(value := value.reshape(target.shape))
-        if not (target.is_floating_point() or torch.promote_types(value.dtype, target.dtype) == target.dtype):
+        target.copy_(value := value if value.shape == target.shape else value.reshape(target.shape))
+        if not target.dtype.is_floating_point and torch.promote_types(value.dtype, target.dtype) != target.dtype:
             self._altered[key].logical_or_((target != value).reshape(self._count, -1).any(1))
 
     def info_field(self, info: Mapping[str, Any], name: str, column: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from tensordict import TensorDict
 from torch import Tensor
@@ -51,6 +52,8 @@ class SimulatorBatch(EnvBatch):
         self._reward = self._now["reward"] if simulator.recordable else widened(self._now["reward"]).clone()
         self._decode = TensorActions(spaces, device, self._reward.dtype)
         self._actions = self._decode(self._now["action"].clone())
+        # On the host, actions are checked before each step: a physics engine may hang on one that is not finite.
+        self._chosen = self._now["action"].numpy() if device.type == "cpu" else None
         self._action_places = [place for place, _ in parts_of(spaces.action)]
         self._places = {tuple(map(str, place)): place for place, _ in parts_of(spaces.observation)}
         self._info_fields, self._last_info = info_fields, dict[str, Any]()
@@ -77,9 +80,8 @@ class SimulatorBatch(EnvBatch):
             leaf_at(self._actions, place).copy_(leaf_at(decoded, place))
 
     def simulate(self) -> None:
-        action = self._now["action"]
-        if action.is_cpu and not math.isfinite(action.sum()):  # on which a physics engine may hang
-            self.faults.check_actions(action[None], self.faults.unchecked + 1)
+        if (chosen := self._chosen) is not None and not math.isfinite(np.vdot(chosen, chosen)):
+            self.faults.check_actions(self._now["action"][None], self.faults.unchecked + 1)
         self.simulator.next_seeds = self.next_seeds
         with self._isolation:
             result = self.simulator.step(self._actions)
