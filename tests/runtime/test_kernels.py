@@ -404,7 +404,9 @@ def test_functions_of_simulators(dtype):
     assert_replays(functions, x, y, repeated=True, rtol=4 * torch.finfo(dtype).eps, atol=1e-37)
 
     edges = torch.tensor([-1, 0, 0.3, 30], dtype=dtype)
-    assert_replays(lambda x, edges: [torch.bucketize(x, edges, right=r) for r in (False, True)], x, edges, **EXACT)
+    assert_replays(
+        lambda x, edges: [torch.bucketize(x, edges, right=r) for r in (False, True)], x.clone(), edges, **EXACT
+    )
 
     def statistics(x):
         norms = x.norm(dim=1), x.norm(1), x.norm(math.inf, 0), torch.linalg.cross(x[:, :3], x[:1, 4:])
