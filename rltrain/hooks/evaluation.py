@@ -150,7 +150,6 @@ def play_episodes(
             if not batch.reset_makes_new_envs:  # those have no place to keep, and are seeded only all together
                 begin(ended)
             deadline = deadlines.min()
-    batch.check()
     return played
 
 
@@ -256,8 +255,10 @@ class _FirstEnv(gym.Env):
     @ENVS
     def render(self) -> Any:
         if (image := self._simulator.render()) is None:
-            fix = "Give a TensorEnv a render(state) that returns a uint8 image of height x width x 3."
-            if self._simulator.one_instance:
+            fix = "It cannot be filmed or watched."
+            if isinstance(self._simulator, TensorSimulator):
+                fix = "Give it a render(state) that returns a uint8 image of height x width x 3."
+            elif self._simulator.one_instance:
                 fix = "It cannot be made again in another mode, so add env.kwargs.render_mode=rgb_array."
             raise InputError(f"The env {self._name} gives no image. {fix}")
         return to_numpy(image) if isinstance(image, Tensor) else image

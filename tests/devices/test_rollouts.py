@@ -1,19 +1,24 @@
 """Rollouts that lie on the simulated device, in all that takes one."""
 
+from typing import ClassVar
+
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
 from tensordict import TensorDict
 
+import rltrain
 from rltrain.core.transfers import to_host
 from rltrain.core.tree import leaves, map_leaves
 from rltrain.replay import make_replay_buffer
 from rltrain.trainer.metrics import EpisodeMetrics, Metrics
 from rltrain.transforms import VecNorm
 from tests.devices.simulated import DEVICE, Accelerator, traffic
-from tests.devices.test_placement import on_device, trainer_without_collector
+from tests.devices.test_placement import WRAPPING, on_device, trainer_without_collector
+from tests.hooks.test_batched import Fuse
 from tests.replay.parts import NUMBER, NaiveReplay, blank_envs, random_rollout
+from tests.support import final_weights, series, tiny, train
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
 
@@ -110,3 +115,52 @@ def test_only_the_episodes_that_end_are_logged(place):
         EpisodeMetrics(metrics, ["one"] * 3).add(rollout)
     assert metrics.state_dict()["sums"] == {"train/return": (7.5, 3), "train/length": (7, 3)}
     assert traffic["read"] <= 1
+
+
+class Meter(rltrain.Hook):
+    """Notes the traffic of each iteration."""
+
+    seen: ClassVar = []
+
+    def on_batch(self, trainer, batch):
+        assert batch["obs"].device == DEVICE
+
+    def on_iteration_end(self, trainer):
+        self.seen.append(traffic.copy())
+        traffic.clear()
+
+
+ON_POLICY = [*tiny("ppo"), "trainer.batch_size=4096"]
+OFF_POLICY = [*tiny("sac"), *WRAPPING, "replay_buffer.size=5000", "collector.init_random_frames=0"]
+
+
+def fuses(loss, num_envs, iterations):
+    frames = 2 * num_envs
+    sizes = [f"env.num_envs={num_envs}", f"collector.frames_per_batch={frames}"]
+    rate = [f"trainer.updates_per_frame={1 / frames}"] * (loss is OFF_POLICY)
+    env = [f"env.id={Fuse.__module__}:Fuse", "env.log_info.burnt=[sum,max]", "transforms=vecnorm", "runtime=eager"]
+    return [*loss, *sizes, *rate, *env, f"trainer.total_frames={iterations * frames}", "trainer.log_interval=1"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", [ON_POLICY, OFF_POLICY], ids=["ppo", "sac"])
+def test_what_the_host_reads_of_a_tensor_env_does_not_grow_with_its_envs(loss):
+    read = []
+    for num_envs in (16, 256):
+        with on_device():
+            run = train(*fuses(loss, num_envs, 3), f"+trainer.hooks.meter._target_={__name__}:Meter")
+        read.append((Meter.seen[-1]["read"], Meter.seen[-1]["down"]))
+    assert read[0] == read[1]
+    expected = train(*fuses(loss, 256, 3))
+    for tag in ("train/return", "train/length", "train/info/burnt_sum", "train/info/burnt_max", "value/mean"):
+        assert series(run.folder, tag) == pytest.approx(series(expected.folder, tag), rel=1e-3, abs=1e-5)
+
+
+@pytest.mark.slow
+def test_a_run_whose_replay_is_filled_on_the_device_is_evaluated_there_and_resumes_exactly():
+    settings = ["recorder.episodes=5", "replay_buffer.size=21", "replay_buffer.final_beta=0.4"]
+    with on_device():
+        whole, halves = (train(*fuses(OFF_POLICY, 4, count), *settings) for count in (6, 3))
+        rltrain.resume(halves.folder, {"trainer.total_frames": 48})
+    np.testing.assert_equal(final_weights(whole.folder), final_weights(halves.folder))
+    assert series(whole.folder, "eval/return_mean")[-1] == series(halves.folder, "eval/return_mean")[-1]
