@@ -32,7 +32,8 @@ class GymnaxSimulator(JaxSimulator):
                 "Subclass gymnax's Environment, and override step_env and reset_env."
             )
         if max_episode_steps and self._has_limit:
-            self._params = self._params.replace(max_steps_in_episode=max_episode_steps)
+            limit = np.asarray(max_episode_steps, np.result_type(self._params.max_steps_in_episode))  # some are floats
+            self._params = self._params.replace(max_steps_in_episode=limit.item())
         super().__init__(env, num_envs, max_episode_steps, device)
         self.action_space = _convert(self._env.action_space(self._params))
         self.observation_space = _with_choices(self.observation_space, self._env.observation_space(self._params))
