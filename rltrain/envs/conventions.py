@@ -1,6 +1,7 @@
 """What a vector env says about itself in its ``metadata``, and the same for the simulators that do not say it."""
 
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 import gymnasium as gym
@@ -49,7 +50,8 @@ def is_one_instance(env: Any) -> bool | None:
 
 
 def declared_device(env: Any) -> torch.device | None:
-    for layer in layers(env):
+    """That of the batch, and not of the single envs in a SyncVectorEnv."""
+    for layer in takewhile(lambda layer: not isinstance(layer, SyncVectorEnv), layers(env)):
         if isinstance(device := getattr(layer, "device", None), str | torch.device):
             with suppress(RuntimeError):  # the word has other meanings
                 return torch.device(device)
@@ -61,8 +63,8 @@ def gives_tensors(vector: VectorEnv) -> bool:
     if any(isinstance(layer, _IsaacLab | _ManiSkill) for layer in layers(vector)):
         return True
     held = [*vars(vector).values(), *vars(vector.unwrapped).values()]
-    has_sign = declared_device(vector) or any(map(torch.is_tensor, held)) or _has_groups(vector)
-    if is_gymnasiums(vector) or not has_sign:
+    has_sign = not is_gymnasiums(vector) and (any(map(torch.is_tensor, held)) or _has_groups(vector))
+    if not (has_sign or declared_device(vector)):
         return False
     return device_of_observation(vector.single_observation_space, vector.reset(seed=0)[0]) is not None
 
@@ -162,6 +164,7 @@ class _IsaacLab(_Batched):
         self._is_finite = getattr(getattr(env.unwrapped, "cfg", None), "is_finite_horizon", False)
 
     def step(self, actions: Any) -> Any:
+        actions = tree_map_only(Tensor, lambda part: part[:, None] if part.ndim == 1 else part, actions)  # Discrete
         obs, reward, terminated, truncated, extras = self.env.step(actions)
         return obs, reward, terminated | truncated if self._is_finite else terminated, truncated, extras
 

@@ -244,7 +244,7 @@ class EnvFactory(ReachableEnvs):
         loader = loader if self.traits.has_own_size else replace(loader, num_envs=count)
         made = loader.load(self._tasks[0], training)
         if isinstance(made, VectorEnv):
-            return VectorSimulator(made, loader.action_mask, loader.whole_info)
+            return VectorSimulator(made, loader.action_mask, loader.whole_info, self.traits.device)
         assert isinstance(made, Simulator)
         return made
 
@@ -289,8 +289,9 @@ class EnvFactory(ReachableEnvs):
                 f"Set env.num_envs={vector.num_envs}, or let its maker take num_envs."
             )
         self.num_envs = vector.num_envs
-        is_dense, device = can_stay_dense(vector), declared_device(vector)
+        is_dense = can_stay_dense(vector)
         in_torch = is_dense and gives_tensors(vector)
+        device = declared_device(vector) if in_torch else None  # a numpy env may hold a network on a GPU
         self.traits = Traits(is_dense, True, in_torch, bool(is_one_instance(vector)), device=device)
         if is_dense and autoreset_mode(vector) != AutoresetMode.SAME_STEP:
             require_reset_options(self.id, vector)

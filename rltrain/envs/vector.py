@@ -22,7 +22,6 @@ from rltrain.core.tree import leaf_at, map_leaves
 from rltrain.envs.access import Access, AsyncMember
 from rltrain.envs.conventions import (
     autoreset_mode,
-    declared_device,
     device_of_observation,
     is_gymnasiums,
     is_one_instance,
@@ -43,13 +42,15 @@ _CPU = torch.device("cpu")
 class VectorSimulator(Simulator):
     """An env that gives tensors is given tensors. With ``action_mask``, the info's mask joins the observation.
 
-    The info is passed on only if ``whole_info`` asks for it.
+    The info is passed on only if ``whole_info`` asks for it. ``device`` is where its tensors are, if not on the CPU.
     """
 
-    def __init__(self, vector: VectorEnv, action_mask: bool = False, whole_info: bool = False) -> None:
+    def __init__(
+        self, vector: VectorEnv, action_mask: bool = False, whole_info: bool = False, device: torch.device | None = None
+    ) -> None:
         self._set_up(vector.single_observation_space, vector.single_action_space, action_mask, whole_info)
         self.vector, self.num_envs, self._name = vector, vector.num_envs, type(vector.unwrapped).__name__
-        self.device, self.one_instance = declared_device(vector) or _CPU, bool(is_one_instance(vector))
+        self.device, self.one_instance = device or _CPU, bool(is_one_instance(vector))
         self.gives_final_observations = vector.metadata.get("final_obs", True)
         self.render_fps = vector.metadata.get("render_fps") or self.render_fps
         if isinstance(vector.unwrapped, SyncVectorEnv):

@@ -90,6 +90,20 @@ def test_a_truncation_without_a_final_observation_does_not_bootstrap_from_the_ne
     assert [policy.value(np.float32([obs])) for obs in (0, 1)] == pytest.approx([0, 1], abs=0.15)
 
 
+def test_isaac_lab_takes_a_discrete_action_as_a_column():
+    env, taken = LabLike(), []
+    env.single_action_space, advance = gym.spaces.Discrete(3), env.advance
+    env.advance = lambda actions: taken.append(actions) or advance(actions.float())
+    play(make_env(env).open(), 1, action=2)
+    assert taken[0].tolist() == [[2], [2]]
+
+
+def test_a_numpy_env_that_names_a_device_keeps_its_frames_on_the_host():
+    env = OwnCounters("SameStep")
+    env.device = "meta"
+    assert play(make_env(env).open(), 2)["reward"].tolist() == [[1, 1], [2, 2]]
+
+
 def test_the_time_limit_of_a_task_with_a_finite_horizon_terminates():
     assert np.argwhere(play(opened("LabLike", is_finite_horizon=True), 5)["terminated"]).tolist() == [[2, 0], [4, 1]]
 
@@ -150,7 +164,7 @@ def test_the_manuals_env_trains_natively():
 @pytest.mark.parametrize("final", ["final_obs", None])
 def test_a_step_on_a_device_neither_reads_from_it_nor_sends_to_it(final):
     with simulated.Accelerator():
-        simulator = VectorSimulator(InTorch(device="meta", final=final), whole_info=True)
+        simulator = VectorSimulator(InTorch(device="meta", final=final), whole_info=True, device=simulated.DEVICE)
         simulator.reset([0, 1])
         action = torch.zeros(2, 1, device="meta")
         for _ in range(3):  # up to the first end, which is checked
