@@ -11,7 +11,7 @@ from gymnasium.vector import VectorEnv
 
 from rltrain.core.errors import InputError
 from rltrain.envs.rendering import RENDER_FIX, Offscreen, first_frame, warn_of_blank_frames
-from rltrain.envs.vector import OneRow
+from rltrain.envs.vector import OneRow, first_image
 
 _USUAL_FPS, _HIGHEST_FPS, _ATARI_FPS = 30, 60, 60
 
@@ -95,8 +95,7 @@ class _FirstRow(OneRow):
         self.metadata, self.render_mode = vector.metadata, vector.render_mode
 
     def render(self) -> Any:
-        frames: Any = self._vector.render()
-        return frames[0] if isinstance(frames, list | tuple) or np.ndim(frames) == 4 else frames
+        return first_image(self._vector)
 
 
 def _steps_per_second(env: gym.Env) -> Fraction:

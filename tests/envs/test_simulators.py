@@ -15,7 +15,7 @@ from tests import pages
 from tests.devices import simulated
 from tests.envs.samples import Camera, OwnCounters, play
 from tests.envs.simulators import SIMS, InTorch, LabLike, Once, OnceInTorch, SkillLike
-from tests.support import read_summary, series, tiny, train
+from tests.support import final_weights, read_summary, series, tiny, train
 
 COUNTS = np.array([[0, 1, 2, 0, 1, 2, 0], [0, 1, 2, 3, 4, 0, 1]]).T
 LAB = [f"env.id={SIMS}:LabLike", "env.num_envs=2", "env.action_limit=1", "runtime=eager"]
@@ -261,6 +261,22 @@ def test_the_groups_are_what_actor_and_critic_read_unless_others_are_named(loss,
     value = policy.value if loss == "ppo" else lambda obs: policy.q_value(obs, [0.0])
     for read, expected in ((policy, actor_reads), (value, critic_reads)):
         assert [key for key in obs if read(obs | {key: obs[key] + 1}) != read(obs)] == expected
+
+
+def test_the_first_envs_image_comes_to_the_host():
+    env = InTorch()
+    env.render = lambda: torch.arange(1, 3, dtype=torch.uint8).reshape(2, 1, 1, 1).expand(2, 4, 4, 3)
+    image = VectorSimulator(env).render()
+    assert type(image) is np.ndarray
+    np.testing.assert_array_equal(image, np.ones((4, 4, 3), np.uint8), strict=True)
+
+
+@pytest.mark.slow
+def test_a_restorable_simulator_resumes_exactly_with_a_wrapper_around_each_env():
+    env = ["env.id=Pendulum-v1", "env.backend=tensor", "env.num_envs=2", "env.max_episode_steps=50"]
+    whole, resumed = (train(*tiny("ppo", frames), *env, "transforms=frame_stack").folder for frames in (256, 128))
+    rltrain.resume(resumed, {"trainer.total_frames": 256})
+    np.testing.assert_equal(final_weights(resumed), final_weights(whole))
 
 
 class NumpyGroups(OwnCounters):
