@@ -84,14 +84,13 @@ class _Resident:
 class _Lease(VectorWrapper):
     """The episodes belong to whoever has reset them last. Closing a lease leaves the simulator open."""
 
+    metadata: dict[str, Any] = {}  # noqa: RUF012 - in place of the wrapper's property, which is the simulator's own
+
     def __init__(self, resident: _Resident) -> None:
         super().__init__(resident.env)
         self._resident, self._turn = resident, -1
+        self.metadata = {**resident.env.metadata, "one_instance": True}
         resident.leases.add(self)
-
-    @property
-    def metadata(self) -> dict[str, Any]:  # type: ignore[override]
-        return {**self.env.metadata, "one_instance": True}
 
     def reset(self, **options: Any) -> Any:
         self._turn = self._resident.turn = self._resident.turn + 1

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.vector.utils import concatenate, create_empty_array
 from tensordict import TensorDict
 
 from rltrain.core.isolation import ENVS
@@ -14,7 +13,7 @@ from rltrain.envs.journal import Answer, Journals, Request
 from rltrain.envs.relay import Relay
 from rltrain.envs.simulator import Simulator
 from rltrain.envs.spaces import Spaces
-from rltrain.envs.vector import map_space, on_host
+from rltrain.envs.vector import map_space, on_host, stack_actions
 from rltrain.envs.vector_info import as_tensor, row_of_info
 from rltrain.transforms.arrays import MASK_KEY
 
@@ -53,8 +52,7 @@ class RowBatch(EnvBatch):
     def step(self) -> None:
         simulator, space, rows = self.simulator, self.simulator.action_space, range(len(self._relays))
         simulator.next_seeds, self._is_new = self.next_seeds, False
-        decoded = self.spaces.decode_actions(self.frames["action"].numpy())
-        actions = concatenate(space, decoded, create_empty_array(space, len(rows)))
+        actions = stack_actions(space, self.spaces.decode_actions(self.frames["action"].numpy()))
         result = simulator.step(map_space(lambda _, part: as_tensor(part, simulator.device), space, actions))
         outcomes = list(zip(*(each.tolist() for each in result[1:4]), strict=True))
         values = map_leaves(on_host, result.info)

@@ -1,5 +1,6 @@
 """An env's two spaces, as rltrain reads them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +24,7 @@ class Spaces:
         spec = self.decode_actions.spec
         self.specs = Specs(self.reader.fields, replace(spec, mask=_find_mask(self.reader, spec)))
 
-    def set_groups(self, actor: list[str] | None, critic: list[str] | None) -> None:
+    def set_groups(self, actor: Sequence[str] | None, critic: Sequence[str] | None) -> None:
         """Name the entries of the observation that the actor and the critic read by default. None stands for all."""
         if actor or critic:
             entries = self.specs.obs if isinstance(self.specs.obs, dict) else ["observation"]

@@ -79,9 +79,9 @@ class VectorSimulator(Simulator):
         return self._show(parts)
 
     def step(self, action: Any) -> Transitions:
-        obs, *outcomes, info = self.vector.step(map_space(self._hand_over, self.action_space, action))
+        obs, *outcomes, extras = self.vector.step(map_space(self._hand_over, self.action_space, action))
         reward, terminated, truncated = map(self._column, outcomes, ("reward", "terminated", "truncated"))
-        terminated, truncated, info = terminated.bool(), truncated.bool(), by_key(info)
+        terminated, truncated, info = terminated.bool(), truncated.bool(), by_key(extras)
         ended = terminated | truncated
         values = read_info(info, self.num_envs, self.device) if self._whole_info else {}
         if self._resets_in_step:
@@ -252,7 +252,7 @@ class OneRow(gym.Env):
 
     def step(self, action: Any) -> Any:
         count, space = self._vector.num_envs, self.action_space
-        actions: Any = concatenate(space, [action] * count, create_empty_array(space, count))
+        actions = stack_actions(space, [action] * count)
         if device := self._acts_on:
             actions = map_space(lambda _, part: as_tensor(part, device), space, actions)
         obs, *outcomes, info = self._vector.step(actions)
@@ -277,6 +277,11 @@ def warn_of_no_finals(name: str) -> None:
         f"{name} gives no info['final_obs'], so a truncated episode bootstraps from the observation before its last. "
         "In Isaac Lab, set cfg.compute_final_obs = True."
     )
+
+
+def stack_actions(space: gym.Space, actions: Sequence[Any]) -> Any:
+    batch: Any = create_empty_array(space, len(actions))
+    return concatenate(space, actions, batch)
 
 
 def first_image(vector: VectorEnv) -> Any:

@@ -82,11 +82,12 @@ def read_info(info: Mapping[str, Any], count: int, device: torch.device, among: 
 
 def with_final(info: dict[str, Any], final: dict[str, Any], ended: Tensor) -> dict[str, Any]:
     """Of two results of ``read_info``: ``final`` for the envs that ended, whose rows of ``info`` are from a reset."""
-    merged = {}
+    merged: dict[str, Any] = {}
     for key in [key for key in info | final if not _is_mask(key, info | final)]:
         now, last = info.get(key), final.get(key)
         if isinstance(now, dict) or isinstance(last, dict):
-            merged[key] = with_final(*(each if isinstance(each, dict) else {} for each in (now, last)), ended)
+            now, last = (each if isinstance(each, dict) else {} for each in (now, last))
+            merged[key] = with_final(now, last, ended)
         elif isinstance(now, Tensor) and isinstance(last, Tensor) and now.shape == last.shape:
             merged[key] = where(ended, last, now)
         else:
