@@ -32,7 +32,7 @@ model:
   hidden_sizes: [64, 64] # (YAML only)
   activation: tanh # (YAML only)
 collector:
-  frames_per_batch: ${whole_steps:2048,${env.num_envs}}
+  frames_per_batch: ${whole_steps:2048,${env.num_envs},auto} # auto: at least 8 steps of a batched simulator
 trainer:
   batch_size: 64 # (YAML only)
   epochs: 10

@@ -25,9 +25,14 @@ def _default_name(choices: Mapping[str, Any], env_id: Any) -> str:
     return re.sub(r"[^\w.-]+", "_", str(name))[:100]
 
 
-def _whole_steps(frames: int, num_envs: Any) -> int:
-    """At least ``frames``, in whole steps of every env. A wrong ``num_envs`` gets its own error later."""
+def _whole_steps(frames: int, num_envs: Any, if_few: str | None = None) -> int | str:
+    """At least ``frames``, in whole steps of every env, or ``if_few`` where those are fewer than eight steps.
+
+    A wrong ``num_envs`` gets its own error later.
+    """
     try:
+        if if_few and 8 * float(num_envs) > frames:
+            return if_few
         return math.ceil(frames / float(num_envs)) * int(float(num_envs))
     except (ArithmeticError, TypeError, ValueError):
         return frames

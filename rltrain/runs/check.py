@@ -253,6 +253,7 @@ def _require_network_memory(key: str, sizes: list[int], values: Mapping[str, Any
     require_memory(4 * 4 * weights * critics, f"{key}={sizes}", "Use smaller layers.")
     rows = values.get("trainer.batch_size", 1)
     if not values.get("replay_buffer.size"):  # a minibatch is no larger than its rollout
-        rows = min(rows, values.get("collector.frames_per_batch") or rows)
+        rollout = values.get("collector.frames_per_batch")
+        rows = min(rows, rollout) if isinstance(rollout, int) else rows
     # Each activation is kept for the backward pass, and gets a gradient.
     require_memory(4 * 2 * rows * sum(sizes) * critics, f"trainer.batch_size={rows:,}", "Lower it.")

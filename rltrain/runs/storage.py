@@ -19,7 +19,7 @@ from rltrain.core.files import sync
 from rltrain.core.transfers import to_numpy
 from rltrain.distributed.ranks import ALONE, Ranks
 
-FORMAT = 1
+FORMAT = 2
 _MANIFEST = "checkpoint.json"
 
 

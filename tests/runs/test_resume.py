@@ -363,9 +363,9 @@ def test_an_only_checkpoint_that_is_damaged_or_too_new_is_refused(capsys):
     for subcommand in ("resume", "eval"):
         assert run_command([subcommand, str(run)]) == 2
         assert "policy.safetensors is damaged" in capsys.readouterr().err
-    (checkpoint / "checkpoint.json").write_text(json.dumps({"format": 2}))
+    (checkpoint / "checkpoint.json").write_text(json.dumps({"format": 99}))
     assert resume(run) == 2
-    assert "has format 2" in capsys.readouterr().err
+    assert "has format 99" in capsys.readouterr().err
 
 
 def test_checkpoints_are_pruned_to_the_last_few_and_the_best():
