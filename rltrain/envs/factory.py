@@ -277,7 +277,7 @@ class EnvFactory(ReachableEnvs):
             if isinstance(made, VectorEnv):
                 spaces.set_groups(*observation_groups(made, spaces.specs.obs))
             else:
-                spaces.set_groups(made.actor_keys, made.critic_keys)
+                spaces.set_groups(list(made.actor_keys), list(made.critic_keys))
             if isinstance(made, TensorSimulator):
                 made.try_out(TensorActions(spaces, made.device))
             return spaces

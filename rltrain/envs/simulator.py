@@ -35,8 +35,8 @@ class Simulator(ABC):
     device = torch.device("cpu")
     frame_fields: Mapping[str, FrameField] = {}  # each step's info fills them in
     render_fps: float = 30
-    actor_keys: Sequence[str] | None = None  # the entries of the observation that each reads by default
-    critic_keys: Sequence[str] | None = None
+    actor_keys: Sequence[str] = ()  # the entries of the observation that each reads by default, if not all
+    critic_keys: Sequence[str] = ()
 
     one_instance = False  # a process can hold only one, so evaluation cannot make another
     gives_final_observations = True  # or else ``next_obs`` is unknown where an episode has ended

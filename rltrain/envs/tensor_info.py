@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rltrain.envs.info import LoggedInfo, look_up
 
-_FOLDS = {"sum": torch.add, "mean": torch.add, "min": torch.minimum, "max": torch.maximum}
+_FOLDS: dict[str, Any] = {"sum": torch.add, "mean": torch.add, "min": torch.minimum, "max": torch.maximum}
 
 
 class TensorTally:

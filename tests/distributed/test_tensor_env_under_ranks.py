@@ -1,14 +1,21 @@
 import pytest
+import torch
 
-from tests.distributed.test_ranks import QUIET, assert_all_end_with, assert_ranks_agree, bare_ranks, witness
-from tests.support import read_summary, series, tiny
+import rltrain
+from tests.collectors import tensor_worlds
+from tests.distributed.test_ranks import QUIET, assert_all_end_with, bare_ranks
+from tests.support import tiny
+
+
+class KeepObservations(rltrain.Hook):
+    def on_batch(self, trainer, batch):
+        torch.save(batch["obs"], f"rank{trainer.ranks.rank}.pt")
 
 
 @pytest.mark.slow
-def test_ranks_step_tensor_envs_of_their_own_and_keep_the_same_weights(namespace):
-    env = ["env.backend=tensor", "env.num_envs=8", "env.max_episode_steps=4", "env.log_info.spin=last"]
-    run = [*tiny("ppo", 640), "transforms=vecnorm", witness(at=0), "hydra.run.dir=run"]
-    assert_all_end_with(0, bare_ranks(namespace, *QUIET, *env, *run))
-    assert_ranks_agree()
-    assert read_summary("run")["runtime"] == "native"
-    assert series("run", "train/length") == [4] * len(series("run", "train/info/spin_last")) == [4] * 5
+def test_each_rank_has_draws_of_its_own(namespace):
+    env = [f"env.id={tensor_worlds.__file__}:Drift", "env.num_envs=4", "runtime=eager"]
+    hook = f"+trainer.hooks.keep._target_={__file__}:KeepObservations"
+    assert_all_end_with(0, bare_ranks(namespace, *QUIET, *tiny("ppo", 128), *env, hook))
+    first, second = (torch.load(f"rank{rank}.pt")[..., 1] for rank in (0, 1))  # what the env draws as it observes
+    assert (first != second).all()
