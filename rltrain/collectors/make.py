@@ -93,7 +93,7 @@ def make_collector(
     if kind == "parallel":
         count = _count_workers(num_workers, envs.num_envs, free_cpus=allowed_cpus())  # the learner waits for them
         settings = WorkerSettings(count, timeout, start_method)
-        return SyncCollector(setup, partial(ParallelBatch, envs, settings, seed), seed)
+        return SyncCollector(setup, partial(ParallelBatch, envs, settings, seed, setup.runtime.name == "eager"), seed)
     return SyncCollector(setup, partial(envs.open, device=device_of(actor)), seed)
 
 

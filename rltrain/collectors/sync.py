@@ -18,6 +18,8 @@ from rltrain.distributed.workers import Workers, WorkerSettings, share_out
 from rltrain.envs import EnvBatch, EnvFactory
 from rltrain.envs.journal import Answer, Request
 from rltrain.envs.reach import CLOSED
+from rltrain.envs.simulator_batch import SimulatorBatch
+from rltrain.runtime import Runtime
 
 
 class SyncCollector(Collector):
@@ -78,11 +80,11 @@ class SyncCollector(Collector):
 class ParallelBatch(EnvBatch):
     """Each worker steps its rows of ``frames``, which all share. Only a short call and its answer are sent."""
 
-    def __init__(self, envs: EnvFactory, settings: WorkerSettings, seed: int) -> None:
+    def __init__(self, envs: EnvFactory, settings: WorkerSettings, seed: int, eager: bool = False) -> None:
         self._shares = share_out(envs.num_envs, settings.count)
         with SharedTensors(envs.zero_frames(1)[0], envs.num_envs) as memory:
             self.frames = TensorDict(memory.map(), batch_size=[envs.num_envs])
-            jobs = [_Stepping(envs, share, memory, derive_seed(seed, "worker", share.start)) for share in self._shares]
+            jobs = [_Stepping(envs, own, memory, derive_seed(seed, "worker", own.start), eager) for own in self._shares]
             self.workers = Workers(jobs, [memory], settings)
 
     def reset(self, seeds: Sequence[int]) -> None:
@@ -117,12 +119,15 @@ class _Stepping:
     indices: range
     memory: SharedTensors
     seed: int  # of the global generators, which an env may draw from
+    eager: bool
 
     def open(self, report_progress: Callable[[], None]) -> None:
         seed_globals(self.seed)
         with self.memory:
             frames = TensorDict(self.memory.map(), batch_size=[self.envs.num_envs])
         self._batch = self.envs.open(self.indices, frames[self.indices.start : self.indices.stop])
+        if isinstance(self._batch, SimulatorBatch) and not self.eager:
+            self._batch.run_on(Runtime("auto"))
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._batch.reset(seeds)

@@ -23,6 +23,7 @@ from rltrain.envs.spaces import Spaces
 from rltrain.envs.tensor_actions import TensorActions
 from rltrain.envs.tensor_info import TensorTally
 from rltrain.envs.tensor_simulator import where_rows
+from rltrain.runtime import Runtime
 from rltrain.transforms.arrays import parts_of
 
 
@@ -59,6 +60,12 @@ class SimulatorBatch(EnvBatch):
         self._info_fields, self._last_info = info_fields, dict[str, Any]()
         self._tally = TensorTally(log_info, self._now["episode_info"]) if log_info else None
         self._earned, self._age = self._now["episode_return"].clone(), self._now["episode_length"].clone()
+        self.run_on(Runtime("eager"))
+
+    def run_on(self, runtime: Runtime) -> None:
+        """Let ``step`` replay its parts, which pays in a batch that is stepped for long."""
+        self._before = runtime.repeated(self.decode, name="the decoding of actions")
+        self._after = runtime.repeated(self.account, name="the writing of frames")
 
     def reset(self, seeds: Sequence[int]) -> None:
         with self._isolation:
@@ -69,9 +76,9 @@ class SimulatorBatch(EnvBatch):
         self.faults.check_start(self._now["obs"])
 
     def step(self) -> None:
-        self.decode()
+        self._before(1)
         self.simulate()
-        self.account()
+        self._after(1)
         self.check_steps(map_leaves(lambda rows: rows[None], self._now), acted_on=False)
 
     def decode(self) -> None:

@@ -319,6 +319,18 @@ def test_parallel_workers_are_refused_with_the_reason():
 
 
 @pytest.mark.slow
+def test_a_parallel_worker_gives_a_simulators_frames_bit_for_bit():
+    def frames(kind):
+        seed_globals(0)
+        envs = rltrain.make_env(lambda: gym.make_vec("Pendulum-v1", 3, "sync", max_episode_steps=5))
+        workers = {"num_workers": 1} if kind == "parallel" else {}
+        with collecting(kind, envs, Constant(noise=1.0), 12, **workers) as collector:
+            return collector.collect().to_dict()
+
+    torch.testing.assert_close(frames("parallel"), frames("sync"), rtol=0, atol=0)
+
+
+@pytest.mark.slow
 def test_async_workers_each_play_envs_of_their_own():
     with collecting("async", rltrain.make_env(Drift, num_envs=4), runtime="eager") as collector:
         noise = collector.collect()["obs"][..., 1]
