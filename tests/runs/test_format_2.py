@@ -1,0 +1,39 @@
+"""Runs of format 2, stopped by SIGTERM at frame 96. Every later version must open them.
+
+Never write them again. ``expected.json`` holds what the version that wrote them got: from each saved policy, and from
+the same runs left alone.
+"""
+
+import json
+import shutil
+
+import pytest
+
+import rltrain
+from rltrain.core.imports import locate
+from tests.runs.test_format_1 import assert_ends_as
+from tests.support import ROOT
+
+FIXTURES = ROOT / "tests" / "fixtures" / "format-2"
+RUNS = json.loads((FIXTURES / "expected.json").read_text())
+
+
+@pytest.fixture(autouse=True)
+def _copies(tmp_path):
+    shutil.copytree(FIXTURES, tmp_path, dirs_exist_ok=True)
+
+
+@pytest.mark.parametrize("checkpoint", ["last", "best"])
+@pytest.mark.parametrize("run", RUNS)
+def test_a_policy_of_format_2_gives_the_action_and_the_value_that_it_gave(run, checkpoint):
+    policy, obs = rltrain.load_policy(run, checkpoint), RUNS[run]["obs"]
+    assert {"action": policy(obs)[0], "value": policy.value(obs)} == pytest.approx(RUNS[run][checkpoint], abs=1e-5)
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_a_run_of_format_2_resumes(run, capsys):
+    rltrain.resume(run, env=locate("users_parts.py:Slope") if run == "objects" else None)
+    out, err = capsys.readouterr()
+    assert "Resuming at frame 96" in out
+    assert "Warning" not in err
+    assert_ends_as(run, RUNS[run]["undisturbed"])
