@@ -137,13 +137,14 @@ class Run:
                 return Result(self._train(trainer, config, saved), self.folder)
 
     def _mind_starting_again(self) -> None:
-        """That would replace the metrics and the best checkpoint, which is right only if no last one was ever saved."""
-        has_started, has_best = (self.folder / "train.log").exists(), bool(list_checkpoints(self.folder, "best"))
-        summary = summary_so_far(self.folder)
+        """That would replace the best checkpoint, which is right only if no last one was ever saved."""
+        has_started, summary = (self.folder / "train.log").exists(), summary_so_far(self.folder)
         was_saved = summary["status"] == "finished" or summary.get("cause", "").startswith("Stopped by")
-        if was_saved or (has_best and not has_started):
-            warm = f", or start a new run with trainer.init_from={self._shown} trainer.init_checkpoint=best" * has_best
-            raise InputError(f"The last checkpoint of {self._shown} is missing. Restore it from a copy{warm}.")
+        if list_checkpoints(self.folder, "best") and (was_saved or not has_started):
+            raise InputError(
+                f"The last checkpoint of {self._shown} is missing. Restore it from a copy, or start a new run with "
+                f"trainer.init_from={self._shown} trainer.init_checkpoint=best."
+            )
         if has_started:  # or else it is a sweep's job that never did
             log.warning("The run stopped before its first checkpoint, so it starts again from frame 0.")
 

@@ -12,6 +12,8 @@ from tests.support import ROOT
 sys.path.append(str(ROOT / "scripts"))
 from write_defaults import option_files, with_defaults
 
+BACKENDS = "auto, gymnasium, dm_control, gym, envpool, tensor, gymnax, jumanji, playground or brax"
+
 
 def lines_to_write():
     pairs = ((file, with_defaults(file).splitlines(), file.read_text().splitlines()) for file in option_files())
@@ -29,7 +31,7 @@ def test_the_yaml_files_hold_the_defaults_of_the_signatures():
     [
         (rltrain.make_trainer, "batch_size", 20_000, ["config: batch_size: 20_000"]),
         (rltrain.make_trainer, "profile", True, ["config: profile: true # say where the time went"]),
-        (rltrain.make_env, "backend", "gym", ["gymnasium: backend: gym # auto, gymnasium, dm_control, gym or envpool"]),
+        (rltrain.make_env, "backend", "gym", [f"gymnasium: backend: gym # {BACKENDS}"]),
         (REDQLoss.__init__, "subset_size", 3, ["droq: subset_size: 3", "redq: subset_size: 3"]),
         (rltrain.VecNorm.__init__, "gamma", 0.9, ["vecnorm: gamma: ${oc.select:loss.gamma,0.9}"]),
     ],
