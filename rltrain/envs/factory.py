@@ -1,7 +1,7 @@
 """The description of a batch of envs, from which collectors and evaluations each open their own."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -242,7 +242,9 @@ class EnvFactory(ReachableEnvs):
     @ENVS
     def _simulator(self, loader: EnvLoader, count: int, training: bool) -> Simulator:
         loader = loader if self.traits.has_own_size else replace(loader, num_envs=count)
-        made = loader.load(self._tasks[0], training)
+        # A table that its constructor draws is part of the task, so workers and evaluations must get the same.
+        with separate_randomness(0) if self.gives_tensors and not self.traits.has_own_size else nullcontext():
+            made = loader.load(self._tasks[0], training)
         if isinstance(made, VectorEnv):
             return VectorSimulator(made, loader.action_mask, loader.whole_info, self.traits.device)
         assert isinstance(made, Simulator)

@@ -4,11 +4,13 @@ import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError, suggest
-from rltrain.core.seeding import generator_state, is_generator, separate_randomness, set_generator_state
+from rltrain.core.seeding import derive_seed, generator_state, is_generator, separate_randomness, set_generator_state
 from rltrain.core.settings import Count, check_value
 from rltrain.core.transfers import to_numpy
 from rltrain.core.tree import leaf_at
@@ -22,6 +24,7 @@ from rltrain.envs.vector import arrange
 from rltrain.transforms.arrays import parts_of
 
 _TRIAL_SEED = 1_618_033
+_LONGEST_SEARCHED = 100
 
 
 def twin_of(env_id: str) -> type[TensorEnv]:
@@ -46,6 +49,7 @@ class TensorSimulator(Simulator):
     ) -> None:
         self.env, self.num_envs, self._name, self._limit = env, num_envs, type(env).__name__, max_episode_steps
         _require_interface(self._name, env)
+        self._first_limit = env.max_episode_steps
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.frame_fields, self.render_fps = env.frame_fields, env.render_fps
         self.device = env.device = device or torch.device(env.device)
@@ -59,6 +63,9 @@ class TensorSimulator(Simulator):
 
     @torch.no_grad()
     def reset(self, seeds: Sequence[int]) -> Any:
+        for name, generator in self._generators():
+            if name.partition("[")[0] in vars(self.env):  # not its class's, which the evaluation's env shares
+                _reseed(generator, derive_seed(seeds[0], name))
         with separate_randomness(seeds[0]):
             start = self._start()
             obs = self._observe(start)
@@ -71,7 +78,9 @@ class TensorSimulator(Simulator):
     def step(self, action: Any) -> Transitions:
         state, reward, terminated = self._advance(action)
         next_obs, start = self._observe(state), self._start()
-        steps, limit = self._steps + 1, self._limit or self.env.max_episode_steps
+        steps, limit = self._steps + 1, self.env.max_episode_steps
+        if self._limit and limit == self._first_limit:  # or else envs.set has changed it
+            limit = self._limit
         truncated = steps >= limit if limit else torch.zeros_like(terminated)
         ended = terminated | truncated
         obs = [where_rows(ended, first, last) for first, last in zip(self._observe(start), next_obs, strict=True)]
@@ -82,18 +91,25 @@ class TensorSimulator(Simulator):
         return Transitions(next_obs, reward, terminated, truncated, obs, state)
 
     def try_out(self, actions: TensorActions) -> None:
-        """One step that leaves no trace, to find mistakes before a run begins."""
-        own = {name: value for name, value in _attributes(self.env).items() if isinstance(value, Tensor)}
-        versions, generators = _versions(own), self._generator_states()
+        """Two steps that leave no trace, to find mistakes before a run begins. The first may fill a cache."""
+        action, generators = torch.zeros(self.num_envs, actions.size, device=self.device), self._generator_states()
         self.reset([_TRIAL_SEED])
         with separate_randomness(_TRIAL_SEED):
             seed = torch.initial_seed()
-            self.step(actions(torch.zeros(self.num_envs, actions.size, device=self.device)))
+            self.step(actions(action))
+            before = dict(_held(_attributes(self.env)))
+            own = {name: value for name, value in before.items() if isinstance(value, Tensor)}
+            versions = _versions(own)
+            self.step(actions(action))
             if torch.initial_seed() != seed:
                 raise InputError(f"{self._name} seeds torch, so every episode would be alike. Leave that to rltrain.")
         self._set_generators(generators)
         for name in (name for name, version in _versions(own).items() if version != versions[name]):
             raise InputError(f"{self._name} changes self.{name} as it runs. Keep whatever changes in the state.")
+        for name, value in _held(_attributes(self.env)):
+            if isinstance(value, int | float | Tensor) and value is not before.get(name):
+                log.warning(f"{self._name} changes self.{name} as it runs, which no checkpoint holds. Use the state.")
+                break
 
     def accesses(self) -> list[Access]:
         return [_OnDevice(self.env, self.device)]
@@ -184,7 +200,7 @@ class TensorSimulator(Simulator):
         return value
 
     def _generators(self) -> Iterator[tuple[str, Any]]:
-        held = _attributes(self.env).items()
+        held = _held(_attributes(self.env))
         return ((name, value) for name, value in held if is_generator(value) or isinstance(value, torch.Generator))
 
     def _generator_states(self) -> dict[str, Any]:
@@ -240,6 +256,25 @@ def _attributes(env: TensorEnv) -> dict[str, Any]:
     """Its class's too."""
     owners = (*reversed(type(env).__mro__), env)
     return {name: value for owner in owners for name, value in vars(owner).items() if not name.startswith("__")}
+
+
+def _held(values: Mapping[Any, Any], path: str = "") -> Iterator[tuple[str, Any]]:
+    """Attributes by name, and what lies in those that are lists, tuples and dicts, but not in tables of data."""
+    for key, value in values.items():
+        name = f"{path}[{key!r}]" if path else key
+        if type(value) in (list, tuple, dict) and len(value) <= _LONGEST_SEARCHED and name.count("[") < 4:
+            yield from _held(value if type(value) is dict else dict(enumerate(value)), name)
+        else:
+            yield name, value
+
+
+def _reseed(generator: Any, seed: int) -> None:
+    if isinstance(generator, torch.Generator):
+        generator.manual_seed(seed)
+    elif isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+    else:
+        generator.seed(seed)
 
 
 def _moved(value: Any, device: torch.device) -> Any:

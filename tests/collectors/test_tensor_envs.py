@@ -364,3 +364,62 @@ def test_the_manuals_cart_learns_natively():
     assert summary["runtime"] == "native"
     assert summary["eval_return_mean"] > -6  # from 1 away, full speed costs 4.5, and standing still 100
     assert series(folder, "train/info/distance_last")[-1] < 0.2
+
+
+class Lottery(Clock):
+    """Its pay is drawn as it is made, and its starts by a generator of its own."""
+
+    def __init__(self):
+        self.pay, self.own = torch.rand(()) + np.random.rand(), [torch.Generator().manual_seed(1)]
+
+    def reset(self, count):
+        return super().reset(count) | {"before": torch.rand(count, generator=self.own[0])}
+
+    def observe(self, state):
+        return state["before"][:, None]
+
+
+def test_a_task_that_is_drawn_as_the_env_is_made_is_the_same_everywhere():
+    settings = [*tiny("ppo", 64), f"env.id={__name__}:Lottery", "env.max_episode_steps=1", "recorder.episodes=2"]
+    run = train(*settings, "seed=3")
+    assert series(run.folder, "train/return") == pytest.approx([run.summary["eval_return_mean"]])
+    assert rltrain.evaluate(run, seed=5)["return_mean"] == run.summary["eval_return_mean"]
+
+
+def test_an_envs_own_generator_follows_the_seed_and_is_saved():
+    def collector(seed):
+        envs = rltrain.make_env(Lottery, num_envs=2)
+        return closing(rltrain.make_collector(envs, Constant(), frames_per_batch=16, seed=seed))
+
+    with collector(0) as first, collector(1) as second:
+        assert not torch.equal(first.collect()["obs"][0], second.collect()["obs"][0])
+        second.load_state_dict(copy.deepcopy(first.state_dict()))
+        assert torch.equal(first.collect()["obs"], second.collect()["obs"])
+
+
+def test_a_buffer_that_is_reused_is_refused_and_a_counter_is_pointed_out(caplog):
+    class Reusing(Clock):
+        def __init__(self):
+            self.buffers = {}
+
+        def observe(self, state):
+            return self.buffers.setdefault("obs", torch.zeros(len(state["time"]), 1)).copy_(state["time"][:, None])
+
+    class Counting(Clock):
+        calls = 0
+
+        def observe(self, state):
+            self.calls += 1
+            return super().observe(state)
+
+    with pytest.raises(InputError, match=r"changes self\.buffers\['obs'\] as it runs"):
+        rltrain.make_env(Reusing)
+    rltrain.make_env(Counting)
+    assert "changes self.calls as it runs, which no checkpoint holds" in caplog.text
+
+
+def test_a_time_limit_that_is_set_wins_over_the_configs():
+    envs = rltrain.make_env(Clock, num_envs=2, max_episode_steps=4)
+    with collecting("sync", envs, None, 4, "eager") as collector:
+        envs.set("max_episode_steps", 2)
+        assert by_env(collector.collect()["episode_length"]) == [[0, 2, 0, 2]] * 2
