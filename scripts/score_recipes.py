@@ -9,7 +9,7 @@ import tempfile
 import rltrain
 
 RECIPES = [f"{loss}_pendulum" for loss in ("ppo", "ddpg", "td3", "sac", "tqc", "redq", "droq")]
-RECIPES += ["ppo_cartpole", "dqn_cartpole", "ppo_pendulum_tensor", "ppo_cartpole_tensor"]
+RECIPES += ["ppo_cartpole", "dqn_cartpole", "ppo_pendulum_tensor", "ppo_cartpole_tensor", "ppo_snake"]
 
 
 def main() -> None:

@@ -8,10 +8,12 @@ env:
   backend: tensor
   num_envs: 16
 loss:
-  lr: 2e-3
+  lr: 3e-3
   lr_schedule: linear
+model:
+  hidden_sizes: [32, 32]
 trainer:
-  total_frames: 150_000
+  total_frames: 120_000
   batch_size: 256
   epochs: 4
 recorder:
