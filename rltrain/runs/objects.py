@@ -6,14 +6,13 @@ user is asked when it is needed. The saved config's ``objects`` section says, by
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from rltrain.core.errors import InputError
 from rltrain.core.imports import importable_name, locate
@@ -59,7 +58,8 @@ def _save(value: Any, path: KeyPath, launch_dir: Path, within: tuple[int, ...] =
         value = section_of(value, is_hook=path[:-1] == ("trainer", "hooks"))
     elif path[:-1] == ("loss", "encoders") and isinstance(value, partial):
         value = section_of(value)
-    value = value.item() if isinstance(value, np.generic) else value
+    if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.generic):  # --help does not wait for its import
+        value = value.item()
     if is_container(value, within):
         saved = _save_container(value, path, launch_dir, (*within, id(value)))
     elif isinstance(value, Path):
