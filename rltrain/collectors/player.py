@@ -15,6 +15,7 @@ from rltrain.core.transfers import Mirror, between
 from rltrain.core.tree import leaf_at, leaves, map_leaves
 from rltrain.envs import EnvBatch
 from rltrain.models import Policy, RandomActor, in_mode
+from rltrain.models.actors import annealing_clock
 from rltrain.runtime import Runtime, Step
 from rltrain.transforms import Transforms
 
@@ -83,8 +84,7 @@ class RolloutPlayer(Player):
         super().__init__(batch, policy, runtime, explore=True)
         self.frames, self._frames_per_step, self.random_frames = 0, envs.frames_per_step, init_random_frames
         self._fields, self._acts_in_warm_up = list(leaves(self._now)), policy.actor.is_stateful
-        clock = self.state.get("frames")  # an actor asks for the run's frame count by a scalar of this name
-        self._annealing_clock = clock if clock is not None and clock.ndim == 0 else None
+        self._annealing_clock = annealing_clock(self.state)
         warm_up = Policy(Transforms(), RandomActor(envs.spaces.specs.action))
         self._act_randomly = self._acting_step(warm_up, runtime, True, "the random action")
         self._steps = setup.frames_per_batch // envs.num_envs

@@ -8,17 +8,17 @@ from tensordict import TensorDict
 
 from rltrain.core.isolation import ENVS
 from rltrain.core.tree import map_leaves
-from rltrain.envs.batch import EnvBatch, EnvLoop
-from rltrain.envs.journal import Answer, Journals, Request
+from rltrain.envs.batch import EnvLoop
 from rltrain.envs.relay import Relay
 from rltrain.envs.simulator import Simulator
+from rltrain.envs.simulator_batch import BatchOverSimulator
 from rltrain.envs.spaces import Spaces
 from rltrain.envs.vector import map_space, on_host, stack_actions
 from rltrain.envs.vector_info import as_tensor, row_of_info
 from rltrain.transforms.arrays import MASK_KEY
 
 
-class RowBatch(EnvBatch):
+class RowBatch(BatchOverSimulator):
     """Hands each row of the simulator's results to a relay, so that they are wrapped and checked as single envs are.
 
     With ``masked``, the simulator has joined a mask to each observation, and the wrappers get it in the info again.
@@ -35,13 +35,12 @@ class RowBatch(EnvBatch):
         info_fields: Sequence[str],
         masked: bool,
     ) -> None:
-        self.simulator, self.spaces, self.frames, self._masked = simulator, spaces, frames, masked
+        super().__init__(simulator, frames)
+        self.spaces, self._masked = spaces, masked
         space: Any = simulator.observation_space
         self._relays = [_Stateless(space["observation"] if masked else space, simulator.action_space) for _ in names]
         envs = [wrap(relay, row) for row, relay in enumerate(self._relays)]
         self._loop = EnvLoop(envs, names, spaces, frames, frames_per_step, info_fields)
-        self._journals, self._is_new = Journals(simulator.accesses(), len(names)), True
-        self.reset_makes_new_envs = simulator.reset_makes_new_envs
 
     @ENVS
     def reset(self, seeds: Sequence[int]) -> None:
@@ -61,20 +60,6 @@ class RowBatch(EnvBatch):
         if ended := [row for row in rows if any(outcomes[row][1:])]:
             self._hand_out_starts(result.obs, ended)
         self._loop.step()
-
-    @ENVS
-    def close(self) -> None:
-        if self.is_borrowed:
-            self._journals.restore_changes([[]] * len(self.frames))
-        self.simulator.close()
-
-    @ENVS
-    def reach(self, requests: Sequence[Request]) -> list[Answer]:
-        return self._journals.reach(requests)
-
-    @ENVS
-    def restore_changes(self, changes: Sequence[Sequence[Request]]) -> None:
-        self._journals.restore_changes(changes)
 
     @ENVS
     def state_dict(self) -> list[Any]:

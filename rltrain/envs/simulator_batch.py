@@ -27,7 +27,29 @@ from rltrain.runtime import Runtime
 from rltrain.transforms.arrays import parts_of
 
 
-class SimulatorBatch(EnvBatch):
+class BatchOverSimulator(EnvBatch):
+    """Base class of the batches whose envs are one simulator's. It keeps what hooks change in that simulator."""
+
+    def __init__(self, simulator: Simulator, frames: TensorDict) -> None:
+        self.simulator, self.frames, self.reset_makes_new_envs = simulator, frames, simulator.reset_makes_new_envs
+        self._journals, self._is_new = Journals(simulator.accesses(), len(frames)), True
+
+    @ENVS
+    def close(self) -> None:
+        if self.is_borrowed:
+            self._journals.restore_changes([[]] * len(self.frames))
+        self.simulator.close()
+
+    @ENVS
+    def reach(self, requests: Sequence[Request]) -> list[Answer]:
+        return self._journals.reach(requests)
+
+    @ENVS
+    def restore_changes(self, changes: Sequence[Sequence[Request]]) -> None:
+        self._journals.restore_changes(changes)
+
+
+class SimulatorBatch(BatchOverSimulator):
     """A step has three parts. ``decode`` and ``account`` are plain torch, so a runtime can record them. Between them
     comes ``simulate``, or ``simulate_in_torch`` where that is recorded too.
 
@@ -44,10 +66,9 @@ class SimulatorBatch(EnvBatch):
         info_fields: Sequence[str],
         log_info: LoggedInfo,
     ) -> None:
-        self.simulator, self.frames, self.reset_makes_new_envs = simulator, frames, simulator.reset_makes_new_envs
+        super().__init__(simulator, frames)
         self._now, count, device = tensors(frames), len(frames), frames["reward"].device
         self.faults = Faults(name, spaces, frames_per_step, info_fields, count, device)
-        self._journals, self._is_new = Journals(simulator.accesses(), count), True
         # A recorded simulator shares the policy's generator, since a replay cannot swap the two.
         self._isolation = nullcontext() if simulator.recordable else ENVS
         self._reward = self._now["reward"] if simulator.recordable else widened(self._now["reward"]).clone()
@@ -122,20 +143,6 @@ class SimulatorBatch(EnvBatch):
         self.faults.check(steps, self._now["obs"], acted_on)
         if self._tally:
             self._tally.warn_of_absent_keys(steps, self._last_info)
-
-    @ENVS
-    def close(self) -> None:
-        if self.is_borrowed:
-            self._journals.restore_changes([[]] * len(self.frames))
-        self.simulator.close()
-
-    @ENVS
-    def reach(self, requests: Sequence[Request]) -> list[Answer]:
-        return self._journals.reach(requests)
-
-    @ENVS
-    def restore_changes(self, changes: Sequence[Sequence[Request]]) -> None:
-        self._journals.restore_changes(changes)
 
     @ENVS
     def state_dict(self) -> list[Any]:

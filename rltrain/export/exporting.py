@@ -34,7 +34,7 @@ from rltrain.runs.checkpoints import Kind
 from rltrain.runs.evaluate import saved_envs
 from rltrain.runs.folder import read_config
 from rltrain.runs.objects import FOR_ACTING, by_keys, given_objects, open_config, placeholder, placeholders_in
-from rltrain.runs.policy import read_policy
+from rltrain.runs.policy import read_saved_policy
 from rltrain.transforms import Transform
 from rltrain.transforms.arrays import Place, map_parts
 from rltrain.transforms.transform import name_of, overrides
@@ -58,7 +58,8 @@ def export_run(
     with open_config(run, changes, [*FOR_ACTING, *["env"] * has_env]) as config, ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)  # the batches are too small to share
-        return _export(*read_policy(run, config, checkpoint), config, checkpoint, kind, has_env)
+        saved = read_saved_policy(run, config, checkpoint)
+        return _export(saved.policy, saved.spaces, config, checkpoint, kind, has_env)
 
 
 def _refuse_other_changes(changes: Mapping[str, Any]) -> None:

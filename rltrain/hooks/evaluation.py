@@ -29,6 +29,7 @@ from rltrain.envs.simulator import Simulator
 from rltrain.envs.tensor_simulator import TensorSimulator
 from rltrain.loggers.video import video_file
 from rltrain.models import Policy
+from rltrain.models.actors import annealing_clock
 from rltrain.runtime import Runtime
 
 _MOST_AT_ONCE = 1024  # episodes that are played side by side, where the batch's size is rltrain's to choose
@@ -98,7 +99,7 @@ def evaluating_player(policy: Policy, batch: EnvBatch, eager: bool, exploring_at
     """Plays a copy of the policy: its deterministic actions, or as it explores at that count of a run's frames."""
     runtime = Runtime("eager" if eager else "auto", device_of(policy))
     player = Player(batch, copy.deepcopy(policy).eval(), runtime, explore=exploring_at is not None)
-    if exploring_at is not None and (clock := player.state.get("frames")) is not None and clock.ndim == 0:
+    if exploring_at is not None and (clock := annealing_clock(player.state)) is not None:
         clock.fill_(exploring_at)  # or annealed noise would be as strong as at the start
     return player
 

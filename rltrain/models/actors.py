@@ -65,6 +65,12 @@ class Actor(Remembered, nn.Module):
         return {}
 
 
+def annealing_clock(state: Mapping[str, Tensor]) -> Tensor | None:
+    """The scalar ``frames`` in an actor's state, by which it asks for the run's frame count."""
+    clock = state.get("frames")
+    return clock if clock is not None and clock.ndim == 0 else None
+
+
 class RandomActor(Actor):
     """Uniform over the legal actions, for warm-up."""
 

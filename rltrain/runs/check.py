@@ -92,7 +92,7 @@ def check_config(config: Mapping[str, Any]) -> dict[str, Any]:
     own: Section = {"hooks": _check_named(trainer.pop("hooks", None), "trainer.hooks")}
     # Parts from Python that no maker made.
     own |= {key: trainer.pop(key) for key in OWN_PARTS if not is_plain(trainer.get(key))}
-    if isinstance(sampler := trainer.pop("sampler", None), Callable):  # type: ignore[arg-type]
+    if callable(sampler := trainer.pop("sampler", None)):
         sampler = {"_target_": sampler}
     if check_value(sampler, Section | None, "trainer.sampler") is not None:
         own["sampler"] = _check_target(sampler, "trainer.sampler", "inner")

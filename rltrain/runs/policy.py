@@ -48,10 +48,6 @@ def read_saved_policy(run: Path, config: dict[str, Any], checkpoint: Kind) -> Sa
     return Saved(policy.eval(), spaces, frames_of(folder), _Critics(loss, folder, manifest))
 
 
-def read_policy(run: Path, config: dict[str, Any], checkpoint: Kind) -> tuple[Policy, PreprocessedSpaces]:
-    return read_saved_policy(run, config, checkpoint)[:2]
-
-
 @checked
 def load_policy(
     run: str | Path,
@@ -68,9 +64,8 @@ def load_policy(
     folder = Path(run).resolve()
     with open_config(folder, by_keys(overrides or {}) | given_objects(network=network), FOR_ACTING) as config:
         saved = read_saved_policy(folder, config, checkpoint)
-    return Agent(
-        saved.policy, saved.spaces, saved.read_loss, partial(int, saved.frames)
-    )  # no lambda, so that it pickles
+    frames = partial(int, saved.frames)  # no lambda, so that the agent can be pickled
+    return Agent(saved.policy, saved.spaces, saved.read_loss, frames)
 
 
 @dataclass

@@ -22,6 +22,7 @@ from rltrain.envs.preprocessing import PreprocessedSpaces
 from rltrain.envs.raw import RawReader, StandIns, Use, is_batch, unstack
 from rltrain.losses import Loss
 from rltrain.models import Policy, in_mode
+from rltrain.models.actors import annealing_clock
 from rltrain.models.policy import unread_fields
 
 if TYPE_CHECKING:
@@ -144,8 +145,8 @@ class Agent:
 
     @torch.no_grad()
     def _act(self, episodes: "_Episodes", rows: list[Any], masks: list[Any] | None, deterministic: bool) -> Any:
-        if not deterministic and (clock := episodes.state.get("frames")) is not None and clock.ndim == 0:
-            clock.fill_(self._frames())  # exploration is annealed by it
+        if not deterministic and (clock := annealing_clock(episodes.state)) is not None:
+            clock.fill_(self._frames())
         with self._guard():
             obs = episodes.reader.read(rows, masks, "act")
             actions = self._policy.act(obs, episodes.first, episodes.state, explore=not deterministic)
