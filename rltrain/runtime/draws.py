@@ -1,7 +1,9 @@
 """Whether the kernels draw as this build of torch does. Some builds take some draws from another library."""
 
 from collections.abc import Callable
-from functools import cache
+from ctypes import c_double, c_uint64
+from functools import cache, partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,6 +13,7 @@ from rltrain.runtime.program import Program
 from rltrain.runtime.recording import Recording
 from rltrain.runtime.trace import Trace
 
+_STATE_BYTES = 5056  # of a Mersenne Twister, as torch saves it
 _EXAMPLES: dict[tuple[str, ...], Callable[[Tensor, torch.Generator], object]] = {
     ("rand", "rand_like", "uniform_"): lambda x, g: x.uniform_(generator=g),
     ("randn", "randn_like", "normal", "normal_"): lambda x, g: [part.normal_(generator=g) for part in (x[:3], x[3:])],
@@ -18,6 +21,7 @@ _EXAMPLES: dict[tuple[str, ...], Callable[[Tensor, torch.Generator], object]] = 
     ("randperm",): lambda x, g: torch.randperm(len(x), generator=g, out=x),
     ("bernoulli", "bernoulli_"): lambda x, g: x.bernoulli_(0.5, generator=g).add_(torch.bernoulli(x / 2, generator=g)),
     ("exponential_",): lambda x, g: x.exponential_(generator=g),
+    ("geometric_",): lambda x, g: x.geometric_(0.1, generator=g),
     ("multinomial",): lambda x, g: x[:10].copy_(torch.multinomial(x.view(10, 4), 1, True, generator=g)[:, 0]),
 }
 
@@ -31,7 +35,7 @@ def unlike_draws(trace: Trace) -> set[str]:
 @cache
 def _agrees(names: tuple[str, ...]) -> bool:
     x, generator = torch.ones(40, dtype=torch.float32, device="cpu"), torch.Generator().manual_seed(0)
-    if len(generator.get_state()) != _native.GENERATOR_BYTES:
+    if not _is_laid_out_as_in_c(torch.Generator()):
         return False
 
     def draw() -> None:
@@ -41,5 +45,18 @@ def _agrees(names: tuple[str, ...]) -> bool:
     recording.run()
     expected, state = x.clone(), generator.get_state()
     recording.undo()
-    Program(recording.trace, repeated=True).run()
+    Program(recording.trace).run()
     return torch.allclose(x, expected, atol=1e-5) and torch.equal(generator.get_state(), state)
+
+
+def _is_laid_out_as_in_c(generator: Any) -> bool:
+    """The kernels draw from the generator's own memory. Before they write to it, its first and last fields are read."""
+    generator.manual_seed(seed := 0x0123456789ABCDEF)
+    if (
+        len(generator.get_state()) != _STATE_BYTES
+        or c_uint64.from_address(generator._cdata + _native.SEED_AT).value != seed
+    ):
+        return False
+    normal = partial(torch.randn, (), generator=generator, dtype=torch.float64, device="cpu")
+    normal()  # it makes two numbers, and keeps the second for the next call
+    return c_double.from_address(generator._cdata + _native.SPARE_NORMAL_AT).value == normal().item()

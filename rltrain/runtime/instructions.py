@@ -86,21 +86,17 @@ class Instruction:
 
 
 class Builder:
-    """Collects instructions. Where `out` is optional, a method makes a temporary for its result.
+    """Collects instructions. Where `out` is optional, a method makes a temporary for its result."""
 
-    Some kernels serve only a `repeated` step: those that draw, and those that round otherwise than torch and came
-    after rltrain's first release. Any other step has always left that work to torch, and so keeps its results.
-    """
-
-    def __init__(self, repeated: bool = False) -> None:
+    def __init__(self) -> None:
         self.instructions: list[Instruction] = []
         self.where = ""  # the line of the user's that is being built, for errors
-        self.repeated, self.dtype = repeated, torch.float32
+        self.dtype = torch.float32
         self._numbers = count(-2, -1)  # apart from those of the recording and the constants
 
     def typed(self, dtype: torch.dtype) -> "Builder":
         """A builder of the same instructions, whose `map` and `reduce` compute in this type."""
-        need(dtype in READABLE and (self.repeated or dtype != torch.float64))
+        need(dtype in READABLE)
         other = copy.copy(self)
         other.dtype = torch.float32 if dtype == torch.bool else dtype
         return other
@@ -128,8 +124,9 @@ class Builder:
             value = constant(value, out.dtype)
         if value == out:
             return
-        fills = value.size == 1 and (out.dtype in (*INTEGERS, torch.bool) or (self.repeated and out.dtype in READABLE))
-        if value.dtype == out.dtype != torch.float32 and not fills:  # a gather moves bytes, and fills slowly
+        # A gather moves bytes of any type, but it fills slowly, and has one dimension less.
+        suits_a_map = value.size == 1 or not coalesce([out, value.expand(out.shape)], _native.RANK - 1)
+        if value.dtype == out.dtype != torch.float32 and not (suits_a_map and out.dtype in READABLE):
             source = value.expand(out.shape).unsqueeze(0)
             self._move("gather", out.unsqueeze(0), source, constant(0, torch.int64), None)
         else:
@@ -180,7 +177,7 @@ class Builder:
 
     def draw(self, distribution: str, out: View, stream: Stream | None, *numbers: float) -> View:
         """Fill `out`, in the order of its memory, from one of the DRAWS of csrc/instruction.h."""
-        need(self.repeated and all(isinstance(number, int | float) for number in numbers))
+        need(all(isinstance(number, int | float) for number in numbers))
         stream = stream or Stream.of(torch.default_generator)
         state = View(Buffer(-1, address=stream.identity), torch.uint8, (_native.GENERATOR_BYTES,), (1,))
         dtype = _DRAWN_TYPES.get(distribution, torch.int64)
@@ -246,7 +243,7 @@ class Builder:
         self._emit(Instruction("require", (), [condition], error=error))
 
     def _apart(self, out: View, x: View) -> bool:
-        return not out.overlaps(x) or (self.repeated and out.interleaves(x))
+        return not out.overlaps(x) or out.interleaves(x)
 
     def _number(self, value: float) -> View:
         if self.dtype not in INTEGERS:

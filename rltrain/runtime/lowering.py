@@ -30,9 +30,9 @@ Operation = Instruction | Call
 ALIGNMENT = 64  # a cache line, and what torch gives its own tensors
 
 
-def lower(calls: Sequence[Call], repeated: bool = False, untouched: Collection[str] = ()) -> list[Instruction | Call]:
+def lower(calls: Sequence[Call], untouched: Collection[str] = ()) -> list[Instruction | Call]:
     """Replace each call by instructions, where there are kernels for it and its name is not in `untouched`."""
-    builder = Builder(repeated)
+    builder = Builder()
     operations: list[Instruction | Call] = []
     for call in calls:
         builder.instructions, builder.where = [], call.where

@@ -34,7 +34,7 @@ class NativeStep:
     runtime = "native"
 
     def __init__(self, function: Callable[[], None], name: str, watch: Iterable[object], strict: bool) -> None:
-        self.name, self.eager, self.repeated = name, False, False
+        self.name, self.eager = name, False
         self.program: Program | None = None
         self._function, self._watched, self._strict = function, list(watch), strict
         self._calls = self._next_check = 0
@@ -154,7 +154,7 @@ class NativeStep:
 
     def _build(self, trace: Trace) -> Program | None:
         """A subclass may return None, once it has gone eager and made the call itself."""
-        return Program(trace, repeated=self.repeated, untouched=unlike_draws(trace) if self.repeated else ())
+        return Program(trace, untouched=unlike_draws(trace))
 
     def _replay_agrees(self, recording: Recording, expected: list[Tensor]) -> bool:
         assert self.program is not None

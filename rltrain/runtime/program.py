@@ -1,5 +1,6 @@
 """A recording made runnable: packed instructions for C, torch calls between them, and the memory that both use."""
 
+import ctypes
 import math
 import struct
 from collections.abc import Callable, Collection, Sequence
@@ -31,18 +32,13 @@ _PARTS_WORTH_A_CORE = 32  # a smaller step, such as acting, would keep helpers a
 _WORK_BETWEEN_SIGNALS = 50_000_000  # a few milliseconds: Python handles a signal only between two calls of C
 _WORK_OF_AN_INSTRUCTION = 2_000
 
-# torch defines these draws as filling an empty tensor, so they can fill their place directly.
-_FILLS = {"randn": "normal_", "randn_like": "normal_", "rand": "uniform_", "rand_like": "uniform_"}
-
 
 class Program:
     """Replays a trace. It holds every storage that its instructions point into."""
 
-    def __init__(
-        self, trace: Trace, instruction_set: str | None = None, repeated: bool = False, untouched: Collection[str] = ()
-    ) -> None:
+    def __init__(self, trace: Trace, instruction_set: str | None = None, untouched: Collection[str] = ()) -> None:
         self.trace = trace
-        self.operations = fuse_activations(remove_dead(lower(trace.calls, repeated, untouched)))
+        self.operations = fuse_activations(remove_dead(lower(trace.calls, untouched)))
         self._instruction_set = _native.instruction_sets().index(instruction_set or cpu.instruction_set())
         self._storages = _allocate(self.operations)
         self._storages |= {buffer: tensor.untyped_storage() for buffer, tensor in trace.tensors.items()}
@@ -90,10 +86,7 @@ class Program:
             assert error is not None
             raise error(index)
 
-        stage: Stage = partial(_native.run, self._instruction_set, b"".join(map(self._pack, instructions)), fail)
-        for stream, state in {x.stream: x.views[1] for x in instructions if x.stream}.items():
-            stage = partial(_with_generator, stream.generator, state.on(self._storages[state.buffer]), stage)
-        return stage
+        return partial(_native.run, self._instruction_set, b"".join(map(self._pack, instructions)), fail)
 
     def _pack(self, instruction: Instruction) -> bytes:
         codes = _CODES[instruction.kernel], FUNCTIONS[instruction.kernel].index(instruction.function)
@@ -120,22 +113,9 @@ class Program:
             return value.on(self._storages[value.buffer]) if isinstance(value, View) else value
 
         args, kwargs, results = map_arguments([call.args, call.kwargs, call.results], real)
-        if call.name in _FILLS:
-            fill = getattr(results[0], _FILLS[call.name])
-            return lambda threads, passes: fill(generator=kwargs.get("generator"))
-
         inputs = {view.buffer for view in call.inputs}
         places = [(i, results[i]) for i, view in enumerate(call.results) if view and view.buffer not in inputs]
         return lambda threads, passes: _replay_call(call, args, kwargs, places)
-
-
-def _with_generator(generator: torch.Generator, state: Tensor, stage: Stage, threads: int, passes: int) -> None:
-    """The kernels draw from a copy of the generator's state, which is then put back."""
-    state.copy_(generator.get_state())
-    try:
-        stage(threads, passes)
-    finally:
-        generator.set_state(state)
 
 
 def _replay_call(call: Call, args: list[Any], kwargs: dict[str, Any], places: list[tuple[int, Tensor]]) -> None:
@@ -150,7 +130,7 @@ def _replay_call(call: Call, args: list[Any], kwargs: dict[str, Any], places: li
 
 
 def _allocate(operations: Sequence[Operation]) -> dict[Buffer, torch.UntypedStorage]:
-    """Storages for the temporaries, as slices of one arena, for the constants and for the states of generators."""
+    """Storages for the temporaries, as slices of one arena, for the constants and for torch's generators."""
     places = place_temporaries(operations)
     size = max((place.stop for place in places.values()), default=0)
     arena = torch.zeros(size, dtype=torch.uint8, device="cpu").untyped_storage()
@@ -158,8 +138,9 @@ def _allocate(operations: Sequence[Operation]) -> dict[Buffer, torch.UntypedStor
     for buffer in {view.buffer for operation in operations for view in operation.views}:
         if buffer.content is not None:
             storages[buffer] = torch.from_numpy(np.frombuffer(buffer.content, np.uint8).copy()).untyped_storage()
-    for draw in (x for x in operations if isinstance(x, Instruction) and x.stream):
-        storages[draw.views[1].buffer] = torch.UntypedStorage(_native.GENERATOR_BYTES, device="cpu")
+    for state in (x.views[1] for x in operations if isinstance(x, Instruction) and x.stream):
+        memory = (ctypes.c_uint8 * state.size).from_address(state.buffer.address or 0)
+        storages[state.buffer] = torch.frombuffer(memory, dtype=torch.uint8).untyped_storage()
     return storages
 
 

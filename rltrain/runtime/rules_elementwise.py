@@ -47,24 +47,12 @@ def _in_its_type(rule: Rule) -> Rule:
         if out.dtype.is_floating_point and not dtype.is_floating_point:  # as for a quotient or a sine of integers
             need(out.dtype == torch.get_default_dtype())
             dtype = out.dtype
-        need(dtype in INTEGERS or b.repeated)
         need(torch.can_cast(dtype, out.dtype) and out.dtype.itemsize <= dtype.itemsize)
         result = out if out.dtype == dtype else b.temporary(out.shape, dtype)
         rule(b.typed(dtype), result, *(_as(b, dtype, arg) for arg in args), **kwargs)
         b.copy(result, out)
 
     return typed
-
-
-def _if_repeated(rule: Rule) -> Rule:
-    """For a function that rounds otherwise than torch does. `Builder` says why."""
-
-    @wraps(rule)
-    def checked(b: Builder, out: View, *args: Any, **kwargs: Any) -> None:
-        need(b.repeated)
-        rule(b, out, *args, **kwargs)
-
-    return checked
 
 
 def _in_doubles(function: str, b: Builder, out: View | None, *inputs: Value) -> View:
@@ -181,7 +169,7 @@ def _isinf(b: Builder, out: View, x: View) -> None:
 
 def _bucketize(b: Builder, out: View, x: View, edges: View, out_int32: bool = False, right: bool = False) -> None:
     """Counts the edges that x has not passed, so that a NaN comes last."""
-    need(b.repeated and len(edges.shape) == 1 and edges.size <= 256 and x.dtype == edges.dtype)
+    need(len(edges.shape) == 1 and edges.size <= 256 and x.dtype == edges.dtype)
     ahead = b.temporary((*x.shape, edges.size))
     _compare("lt" if right else "le", b, ahead, x.unsqueeze(len(x.shape)), edges)
     b.copy(b.map("sub", edges.size, b.reduce("sum", ahead, [len(x.shape)])).select(-1, 0), out)
@@ -215,18 +203,18 @@ def _assert_valid(b: Builder, out: None, condition: View) -> None:
 _SAME_IN_C = (
     *("mul", "neg", "abs", "sign", "minimum", "maximum", "lerp", "where", "sqrt", "exp", "log", "log1p"),
     *("relu", "tanh", "tanh_backward", "sigmoid", "sigmoid_backward", "silu", "silu_backward"),
+    *("sin", "cos", "tan", "asin", "acos", "atan2"),
 )
 
 _ARITHMETIC: dict[str, Rule] = {
     **{name: _direct(name) for name in _SAME_IN_C},
-    **{name: _if_repeated(_direct(name)) for name in ("sin", "cos", "tan", "asin", "acos", "atan2")},
-    "atan": _if_repeated(lambda b, out, x: b.map("atan2", x, 1, out=out)),
+    "atan": lambda b, out, x: b.map("atan2", x, 1, out=out),
     **{
         name: partial(_in_doubles, name) for name in ("expm1", "log2", "log10", "sinh", "cosh", "atanh", "erf", "hypot")
     },
     **{name: partial(_round, name) for name in ("floor", "ceil", "round", "trunc")},
     **{name: partial(_divide, name) for name in ("floor_divide", "remainder", "fmod")},
-    "linalg_cross": _if_repeated(_cross),
+    "linalg_cross": _cross,
     "nan_to_num": _nan_to_num,
     "add": _add,
     "sub": lambda b, out, x, y, alpha=1: _add(b, out, x, y, -alpha),

@@ -25,7 +25,6 @@ def _addmm(b: Builder, out: View, addend: View, x: View, y: View, *, beta: float
 
 def _mv(b: Builder, out: View, x: View, y: View) -> None:
     """Also a dot product."""
-    need(b.repeated)
     b = b.typed(out.dtype)
     b.reduce("sum", b.map("mul", x, y), [len(x.shape) - 1], out)
 

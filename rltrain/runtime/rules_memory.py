@@ -139,7 +139,7 @@ def _index(b: Builder, out: View, x: View, indices: list[View | None]) -> None:
 def _index_put(
     b: Builder, out: View, x: View, indices: list[View | None], values: View, accumulate: bool = False
 ) -> None:
-    need(values.dtype == out.dtype and (b.repeated or not (accumulate and out.dtype.is_floating_point)))
+    need(values.dtype == out.dtype)
     need(not any(view.overlaps(out) for view in (values, *indices) if view))
     b.copy(x, out)
     *skipped, mask = indices
@@ -167,7 +167,6 @@ def _scatter(b: Builder, out: View, x: View, dim: int, index: View, source: Valu
         source = source.strided(index.shape, source.strides)
     else:
         source = constant(source, out.dtype).expand(index.shape)
-    need(b.repeated or not add or out.dtype != torch.float64)
     b.copy(x, out)
     b.scatter(source, dim, index, out, _out_of_bounds(RuntimeError, b, x, dim), add)
 

@@ -77,6 +77,13 @@ def _exponential(b: Builder, out: View, old: Any = None, rate: float = 1, genera
     return b.map("mul", b.map("log1p", b.map("neg", uniform)), -1 / rate, out=out)
 
 
+def _geometric(b: Builder, out: View, old: View, chance: float, generator: Stream | None = None) -> None:
+    need(out.contiguous)
+    b = b.typed(torch.float64)
+    uniform = _uniform(b, b.temporary(out.shape), generator=generator)
+    b.map("ceil", b.map("div", b.map("log", uniform), math.log1p(-chance)), out=out)
+
+
 def _multinomial(b: Builder, out: View, x: View, count: int, replacement: bool = False, generator: Any = None) -> None:
     """The first to finish in a race of exponential times, as in torch."""
     need(count == 1 and x.contiguous and x.dtype.is_floating_point)
@@ -111,5 +118,6 @@ RULES: dict[str, Rule] = {
     "bernoulli": _bernoulli,
     "bernoulli_": lambda b, out, old, chance=0.5, generator=None: _bernoulli(b, out, old, chance, generator),
     "exponential_": _exponential,
+    "geometric_": _geometric,
     "multinomial": _multinomial,
 }

@@ -68,7 +68,6 @@ def _sum(b: Builder, out: View, x: View, dims: Dims = None, keepdim: bool = Fals
         need(_count(x, dims) <= 2**24)  # float32 counts exactly this far
         b.map("copy", reduce("sum", b, None, b.map("copy", x), dims), out=_with_dims_kept(out, x, dims))
     else:
-        need(b.repeated or x.dtype == out.dtype or not out.dtype.is_floating_point)
         _any_type("sum", b, out, b.cast(x, out.dtype), dims)
 
 
@@ -116,7 +115,7 @@ def _norm(
     if order == 2:
         b.map("sqrt", reduce("sum_squares", b, out, x, dims), out=out)
     else:
-        need(b.repeated and order in (1, math.inf) and x.size)
+        need(order in (1, math.inf) and x.size)
         reduce("sum" if order == 1 else "amax", b, out, b.map("abs", x), dims)
 
 

@@ -73,13 +73,12 @@ class Runtime:
     def repeated(self, function: Step, *, name: str, watch: Iterable[object] = ()) -> Callable[[int], None]:
         """Like `step`, but what it returns takes a count, and has the effect of calling the function that many times.
 
-        The native runtime makes all the passes in C, random draws included, if it leaves no operation to torch.
+        The native runtime makes all the passes in C if it leaves no operation to torch.
         The results do not depend on how the passes are split among calls.
         """
         if self._means == "eager":
             return partial(_call_repeatedly, function)
         self.step(function, name=name, watch=watch)
-        self._steps[-1].repeated = True
         return self._steps[-1].repeat
 
     def replays(self, step: Callable[..., None]) -> bool:

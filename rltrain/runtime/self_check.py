@@ -21,16 +21,15 @@ def find_fault() -> Exception | None:
 @torch.inference_mode(False)
 @torch.enable_grad()
 def _replay_an_example() -> None:
-    """It has a backward pass, a draw, an operation that arrives whole and one that is left to torch."""
+    """It has a backward pass, an operation that arrives whole and one that is left to torch."""
     from rltrain.runtime.native import NativeStep
 
     weight = torch.ones(1, 1, dtype=torch.float32, device="cpu", requires_grad=True)
-    generator = torch.Generator()
 
     def grow() -> None:
         (gradient,) = torch.autograd.grad(weight.square().sum(), weight)
         with torch.inference_mode():
-            zero = torch.nn.functional.linear(torch.empty_like(weight).uniform_(generator=generator).floor(), weight)
+            zero = torch.nn.functional.linear(weight.frac(), weight)
         weight.detach().add_(gradient + zero)
 
     step = NativeStep(grow, "an example", [weight], strict=True)

@@ -22,8 +22,7 @@ from tests.support import (
     train,
 )
 
-# Besides random draws: TQC's choice of quantiles, and the places of dropped units.
-WITHOUT_KERNELS = {"topk", "geometric_", "cumsum", "clamp"}
+WITHOUT_KERNELS = {"topk"}  # TQC's choice of quantiles
 # They act with DDPG's actor or SAC's, which need not be written as ONNX again.
 SAME_ACTOR = {"td3", "redq", "droq", "tqc"}
 
@@ -32,7 +31,7 @@ class LeftToTorch(rltrain.Hook):
     def on_end(self, trainer):
         left = trainer.runtime.left_to_torch()
         assert {"the update", "the policy's action"} <= left.keys()
-        assert {name for names in left.values() for name in names if "rand" not in name} <= WITHOUT_KERNELS
+        assert {name for names in left.values() for name in names} <= WITHOUT_KERNELS
 
 
 def settings_for(loss):

@@ -97,7 +97,7 @@ def _play(runtime, function, args, kwargs):
             out.copy_(result)
 
     outs, seen = [torch.zeros(x.shape, dtype=x.dtype) for x in results()], []
-    step = Runtime(runtime).repeated(step, name="it", watch=watched)  # which has all of the kernels
+    step = Runtime(runtime).repeated(step, name="it", watch=watched)
     for call in range(_CALLS):
         for x in inputs if call >= 2 else ():
             if x.is_floating_point():

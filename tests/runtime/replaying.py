@@ -28,7 +28,7 @@ def as_list(result):
     return list(result) if isinstance(result, list | tuple) else [result]
 
 
-def assert_replays(function, *inputs, left_to_torch=(), rtol=2e-5, atol=2e-6, repeated=False):
+def assert_replays(function, *inputs, left_to_torch=(), rtol=2e-5, atol=2e-6):
     """On every instruction set, the results are torch's, and so is all of the memory around the inputs."""
     reference = [twin(x) for x in inputs]
     draws = torch.get_rng_state()
@@ -43,7 +43,7 @@ def assert_replays(function, *inputs, left_to_torch=(), rtol=2e-5, atol=2e-6, re
 
     trace = record(step)
     for instruction_set in _native.instruction_sets():
-        program = Program(trace, instruction_set, repeated)
+        program = Program(trace, instruction_set)
         assert program.left_to_torch == list(left_to_torch), program.left_to_torch
         for _ in range(2):  # the second run finds the first one's leavings in its temporaries
             for argument, x in zip(arguments, inputs, strict=True):

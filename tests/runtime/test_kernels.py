@@ -299,7 +299,7 @@ def test_an_index_out_of_bounds_raises_as_in_torch(function, bad):
 
 
 TYPES = [torch.bool, torch.uint8, torch.int32, torch.int64, torch.float32, torch.float64]
-EXACT = {"repeated": True, "rtol": 0, "atol": 0}
+EXACT = {"rtol": 0, "atol": 0}
 
 
 def extremes(dtype):
@@ -387,7 +387,7 @@ def test_trigonometry_is_accurate_for_any_float(function):
     out = torch.empty_like(x)
     trace = record(lambda: out.copy_(function(x)))
     for instruction_set in _native.instruction_sets():
-        program = Program(trace, instruction_set, repeated=True)
+        program = Program(trace, instruction_set)
         program.run()
         assert program.left_to_torch == []
         torch.testing.assert_close(out.double(), function(x.double()), rtol=4e-7, atol=0, equal_nan=True)
@@ -401,7 +401,7 @@ def test_functions_of_simulators(dtype):
 
     values = torch.tensor([*SPECIAL[:9], 0.3, -0.7, 2.5], dtype=dtype)
     x, y = torch.cartesian_prod(values, values).unbind(1)
-    assert_replays(functions, x, y, repeated=True, rtol=4 * torch.finfo(dtype).eps, atol=1e-37)
+    assert_replays(functions, x, y, rtol=4 * torch.finfo(dtype).eps, atol=1e-37)
 
     edges = torch.tensor([-1, 0, 0.3, 30], dtype=dtype)
     assert_replays(
@@ -412,19 +412,7 @@ def test_functions_of_simulators(dtype):
         norms = x.norm(dim=1), x.norm(1), x.norm(math.inf, 0), torch.linalg.cross(x[:, :3], x[:1, 4:])
         return *norms, x.mean(0), x.std(), x.logsumexp(1), x @ x[0], x[0] @ x[1], x.sinh(), x.cosh(), F.hardtanh(x)
 
-    assert_replays(statistics, Source(0).tensor([5, 7], dtype=dtype), repeated=True)
-
-
-@pytest.mark.parametrize(
-    "function",
-    [torch.sin, torch.randn_like, torch.erf, lambda x: x.cumsum(0), lambda x: x.mv(x[0]), lambda x: x.double() * 3],
-)
-def test_a_plain_step_keeps_torchs_own_bits_where_the_first_release_had_no_kernel(function):
-    x = torch.rand(8, 8)
-    out = function(x)
-    trace = record(lambda: out.copy_(function(x)))
-    assert len(Program(trace).left_to_torch) == 1
-    assert Program(trace, repeated=True).left_to_torch == []
+    assert_replays(statistics, Source(0).tensor([5, 7], dtype=dtype))
 
 
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
@@ -439,7 +427,7 @@ def test_reducing_and_rearranging_any_type(dtype, source):
         moved = x.roll(2, dim), x.contiguous().roll(-1), x.flip(dim), x[..., :1].repeat(2, *[1] * (x.ndim - 1), 3)
         return *sums, *truths, *moved, F.pad(x, (1, 2)), torch.arange(2, 9, 3), torch.eye(2), torch.full((2,), 7)
 
-    assert_replays(rearranged, source.tensor(shape, dtype=dtype), repeated=True, atol=1e-4)
+    assert_replays(rearranged, source.tensor(shape, dtype=dtype), atol=1e-4)
 
 
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
@@ -472,6 +460,7 @@ DRAWS = {
         x.clone().random_(4),
     ),
     "coins": lambda x: (torch.bernoulli(x), torch.bernoulli(x.double()), (x > 0).contiguous().bernoulli_(0.3)),
+    "waits": lambda x: (x.contiguous().geometric_(0.2), torch.empty(50, dtype=torch.int64).geometric_(0.01)),
     "choices": lambda x: (torch.multinomial(x, 1), torch.distributions.Categorical(x).sample()),
     "scaled": lambda x: (x.clone().uniform_(-0.3, 1.9), x.T[::2].uniform_(2, 5), torch.empty(9).exponential_(2)),
     "few normal": lambda x: (torch.randn(3), torch.randn(4, dtype=torch.float64), x.T.normal_(1, 2), torch.randn(2)),
@@ -482,7 +471,7 @@ DRAWS = {
 
 @pytest.mark.parametrize("name", DRAWS)
 def test_draws_are_torchs_and_leave_its_generator_as_torch_does(name):
-    tolerance = {"repeated": True, "rtol": 1e-6, "atol": 5e-6} if "normal" in name or name == "scaled" else EXACT
+    tolerance = {"rtol": 1e-6, "atol": 5e-6} if "normal" in name or name == "scaled" else EXACT
     assert_replays(DRAWS[name], torch.rand(7, 5), **tolerance)
 
 
@@ -490,7 +479,7 @@ def test_draws_are_torchs_and_leave_its_generator_as_torch_does(name):
 @pytest.mark.parametrize("draw", [torch.bernoulli, lambda x: torch.normal(0, x), lambda x: torch.multinomial(x, 1)])
 def test_a_draw_refuses_what_torch_refuses(draw, bad):
     x = torch.rand(3)
-    program = Program(record(lambda: draw(x)), repeated=True)
+    program = Program(record(lambda: draw(x)))
     x[1] = bad
     with pytest.raises(RuntimeError):
         draw(x)
@@ -540,15 +529,12 @@ def test_foreach(source):
 @pytest.mark.parametrize(
     ("function", "name"),
     [
-        (lambda x: x[:, 0].add_(x[:, 1]), "add_"),  # interleaved in one buffer
         (lambda x: x[:, 1:].copy_(x[:, :-1]), "copy_"),
         (lambda x: x.round(decimals=1), "round"),
         (lambda x: x.to(torch.uint8) + 300, "add"),
-        (lambda x: x.abs() ** 1.5, "pow"),
         (lambda x: torch.addmm(x, x, x, beta=2), "addmm"),
         (lambda x: F.gelu(x, approximate="tanh"), "gelu"),
-        (lambda x: x.sum(dtype=torch.float64), "sum"),
-        (lambda x: torch.linalg.vector_norm(x, 1), "linalg_vector_norm"),
+        (lambda x: torch.linalg.vector_norm(x, 3), "linalg_vector_norm"),
         (lambda x: x.view(2, 2, 2, 2, 2, 2).permute(5, 3, 1, 4, 2, 0).contiguous(), "clone"),  # too many dimensions
     ],
 )
@@ -557,7 +543,7 @@ def test_what_the_kernels_do_not_cover_is_left_to_torch(function, name):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int64], ids=str)
-def test_a_repeated_step_moves_between_the_columns_of_one_tensor_in_c(dtype):
+def test_a_step_moves_between_the_columns_of_one_tensor_in_c(dtype):
     def move(x):
         x[:, 0] += x[:, 1]
         x[:, 4] = x[:, 0]

@@ -34,7 +34,7 @@ def test_a_write_through_a_view_is_not_dead():
 def test_unused_draws_and_checks_stay():
     x, index = torch.ones(2, 2), torch.tensor([1])
     program = Program(record(lambda: (torch.randn(2), x.index_select(0, index), torch.linalg.inv(x.triu()))))
-    assert {"randn", "gather:copy", "_linalg_check_errors"} <= set(names(program))
+    assert {"draw:normal_doubles", "gather:copy", "_linalg_check_errors"} <= set(names(program))
 
 
 def _across_other_work(a, b, c):
@@ -108,6 +108,6 @@ def test_a_chain_takes_turns_in_two_buffers():
 def test_a_temporary_keeps_its_place_while_any_view_of_it_is_needed():
     def function(x):
         tail = x.exp()[512:]
-        return x.neg().tanh().abs().cumsum(0)[:512] + tail
+        return x.neg().tanh().abs().frac()[:512] + tail
 
-    assert arena_bytes(assert_replays(function, torch.randn(1024), left_to_torch=["cumsum"])) == 3 * 4096
+    assert arena_bytes(assert_replays(function, torch.randn(1024), left_to_torch=["frac"])) == 3 * 4096

@@ -129,7 +129,7 @@ def test_draws_in_c_and_in_torch_take_turns_on_their_generators():
 
 
 def test_a_draw_that_torch_makes_otherwise_is_left_to_it(monkeypatch):
-    monkeypatch.setattr(draws._native, "GENERATOR_BYTES", 1)
+    monkeypatch.setattr(draws._native, "SEED_AT", 0)
     monkeypatch.setattr(draws, "_agrees", draws._agrees.__wrapped__)
     total, runtime = torch.zeros(3), Runtime("native")
     runtime.repeated(lambda: total.add_(torch.rand(3)), name="it")(3)

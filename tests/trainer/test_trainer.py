@@ -138,4 +138,4 @@ def test_a_profile_accounts_for_all_the_time_and_changes_no_result(capsys):
     shares = {name.strip(): float(share) for name, share in re.findall(r"  ([a-z: ]+) [\d.]+ s +([\d.]+)%", said)}
     assert list(shares) == ["envs", "acting", "sampling", "updating", "hooks: evaluation", "hooks: other"]
     assert sum(shares.values()) == pytest.approx(100, abs=0.5)
-    assert re.search(r"Left to torch in the update: .*(rand|normal)", said)
+    assert "Left to torch in the update: nothing" in said

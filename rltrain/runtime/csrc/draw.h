@@ -1,17 +1,17 @@
 // Random draws, made as torch's CPU generator makes them. Operands: out (contiguous, of shape[0] elements), and the
-// generator's state. The numbers are the bounds, the mean and standard deviation, or the range and the lowest integer.
+// generator itself. The numbers are the bounds, the mean and standard deviation, or the range and the lowest integer.
 #pragma once
 
 #include "maths.h"
 
-INLINE uint64_t twisted(uint64_t word, uint64_t following, uint64_t far) {
+INLINE uint32_t twisted(uint32_t word, uint32_t following, uint32_t far) {
     return far ^ ((word & 0x80000000) | (following & 0x7fffffff)) >> 1 ^ (-(following & 1) & 0x9908b0df);
 }
 
 // The Mersenne Twister renews all of its words at once.
 OUTLINE void twist(Generator *g) {
     const int far = 397, near = WORDS - far;
-    uint64_t *w = g->word;
+    uint32_t *w = g->word;
     for (int i = 0; i < near; i++) w[i] = twisted(w[i], w[i + 1], w[i + far]);
     for (int i = near; i < WORDS - 1; i++) w[i] = twisted(w[i], w[i + 1], w[i - near]);
     w[WORDS - 1] = twisted(w[WORDS - 1], w[0], w[far - 1]);
@@ -26,7 +26,7 @@ INLINE uint32_t tempered(uint32_t y) {
 }
 
 // Takes as many of the `count` words as the generator has ready, which is at least one, and updates the count.
-INLINE const uint64_t *take_words(Generator *g, int64_t *count) {
+INLINE const uint32_t *take_words(Generator *g, int64_t *count) {
     if (--g->left <= 0 || g->next >= WORDS) twist(g);
     *count = smaller(*count, smaller(g->left, WORDS - g->next));
     g->left -= *count - 1, g->next += *count;
@@ -42,7 +42,7 @@ INLINE uint64_t draw_64(Generator *g) {
 
 OUTLINE void draw_floats(Generator *g, float *out, int64_t count) {
     for (int64_t taken; (taken = count); out += taken, count -= taken) {
-        const uint64_t *words = take_words(g, &taken);
+        const uint32_t *words = take_words(g, &taken);
         for (int64_t i = 0; i < taken; i++) out[i] = (int32_t)(tempered(words[i]) & 0xffffff) * 0x1p-24f;
     }
 }
@@ -57,32 +57,39 @@ INLINE double draw_normal(Generator *g) {
     return radius * cos(angle);
 }
 
-// Torch's way for 16 or more contiguous floats: each 16 uniform numbers become normal ones, and the last 16 are drawn
-// again if some are left over.
-INLINE void draw_normal_blocks(Generator *g, float *out, int64_t count, float mean, float deviation) {
-    draw_floats(g, out, count);
-    for (int64_t start = 0; start < count; start += 16) {
-        float first[LINE] = {0}, second[LINE] = {0}, *block = out + smaller(start, count - 16);
-        if (start + 16 > count) draw_floats(g, block, 16);
-        memcpy(first, block, sizeof(float[8]));
-        memcpy(second, block + 8, sizeof(float[8]));
-        for (int i = 0; i < 8; i += LANES) {
-            vec radius = square_root(-2 * logarithm(1 - load(first + i))), angle = (float)(2 * M_PI) * load(second + i);
-            store(first + i, radius * cosine(angle) * deviation + mean);
-            store(second + i, radius * sine(angle) * deviation + mean);
+// Turns blocks of 16 uniform numbers into normal ones. The first 8 give the radii, and the others the angles.
+OUTLINE void make_normal(float *blocks, int64_t count, float mean, float deviation) {
+    for (int64_t start = 0; start < count; start += 2 * LINE) {
+        const int64_t size = smaller(2 * LINE, count - start);
+        float halves[2][LINE] = {0};  // of two blocks, which fill the widest vector
+        for (int i = 0; i < size; i += 8) memcpy(halves[i / 8 % 2] + i / 16 * 8, blocks + start + i, sizeof(float[8]));
+        for (int i = 0; i < size / 2; i += LANES) {
+            vec radius = square_root(-2 * logarithm(1 - load(halves[0] + i)));
+            vec angle = (float)(2 * M_PI) * load(halves[1] + i);
+            store(halves[0] + i, radius * cosine(angle) * deviation + mean);
+            store(halves[1] + i, radius * sine(angle) * deviation + mean);
         }
-        memcpy(block, first, sizeof(float[8]));
-        memcpy(block + 8, second, sizeof(float[8]));
+        for (int i = 0; i < size; i += 8) memcpy(blocks + start + i, halves[i / 8 % 2] + i / 16 * 8, sizeof(float[8]));
     }
 }
 
+// Torch's way for 16 or more contiguous floats. If some are left over after whole blocks, the last 16 are drawn again.
+INLINE void draw_normal_blocks(Generator *g, float *out, int64_t count, float mean, float deviation) {
+    draw_floats(g, out, count);
+    make_normal(out, count - count % 16, mean, deviation);
+    if (count % 16 == 0) return;
+    draw_floats(g, out + count - 16, 16);
+    make_normal(out + count - 16, 16, mean, deviation);
+}
+
 OUTLINE void draw(const Instruction *in) {
-    Generator *restrict g = in->operand[1].data;
+    Generator *g = in->operand[1].data;
     float *floats = in->operand[0].data;
     double *doubles = in->operand[0].data;
     int64_t *integers = in->operand[0].data;
     const int64_t count = in->shape[0];
     const double a = in->number[0], b = in->number[1];
+    pthread_mutex_lock(&g->lock);  // as torch does, since other threads may draw too
     switch (in->function) {
         case DRAW_uniform_floats:
             draw_floats(g, floats, count);
@@ -112,4 +119,5 @@ OUTLINE void draw(const Instruction *in) {
                 integers[i] = integers[other], integers[other] = moved;
             }
     }
+    pthread_mutex_unlock(&g->lock);
 }

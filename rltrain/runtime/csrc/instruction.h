@@ -1,6 +1,7 @@
 // What Python hands to the kernels. program.py packs these structs, after checking every shape, stride and bound.
 #pragma once
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -171,14 +172,18 @@ enum { DOUBLE_FUNCTIONS(AS_DOUBLE_FUNCTION) };
 enum { DRAWS(AS_DRAW) };
 // clang-format on
 
-// What torch.Generator.get_state() gives.
+// Torch's at::CPUGeneratorImpl. draws.py checks this layout before any kernel relies on it.
 #define WORDS 624
 typedef struct {
+    uint64_t methods, references;
+    pthread_mutex_t lock;
+    uint64_t device, dispatch_keys, python_object;
     uint64_t seed;
     int32_t left, seeded;
-    uint64_t next, word[WORDS];
-    double unused, spare_normal, also_unused;
-    int32_t has_spare_normal, for_floats[3];
+    uint32_t next, word[WORDS], padding;
+    uint64_t spare_float;
+    double spare_normal;
+    bool has_spare_normal;
 } Generator;
 
 typedef struct {
