@@ -17,6 +17,7 @@ from rltrain.envs import EnvBatch
 from rltrain.models import Policy, RandomActor, in_mode
 from rltrain.models.actors import annealing_clock
 from rltrain.runtime import Runtime, Step
+from rltrain.runtime.shortcuts import copy_to_row
 from rltrain.transforms import Transforms
 
 
@@ -83,42 +84,54 @@ class RolloutPlayer(Player):
         envs, policy, runtime, _, init_random_frames = setup
         super().__init__(batch, policy, runtime, explore=True)
         self.frames, self._frames_per_step, self.random_frames = 0, envs.frames_per_step, init_random_frames
-        self._fields, self._acts_in_warm_up = list(leaves(self._now)), policy.actor.is_stateful
+        self._acts_in_warm_up = policy.actor.is_stateful
         self._annealing_clock = annealing_clock(self.state)
         warm_up = Policy(Transforms(), RandomActor(envs.spaces.specs.action))
         self._act_randomly = self._acting_step(warm_up, runtime, True, "the random action")
         self._steps = setup.frames_per_batch // envs.num_envs
-        self._rollout: TensorDict | None = None  # a worker is given its memory instead
+        self._shape = torch.Size((self._steps, len(self.first)))
+        self._rollout: Any = None  # a worker is given its memory instead
 
     def rollout(self) -> TensorDict:
         """The next ``[time, env]`` frames, which are the caller's to keep."""
         if self._rollout is None:
             self._rollout = self._zero_rollout()
-            self._rollout_arrays = arrays(self._rollout)
-        self.play(self._rollout_arrays)
-        return self._rollout.clone()
+            self._rollout_copies = self._copies_into(arrays(self._rollout))
+        self._play_steps(self._steps, *self._rollout_copies, None)
+        return self._copy_of(self._rollout)
 
     def play(self, rollout: Any, after_step: Callable[[], None] = lambda: None) -> None:
         """Fill ``rollout``, a tree of ``[time, env]`` arrays."""
-        before_step = [(leaf_at(rollout, path), now) for path, now in self._fields if path[0] == "obs"]
-        stepped = [(leaf_at(rollout, path), now) for path, now in self._fields if path[0] != "obs"]
-        for time in range(len(rollout["reward"])):
-            self._choose_actions(self.frames, warming_up=self.frames < self.random_frames)
-            for column, now in before_step:
-                column[time] = now
-            self._step_envs()
-            for column, now in stepped:
-                column[time] = now
-            self.frames += self._frames_per_step
-            after_step()
+        self._play_steps(len(rollout["reward"]), *self._copies_into(rollout), after_step)
 
     def load_state(self, state: dict[str, Any]) -> None:
         for name, tensor in self.state.items():
             tensor.copy_(torch.as_tensor(state[name]))
 
-    def _zero_rollout(self) -> TensorDict:
-        fields = map_leaves(lambda now: now.new_zeros(self._steps, *now.shape), self._frames)
-        return TensorDict(fields, batch_size=(self._steps, len(self.first)))
+    def _play_steps(self, count: int, before: Any, after: Any, after_step: Callable[[], None] | None) -> None:
+        for time in range(count):
+            self._choose_actions(self.frames, self.frames < self.random_frames)
+            copy_to_row(before, time)
+            self._step_envs()
+            copy_to_row(after, time)
+            self.frames += self._frames_per_step
+            if after_step:
+                after_step()
+
+    def _copies_into(self, rollout: Any) -> tuple[Any, Any]:
+        """Those to make before the envs step, and after."""
+        before, after = list[Any](), list[Any]()
+        for path, now in leaves(self._now):
+            (before if path[0] == "obs" else after).append((leaf_at(rollout, path).data, now.data))
+        return before, after
+
+    def _zero_rollout(self) -> Any:
+        return map_leaves(lambda now: now.new_zeros(self._steps, *now.shape), self._frames)
+
+    def _copy_of(self, fields: dict[str, Any]) -> TensorDict:
+        """TensorDict's constructor would take longer over its checks than a fast env takes to step."""
+        copies = {key: self._copy_of(part) if type(part) is dict else part.clone() for key, part in fields.items()}
+        return TensorDict._new_unsafe(copies, self._shape, nested=False)
 
     def _choose_actions(self, frames: int, warming_up: bool) -> None:
         if self._acts_in_warm_up or not warming_up:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Literal, TypeAlias
 
 import torch
@@ -34,6 +35,7 @@ class Field:
         return sum(self.counts) if self.kind == "choices" else math.prod(self.shape)
 
 
+@cache
 def height_axis(shape: tuple[int, ...]) -> int:
     """Where an image's height is. Its width comes next, and every other axis holds channels or stacked frames."""
     return max(range(len(shape) - 1), key=lambda axis: (min(shape[axis : axis + 2]), axis))

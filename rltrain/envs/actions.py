@@ -12,6 +12,7 @@ from rltrain.core.specs import ActionSpec
 from rltrain.core.transfers import as_array
 from rltrain.core.tree import leaf_at
 from rltrain.envs.observations import choice_ranges
+from rltrain.runtime.shortcuts import scale_to_bounds
 from rltrain.transforms.arrays import map_parts, parts_of
 
 _UNBOUNDED = 1e12  # bounds beyond this stand for infinity, as the largest float32 often does
@@ -66,14 +67,14 @@ class ActionDecoder:
         centre, radius = (high + low) / 2, (high - low) / 2
         columns = slice(self.spec.continuous, self.spec.continuous + low.size)
         self.spec = ActionSpec(columns.stop, self.spec.choices)
-        dtype, shape = space.dtype, (-1, *space.shape)
+        dtype, shape, table = space.dtype, space.shape, np.stack([radius, centre, low, high], axis=1).data
 
         def decode(actions: np.ndarray) -> Any:
-            scaled = actions[:, columns].astype(np.float64)  # first, since numpy is slow to mix two types
-            scaled *= radius
-            scaled += centre
-            np.minimum(np.maximum(scaled, low, out=scaled), high, out=scaled)
-            return (scaled if dtype.kind == "f" else np.rint(scaled)).astype(dtype).reshape(shape)
+            decoded = np.empty((len(actions), *shape), dtype)  # a new one, since an env may keep its action
+            if not scale_to_bounds(actions, columns.start, table, decoded):
+                scaled = (actions[:, columns] * radius + centre).clip(low, high).reshape(decoded.shape)
+                decoded[...] = scaled if dtype.kind == "f" else np.rint(scaled)
+            return decoded
 
         return decode if space.shape else lambda actions: [np.asarray(action) for action in decode(actions)]
 
@@ -83,8 +84,10 @@ class ActionDecoder:
 
         def decode(actions: np.ndarray) -> Any:
             first = self.spec.continuous + before  # the choices follow all continuous columns, later parts' too
+            if not space.shape:
+                return [int(index) + starts[0] for index in actions[:, first].tolist()]
             chosen = actions[:, first : first + len(counts)].astype(np.int64) + starts
-            return chosen.astype(space.dtype).reshape(-1, *space.shape) if space.shape else chosen[:, 0].tolist()
+            return chosen.astype(space.dtype).reshape(-1, *space.shape)
 
         return decode
 

@@ -19,8 +19,10 @@ from rltrain.envs.journal import Answer, Request
 from rltrain.envs.observations import BadOutputError, ObservationWriter
 from rltrain.envs.restore import LONGEST_LOG, EpisodeLog
 from rltrain.envs.spaces import Spaces
+from rltrain.runtime.shortcuts import copy_to_row, write_step
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+_OUTCOMES = "reward", "terminated", "truncated", "episode_return", "episode_length"
 _RESULTS = {"reset": ("obs", "info"), "step": ("obs", "reward", "terminated", "truncated", "info")}
 
 
@@ -92,14 +94,15 @@ class EnvLoop(EnvBatch):
         self._obs, self._next_obs = (spaces.reader.writer(self._arrays[key]) for key in ("obs", "next_obs"))
         self._successors = [(now, leaf_at(self._arrays["next_obs"], path)) for path, now in leaves(self._arrays["obs"])]
         self._info_fields = {name: self._arrays[name] for name in info_fields}
-        self._returns, self._lengths = [0.0] * len(envs), [0] * len(envs)
         self._may_use_torch = any(map(_may_use_torch, envs))
         self._logs, self._playing = [EpisodeLog(env) for env in envs], list(range(len(envs)))
         # A memoryview takes a number, and gives its bytes, several times as fast as the array behind it.
         self._action_bytes = [row.data.cast("B") for row in self._arrays["action"]]
-        self._rewards, self._terminated, self._truncated, self._episode_returns, self._episode_lengths = (
-            self._arrays[key].data for key in ("reward", "terminated", "truncated", "episode_return", "episode_length")
-        )
+        self._returns: Any = np.zeros(len(envs)).data
+        self._lengths = np.zeros(len(envs), np.int64).data
+        self._columns = (*(self._arrays[key].data for key in _OUTCOMES), self._returns, self._lengths)
+        self._moves = [(obs[None].data, next_obs.data) for obs, next_obs in self._successors]
+        self._find_targets()
 
     @ENVS
     def reset(self, seeds: Sequence[int]) -> None:
@@ -116,28 +119,43 @@ class EnvLoop(EnvBatch):
         else:  # isolation takes microseconds, which shows beside Gymnasium's fastest envs
             self._step()
 
-    def _step(self) -> None:
-        self._steps += 1
+    def actions(self) -> Sequence[Any]:
+        """Those for the next step, as the envs take them."""
         chosen = self._arrays["action"]
         if not math.isfinite(np.vdot(chosen, chosen)):
             raise RunError(
-                f"The policy's action for {self.names[0]} at frame {self._steps * self._frames_per_step:,} is not "
-                "finite. Lower loss.lr, or scale the env's observations."
+                f"The policy's action for {self.names[0]} at frame {(self._steps + 1) * self._frames_per_step:,} is "
+                "not finite. Lower loss.lr, or scale the env's observations."
             )
-        actions = self.spaces.decode_actions(chosen)
-        ended = [row for row in self._playing if self._step_env(row, actions[row])]
-        self._check(self._next_obs)
+        return self.spaces.decode_actions(chosen)
+
+    def _step(self) -> None:
+        actions, ended, is_checked = self.actions(), [], True
+        self._steps += 1
+        for row in self._playing:
+            if self._lengths[row] < LONGEST_LOG:
+                self._logs[row].actions += self._action_bytes[row]
+            result = self.envs[row].step(actions[row])
+            has_ended = write_step(self._targets, self._columns, TERMINATED_WITHOUT_RESET, row, result)
+            if has_ended is None:
+                has_ended, is_checked = self._write_step(row, result), False
+            if has_ended:
+                ended.append(row)
+        if not is_checked:
+            self._check(self._next_obs)
+            if ended:  # now and then
+                self._find_targets()
         if ended and self.next_seeds:
             for row in [row for row in ended if self.next_seeds[row] is None]:
                 ended.remove(row)
                 self._rest(row)
-        for obs, next_obs in self._successors:
-            obs[...] = next_obs
-        for row in ended:
-            self._start_episode(row, self.next_seeds[row] if self.next_seeds else None)
+        copy_to_row(self._moves, 0)
         if ended:
+            for row in ended:
+                self._start_episode(row, self.next_seeds[row] if self.next_seeds else None)
             self._check(self._obs)
-        self._check_mask()
+        if self.spaces.specs.action.mask is not None:
+            self._check_mask()
 
     @ENVS
     def close(self) -> None:
@@ -211,9 +229,9 @@ class EnvLoop(EnvBatch):
         self._start_episode(row, state["log"]["seed"])
         for action in state["log"]["actions"].reshape(-1, self.spaces.specs.action.size):
             log.journal.catch_up(self._lengths[row])
-            self._arrays["action"][row] = action
+            log.actions += action.tobytes()
             try:
-                if self._step_env(row, self.spaces.decode_actions(action[None])[0]):
+                if self._write_step(row, self.envs[row].step(self.spaces.decode_actions(action[None])[0])):
                     return differs
             except Exception as error:  # an env that has gone another way may well refuse the old actions
                 return f"replaying its episode raised {error!r}, and it has no state_dict"
@@ -224,10 +242,12 @@ class EnvLoop(EnvBatch):
         saved = [state["return"], [leaf_at(state["obs"], path) for path, _ in leaves(self._arrays["obs"])]]
         return None if _same(reached, [*saved, state["log"]["generators"]]) else differs
 
-    def _step_env(self, row: int, action: Any) -> bool:
-        if self._lengths[row] < LONGEST_LOG:
-            self._logs[row].actions += self._action_bytes[row]
-        result = self.envs[row].step(action)
+    def _find_targets(self) -> None:
+        self._targets = None if self._info_fields else self._next_obs.shortcut_targets()
+
+    def _write_step(self, row: int, result: Any) -> bool:
+        """Returns whether the episode has ended. ``write_step`` is a shortcut for this and the check that follows."""
+        rewards, terminations, truncations, returns, lengths, _, _ = self._columns
         try:
             obs, reward, terminated, truncated, info = _unpack(result, "step")
             self._next_obs.write(row, obs)
@@ -236,12 +256,12 @@ class EnvLoop(EnvBatch):
                 self._write_info(row, info or {})
         except BadOutputError as fault:
             raise self._error(row, str(fault)) from None
-        self._rewards[row], self._truncated[row] = reward, bool(truncated)
-        self._terminated[row] = bool(terminated or (info and info.get(TERMINATED_WITHOUT_RESET)))
+        rewards[row], truncations[row] = reward, bool(truncated)
+        terminations[row] = bool(terminated or (info and info.get(TERMINATED_WITHOUT_RESET)))
         self._returns[row] += reward
         self._lengths[row] += 1
         ended = bool(terminated or truncated)
-        self._episode_returns[row], self._episode_lengths[row] = self._returns[row], self._lengths[row] if ended else 0
+        returns[row], lengths[row] = self._returns[row], self._lengths[row] if ended else 0
         return ended
 
     def _write_info(self, row: int, info: Mapping[str, Any]) -> None:

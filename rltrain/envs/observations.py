@@ -65,6 +65,10 @@ class ObservationWriter:
     def first_invalid(self) -> tuple[int, str] | None:
         return _first_invalid(self._targets)
 
+    def shortcut_targets(self) -> tuple[tuple[Any, memoryview, bool], ...]:
+        """As ``write_step`` takes them. Values in float64 must pass through ``write`` while they are watched."""
+        return tuple((keys, array.data, self._resolutions[path].is_done) for path, keys, _, array in self._targets)
+
 
 def _first_invalid(targets: Iterable[tuple[KeyPath, Any, Field, np.ndarray]]) -> tuple[int, str] | None:
     """The row and the fault of the first value that no network should see. One check serves all rows."""

@@ -16,6 +16,10 @@ class Resolution:
         self._name, self._wait = name, 0
         self._samples: list[np.ndarray] = []
 
+    @property
+    def is_done(self) -> bool:
+        return self._wait < 0
+
     def watch(self, value: np.ndarray) -> None:
         self._wait -= 1
         if self._wait != -1:

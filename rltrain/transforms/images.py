@@ -8,6 +8,7 @@ from PIL import Image
 
 from rltrain.core.settings import Count, Whole, checked
 from rltrain.core.specs import height_axis
+from rltrain.runtime.shortcuts import resize, to_grey
 from rltrain.transforms.arrays import ArrayPreprocessing
 
 _LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R 601, as Pillow has it
@@ -63,6 +64,8 @@ class Resize(ImagePreprocessing):
         return np.moveaxis(resized.reshape(*planes.shape[:-2], self.height, self.width), (-2, -1), (axis, axis + 1))
 
     def _resize(self, image: np.ndarray) -> np.ndarray:
+        if resize(image, resized := np.empty((self.height, self.width), np.uint8)):
+            return resized
         return np.asarray(Image.fromarray(image).resize((self.width, self.height), Image.Resampling.BOX))
 
 
@@ -84,6 +87,8 @@ class Grayscale(ImagePreprocessing):
             raise ValueError("its channels are neither RGB nor RGBA")
         if array.dtype != np.uint8:
             return (array[..., :3] @ _LUMA).astype(array.dtype)
+        if to_grey(array, grey := np.empty(array.shape[:-1], np.uint8)):
+            return grey
         tall = Image.fromarray(array.reshape(-1, *array.shape[-2:]))  # stacked frames, one below the other
         return np.asarray(tall.convert("L")).reshape(array.shape[:-1])
 
