@@ -3,6 +3,7 @@
 #include <stddef.h>
 
 #include "cpu.h"
+#include "shortcuts.h"
 #include "threads.h"
 #include "unchanged.h"
 
@@ -60,6 +61,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     set_count = find_instruction_sets(sets);
     if (pthread_atfork(NULL, NULL, forget_helpers)) return PyErr_NoMemory();
     PyObject *module = PyModule_Create(&definition);
+    if (module && PyModule_AddFunctions(module, shortcuts)) Py_CLEAR(module);
     if (!module) return NULL;
     if (ADD_NAMES(KERNELS, AS_WORD) || ADD_NAMES(REDUCTIONS, AS_WORD) || ADD_NAMES(TYPES, AS_WORD) ||
         ADD_NAMES(LAYOUTS, AS_WORD) || ADD_NAMES(FUNCTIONS, FUNCTION_AS_WORD) || PyModule_AddIntMacro(module, RANK) ||
