@@ -1,11 +1,12 @@
 """The processes that train one run together, and the few ways in which they talk."""
 
 import itertools
+import os
 import secrets
 import time
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
@@ -144,7 +145,8 @@ def joined_ranks(timeout: float) -> Iterator[Ranks]:
     try:
         shared = dist.PrefixStore("rltrain", next(dist.rendezvous("env://", timeout=wait))[0])
         store = dist.PrefixStore(_meet(shared, place, timeout), shared)
-        dist.init_process_group(backend, store=store, rank=place.rank, world_size=place.count, timeout=wait)
+        with _new_threads_wait_their_turn():
+            dist.init_process_group(backend, store=store, rank=place.rank, world_size=place.count, timeout=wait)
     except (RuntimeError, ValueError) as error:
         raise RunError(f"Rank {place.rank} cannot join the others: {_summary(error)}") from error
     ranks = Ranks(place, store)
@@ -155,6 +157,17 @@ def joined_ranks(timeout: float) -> Iterator[Ranks]:
         raise
     finally:
         dist.destroy_process_group()
+
+
+@contextmanager
+def _new_threads_wait_their_turn() -> Iterator[None]:
+    """With no core to spare, gloo's network thread would preempt a thread and then spin for a lock that it holds."""
+    with ExitStack() as restore:
+        with suppress(AttributeError, OSError):  # only Linux has this policy, which a new thread inherits
+            before = os.sched_getscheduler(0), os.sched_getparam(0)
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            restore.callback(os.sched_setscheduler, 0, *before)
+        yield
 
 
 def _meet(store: dist.Store, place: Place, timeout: float) -> str:

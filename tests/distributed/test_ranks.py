@@ -207,3 +207,21 @@ def test_each_rank_takes_the_gpu_of_its_local_number(monkeypatch):
         choose_device("cuda:0", fourth)
     with pytest.raises(InputError, match="Lower --nproc-per-node"):
         choose_device("cuda", Ranks(Place(count=3, local_count=3)))
+
+
+POLICIES = """
+import os
+from pathlib import Path
+from rltrain.distributed.ranks import joined_ranks
+
+with joined_ranks(60):
+    threads = [task for task in Path("/proc/self/task").iterdir() if "gloo" in (task / "comm").read_text()]
+    assert {os.sched_getscheduler(int(task.name)) for task in threads} == {os.SCHED_BATCH}
+    assert os.sched_getscheduler(0) == os.SCHED_OTHER
+"""
+
+
+@slow
+def test_gloo_s_threads_do_not_preempt_and_the_learner_s_own_is_scheduled_as_before(namespace):
+    Path("policies.py").write_text(POLICIES)
+    assert_all_end_with(0, bare_ranks(namespace, program=[sys.executable, "policies.py"]))
