@@ -35,6 +35,7 @@ FUNCTIONS = {
 # By kernel, the product of a shape that takes a few microseconds: less is not worth handing to another thread.
 _LEAST_PART = {"matmul": 200_000, "reduce": 16_384, "adam": 4096}
 _LEAST_PART |= dict.fromkeys(("map", "map_integers", "map_doubles", "normalise", "normalise_backward"), 8192)
+_LEAST_PART |= dict.fromkeys(("convolve", "convolve_to_input", "convolve_to_weight"), _LEAST_PART["matmul"])
 _LEAST_SIDE = 8  # a product with a shorter side is bound by memory, and takes as long
 
 _DRAWN_TYPES = dict.fromkeys(("uniform_floats", "normal_blocks"), torch.float32)
@@ -115,7 +116,7 @@ class Builder:
         outermost_first = _outermost_first(out)
         operands = _fit([x.expand(out.shape).permute(outermost_first) for x in (out, *inputs)], _native.RANK)
         need(all(x == operands[0] or self._apart(out, x) for x in operands[1:]))
-        self._emit(Instruction(kernel, operands[0].shape, operands, function, error=error))
+        self.emit(Instruction(kernel, operands[0].shape, operands, function, error=error))
         return out
 
     def copy(self, value: Value, out: View) -> None:
@@ -160,7 +161,7 @@ class Builder:
         target, starts = _fit([target, x.permute(kept)], 2)
         shape = (starts.shape[0], length, starts.shape[1])
         source = starts.strided(shape, (starts.strides[0], step, starts.strides[1]))
-        self._emit(Instruction(kernel, shape, [target.unsqueeze(1), source], reduction))
+        self.emit(Instruction(kernel, shape, [target.unsqueeze(1), source], reduction))
         return out
 
     def cumsum(self, x: View, dim: int) -> View:
@@ -172,7 +173,7 @@ class Builder:
                 _fit([out.select(dim, 0), x.select(dim, 0)], 2), (out.strides[dim], x.strides[dim]), strict=True
             )
         ]
-        self._emit(Instruction("reduce_wide", operands[0].shape, operands, "cumsum"))
+        self.emit(Instruction("reduce_wide", operands[0].shape, operands, "cumsum"))
         return out
 
     def draw(self, distribution: str, out: View, stream: Stream | None, *numbers: float) -> View:
@@ -185,7 +186,7 @@ class Builder:
         need(all(stride or size == 1 for size, stride in zip(out.shape, out.strides, strict=True)))
         drawn = place if place.contiguous and place.dtype == dtype else self.temporary(place.shape, dtype)
         operands = [drawn.strided((out.size,), (1,)), state]
-        self._emit(Instruction("draw", (out.size,), operands, distribution, numbers, stream=stream))
+        self.emit(Instruction("draw", (out.size,), operands, distribution, numbers, stream=stream))
         self.copy(drawn, place)
         return out
 
@@ -204,7 +205,7 @@ class Builder:
         if columns < rows and (columns <= 2 or (a.strides[1] == 1 and columns % WIDEST_VECTOR)):
             out, a, b, *addends = [x.permute((0, 2, 1)) for x in (out, b, a, *addends)]
         addend = addends[0] if addends else None
-        self._emit(Instruction("matmul", (*out.shape, depth), [out, a, b, addend, None]))
+        self.emit(Instruction("matmul", (*out.shape, depth), [out, a, b, addend, None]))
 
     def normalise(self, outs: Sequence[View], x: View, width: int, affine: Sequence[View | None], eps: float) -> None:
         """Layer norm over rows of `width`. `outs` are the result and the rows' means and scales."""
@@ -236,11 +237,11 @@ class Builder:
         operands = [*_fit([x.permute(outermost_first) for x in tensors], 1), *scalars]
         need(all(x.contiguous for x in operands))
         need(not any(x.overlaps(y) for i, x in enumerate(operands[:3]) for y in operands[i + 1 :]))
-        self._emit(Instruction("adam", (tensors[0].size,), operands, numbers=numbers))
+        self.emit(Instruction("adam", (tensors[0].size,), operands, numbers=numbers))
 
     def require(self, condition: View, error: Error) -> None:
         need(condition.dtype == torch.bool and condition.size == 1)
-        self._emit(Instruction("require", (), [condition], error=error))
+        self.emit(Instruction("require", (), [condition], error=error))
 
     def _apart(self, out: View, x: View) -> bool:
         return not out.overlaps(x) or out.interleaves(x)
@@ -265,7 +266,7 @@ class Builder:
         need(all(x.size == size for x, size in zip(operands, sizes, strict=True) if x))
         need(not any(out.overlaps(x) for i, out in enumerate(outs) for x in operands[i + 1 :] if x))
         flat = [x and x.strided((x.size,), (1,)) for x in operands]
-        self._emit(Instruction(kernel, (sizes[0] // sizes[-1], sizes[-1]), flat, numbers=numbers))
+        self.emit(Instruction(kernel, (sizes[0] // sizes[-1], sizes[-1]), flat, numbers=numbers))
 
     def _move(self, kernel: str, out: View, x: View, index: View, error: Error | None, wrap: bool = False) -> None:
         """`out` and `x` lead with the indexed dimension, which has a size of 1 in the one that is not indexed."""
@@ -278,9 +279,9 @@ class Builder:
             view.strided((first.shape[0], *view.shape), (first.strides[0], *view.strides))
             for first, view in zip(leading, rest, strict=True)
         ]
-        self._emit(Instruction(kernel, (limit, *rest[0].shape), operands, numbers=[wrap], error=error))
+        self.emit(Instruction(kernel, (limit, *rest[0].shape), operands, numbers=[wrap], error=error))
 
-    def _emit(self, instruction: Instruction) -> None:
+    def emit(self, instruction: Instruction) -> None:
         if instruction.views[0].size:
             self.instructions.append(instruction)
 

@@ -14,15 +14,24 @@ from typing import Any
 
 import torch
 
-from rltrain.runtime import rules_elementwise, rules_layers, rules_memory, rules_random, rules_reductions
+from rltrain.runtime import (
+    rules_convolution,
+    rules_elementwise,
+    rules_layers,
+    rules_memory,
+    rules_random,
+    rules_reductions,
+)
 from rltrain.runtime.instructions import WIDEST_VECTOR, Builder, Instruction, NoKernelError, literal, need
 from rltrain.runtime.trace import Call, out_arguments
 from rltrain.runtime.views import Buffer, View
 
 RULES = rules_elementwise.RULES | rules_layers.RULES | rules_memory.RULES | rules_reductions.RULES
+RULES |= rules_convolution.RULES
 RULES |= rules_random.RULES  # by their exact names, since a draw in place takes other arguments
 
 _CONSTANT = ("arange", "linspace", "eye")  # made once, by torch
+_ACTIVATING = ("matmul", "convolve", "convolve_to_input")  # kernels that can apply a function to their result
 
 _signature = cache(inspect.signature)
 Operation = Instruction | Call
@@ -34,7 +43,7 @@ def lower(calls: Sequence[Call], untouched: Collection[str] = ()) -> list[Instru
     """Replace each call by instructions, where there are kernels for it and its name is not in `untouched`."""
     builder = Builder()
     operations: list[Instruction | Call] = []
-    for call in calls:
+    for call in rules_convolution.prepare(calls):
         builder.instructions, builder.where = [], call.where
         try:
             need(call.name not in untouched)
@@ -91,7 +100,7 @@ def fuse_activations(operations: Sequence[Operation]) -> list[Operation]:
 
     result: list[Operation | None] = list(operations)
     for position, product in enumerate(operations):
-        if not (isinstance(product, Instruction) and product.kernel == "matmul"):
+        if not (isinstance(product, Instruction) and product.kernel in _ACTIVATING):
             continue
         buffer = product.writes[0].buffer
         later = [user for user in users[buffer] if user > position]

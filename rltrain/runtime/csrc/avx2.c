@@ -1,6 +1,7 @@
 // The kernels for x86 processors with AVX2: 16 registers of 8 floats.
 #ifdef __x86_64__
-#include <math.h>  // before the target changes, which is meant for the kernels alone
+#include <immintrin.h>  // before the target changes, which is meant for the kernels alone
+#include <math.h>
 #include <string.h>
 
 #include "instruction.h"

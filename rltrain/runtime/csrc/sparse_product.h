@@ -31,9 +31,9 @@ INLINE bool is_sparse(Product p) {
 }
 
 INLINE uint64_t nonzero_bits(const float *x) {
-    uint32_t low = 0, high = 0;
-    for (int k = 0; k < 32; k++) low |= (uint32_t)(x[k] != 0) << k, high |= (uint32_t)(x[k + 32] != 0) << k;
-    return low | (uint64_t)high << 32;
+    uint64_t found = 0;
+    for (int k = 0; k < TERMS; k += LANES) found |= nonzero_lanes(load(x + k)) << k;
+    return found;
 }
 
 // Notes which elements are not zero in some columns of a, and returns those columns as contiguous rows.
@@ -47,12 +47,27 @@ OUTLINE Matrix scan(Matrix a, int64_t rows, int64_t terms, float *copy, uint64_t
     return a;
 }
 
+// For whole vectors.
+INLINE bool all_finite(const float *x, int64_t count) {
+    mask odd = {0};
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; i += LANES) odd |= (mask)(load(x + i) * 0);  // a zero or a NaN
+    return !nonzero_lanes((vec)odd);
+}
+
 // Returns the terms that may not be skipped: all, if the piece holds an infinity or a NaN, since 0 times that is NaN.
 INLINE uint64_t pack_piece(int width, Matrix b, int64_t terms, int64_t columns, float *piece) {
     pack(width, b, terms, columns, piece);
-    mask odd = {0};
-    for (int64_t i = 0; i < terms * width; i += LANES) odd |= load(piece + i) * 0 != 0;
-    return sum_lanes(truth(odd)) ? UINT64_MAX >> (TERMS - terms) : 0;
+    return all_finite(piece, terms * width) ? 0 : UINT64_MAX >> (TERMS - terms);
+}
+
+// Adds the chosen rows of a piece, each times its element of `row`, to sums in registers.
+INLINE void add_row(int width, vec *sum, const float *row, uint64_t chosen, const float *piece) {
+    chosen += !chosen;  // with a way around the loop, GCC would keep two copies of the sums
+    do {
+        const int64_t k = __builtin_ctzll(chosen);
+        for (int j = 0; j < width / LANES; j++) sum[j] += row[k] * load(piece + k * width + j * LANES);
+    } while (chosen &= chosen - 1);
 }
 
 // Adds the terms of one piece to the sums.
@@ -65,12 +80,7 @@ INLINE void add_terms(int width, Sparse *s, bool first, Matrix a, int64_t rows, 
         for (int j = 0; j < width; j += LINE) __builtin_prefetch(sums + 2 * width + j);
         vec sum[WIDEST / LANES];
         for (int j = 0; j < width / LANES; j++) sum[j] = first ? splat(0) : load(sums + j * LANES);
-        uint64_t left = nonzero[i] | needed;
-        left += !left;  // with a way around the loop, GCC would keep two copies of the sums
-        do {
-            const int64_t k = __builtin_ctzll(left);
-            for (int j = 0; j < width / LANES; j++) sum[j] += row[k] * load(s->piece + k * width + j * LANES);
-        } while (left &= left - 1);
+        add_row(width, sum, row, nonzero[i] | needed, s->piece);
         for (int j = 0; j < width / LANES; j++) store(sums + j * LANES, sum[j]);
     }
 }

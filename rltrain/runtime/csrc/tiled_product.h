@@ -50,8 +50,10 @@ typedef struct {
 INLINE void sweep(int rows, Matrix out, Matrix a, Block b, Matrix addend) {
     for (int64_t j = 0; j < b.columns; j += PANEL, b.first.data += b.step) {
         int64_t columns = smaller(PANEL, b.columns - j);
-        if (columns > LANES) {
+        if (columns > TILE_VECTORS / 2 * LANES) {
             multiply_tile(rows, TILE_VECTORS, corner(out, 0, j), a, b.first, corner(addend, 0, j), columns, b.depth);
+        } else if (columns > LANES) {
+            multiply_tile(rows, 2, corner(out, 0, j), a, b.first, corner(addend, 0, j), columns, b.depth);
         } else {
             multiply_tile(rows, 1, corner(out, 0, j), a, b.first, corner(addend, 0, j), columns, b.depth);
         }

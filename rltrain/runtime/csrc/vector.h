@@ -57,6 +57,28 @@ INLINE void store_first(float *to, vec v, int64_t count) {
 }
 #endif
 
+// `count` is a constant wherever this is inlined. GCC finds the instruction for eight bytes only if it is told.
+INLINE void widen_bytes(int count, const uint8_t *restrict from, float *restrict to) {
+    int done = 0;
+#if LANES >= 8
+    for (; done + 8 <= count; done += 8)
+        _mm256_storeu_ps(to + done, _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((void *)(from + done)))));
+#endif
+    for (; done < count; done++) to[done] = from[done];
+}
+
+// A bit for each lane that is not zero.
+INLINE uint64_t nonzero_lanes(vec x) {
+#if LANES == 16
+    return _mm512_cmp_ps_mask(x, (vec){0}, _CMP_NEQ_UQ);
+#elif LANES == 8
+    return _mm256_movemask_ps((vec)(x != 0));
+#else
+    const mask found = (x != 0) & (mask){1, 2, 4, 8};
+    return (found[0] | found[1]) | (found[2] | found[3]);
+#endif
+}
+
 INLINE vec splat(float x) { return x - (vec){0}; }  // subtracting keeps the sign of a zero, so it compiles to nothing
 
 INLINE vec choose(mask where, vec yes, vec no) { return (vec)((where & (mask)yes) | (~where & (mask)no)); }
