@@ -1,6 +1,7 @@
 """A policy acting in a batch of envs: the inner loop of collection, evaluation and filming."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,8 @@ class Player:
         self._frames = tensors(batch.frames) | tensors(zero_frames(fields, count, device=device))
         view: Any = arrays if self.first.is_cpu else tensors  # numpy is quicker, where it can be had
         self._now, self._first = view(self._frames), view(self.first)
-        self._either: Any = np.logical_or if self.first.is_cpu else torch.logical_or
+        either: Any = np.logical_or if self.first.is_cpu else torch.logical_or
+        self._find_first = partial(either, self._now["terminated"], self._now["truncated"], out=self._first)
         self._act = self._acting_step(policy, runtime, explore, "the policy's action")
 
     def reset(self, seeds: Sequence[int]) -> None:
@@ -47,11 +49,8 @@ class Player:
 
     def step(self) -> None:
         self._act()
-        self._step_envs()
-
-    def _step_envs(self) -> None:
         self.batch.step()
-        self._either(self._now["terminated"], self._now["truncated"], out=self._first)
+        self._find_first()
 
     def _acting_step(self, policy: Policy, runtime: Runtime, explore: bool, name: str) -> Step:
         """Writes the action and the actor's own fields into the frames, wherever they lie."""
@@ -112,7 +111,8 @@ class RolloutPlayer(Player):
         for time in range(count):
             self._choose_actions(self.frames, self.frames < self.random_frames)
             copy_to_row(before, time)
-            self._step_envs()
+            self.batch.step()
+            self._find_first()
             copy_to_row(after, time)
             self.frames += self._frames_per_step
             if after_step:
@@ -122,7 +122,7 @@ class RolloutPlayer(Player):
         """Those to make before the envs step, and after."""
         before, after = list[Any](), list[Any]()
         for path, now in leaves(self._now):
-            (before if path[0] == "obs" else after).append((leaf_at(rollout, path).data, now.data))
+            (before if path[0] == "obs" else after).append((leaf_at(rollout, path), now))
         return before, after
 
     def _zero_rollout(self) -> Any:

@@ -67,7 +67,7 @@ class ActionDecoder:
         centre, radius = (high + low) / 2, (high - low) / 2
         columns = slice(self.spec.continuous, self.spec.continuous + low.size)
         self.spec = ActionSpec(columns.stop, self.spec.choices)
-        dtype, shape, table = space.dtype, space.shape, np.stack([radius, centre, low, high], axis=1).data
+        dtype, shape, table = space.dtype, space.shape, np.stack([radius, centre, low, high], axis=1)
 
         def decode(actions: np.ndarray) -> Any:
             decoded = np.empty((len(actions), *shape), dtype)  # a new one, since an env may keep its action

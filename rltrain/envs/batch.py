@@ -19,7 +19,7 @@ from rltrain.envs.journal import Answer, Request
 from rltrain.envs.observations import BadOutputError, ObservationWriter
 from rltrain.envs.restore import LONGEST_LOG, EpisodeLog
 from rltrain.envs.spaces import Spaces
-from rltrain.runtime.shortcuts import copy_to_row, write_step
+from rltrain.runtime.shortcuts import copy_to_row, squares_are_finite, write_step
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _OUTCOMES = "reward", "terminated", "truncated", "episode_return", "episode_length"
@@ -98,10 +98,9 @@ class EnvLoop(EnvBatch):
         self._logs, self._playing = [EpisodeLog(env) for env in envs], list(range(len(envs)))
         # A memoryview takes a number, and gives its bytes, several times as fast as the array behind it.
         self._action_bytes = [row.data.cast("B") for row in self._arrays["action"]]
-        self._returns: Any = np.zeros(len(envs)).data
-        self._lengths = np.zeros(len(envs), np.int64).data
-        self._columns = (*(self._arrays[key].data for key in _OUTCOMES), self._returns, self._lengths)
-        self._moves = [(obs[None].data, next_obs.data) for obs, next_obs in self._successors]
+        self._columns = (*map(self._arrays.get, _OUTCOMES), np.zeros(len(envs)), np.zeros(len(envs), np.int64))
+        *self._outcomes, self._returns, self._lengths = (column.data for column in self._columns)
+        self._moves = [(obs[None], next_obs) for obs, next_obs in self._successors]
         self._find_targets()
 
     @ENVS
@@ -122,7 +121,7 @@ class EnvLoop(EnvBatch):
     def actions(self) -> Sequence[Any]:
         """Those for the next step, as the envs take them."""
         chosen = self._arrays["action"]
-        if not math.isfinite(np.vdot(chosen, chosen)):
+        if not squares_are_finite(chosen):
             raise RunError(
                 f"The policy's action for {self.names[0]} at frame {(self._steps + 1) * self._frames_per_step:,} is "
                 "not finite. Lower loss.lr, or scale the env's observations."
@@ -247,7 +246,7 @@ class EnvLoop(EnvBatch):
 
     def _write_step(self, row: int, result: Any) -> bool:
         """Returns whether the episode has ended. ``write_step`` is a shortcut for this and the check that follows."""
-        rewards, terminations, truncations, returns, lengths, _, _ = self._columns
+        rewards, terminations, truncations, returns, lengths = self._outcomes
         try:
             obs, reward, terminated, truncated, info = _unpack(result, "step")
             self._next_obs.write(row, obs)

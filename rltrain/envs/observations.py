@@ -12,6 +12,7 @@ from rltrain.core.specs import Field, height_axis
 from rltrain.core.transfers import as_array
 from rltrain.core.tree import KeyPath, Tree, leaf_at, leaves
 from rltrain.envs.resolution import Resolution
+from rltrain.runtime.shortcuts import squares_are_finite
 from rltrain.transforms.arrays import MASK_KEY, is_array, parts_of
 
 _SMALLEST_IMAGE_SIDE = 8
@@ -65,9 +66,9 @@ class ObservationWriter:
     def first_invalid(self) -> tuple[int, str] | None:
         return _first_invalid(self._targets)
 
-    def shortcut_targets(self) -> tuple[tuple[Any, memoryview, bool], ...]:
+    def shortcut_targets(self) -> tuple[tuple[Any, np.ndarray, bool], ...]:
         """As ``write_step`` takes them. Values in float64 must pass through ``write`` while they are watched."""
-        return tuple((keys, array.data, self._resolutions[path].is_done) for path, keys, _, array in self._targets)
+        return tuple((keys, array, self._resolutions[path].is_done) for path, keys, _, array in self._targets)
 
 
 def _first_invalid(targets: Iterable[tuple[KeyPath, Any, Field, np.ndarray]]) -> tuple[int, str] | None:
@@ -76,7 +77,7 @@ def _first_invalid(targets: Iterable[tuple[KeyPath, Any, Field, np.ndarray]]) ->
         if field.kind == "choices":
             index = array.reshape(len(array), -1) - field.starts
             wrong, fault = (index < 0) | (index >= field.counts), "outside its space"
-        elif field.kind != "image" and not math.isfinite(np.vdot(array, array)):  # the quickest full pass
+        elif field.kind != "image" and not squares_are_finite(array):
             wrong, fault = ~np.isfinite(array.reshape(len(array), -1)), "not finite"
         else:
             continue

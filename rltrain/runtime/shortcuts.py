@@ -3,6 +3,7 @@
 A shortcut returns None for any other case, and without the extension for all. Its caller then does the whole job.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -17,11 +18,16 @@ def _shortcut(name: str) -> Callable[..., bool | None]:
 
 
 _copy_to_row, scale_to_bounds, write_step = map(_shortcut, ("copy_to_row", "scale_to_bounds", "write_step"))
-to_grey, resize = map(_shortcut, ("to_grey", "resize"))
+_is_moderate, to_grey, resize = map(_shortcut, ("is_moderate", "to_grey", "resize"))
 
 
-def copy_to_row(pairs: list[tuple[memoryview, memoryview]], index: int) -> None:
+def squares_are_finite(values: np.ndarray) -> bool:
+    """Whether their sum is. No other test of a whole array is as quick."""
+    return _is_moderate(values) or math.isfinite(np.vdot(values, values))
+
+
+def copy_to_row(pairs: list[tuple[np.ndarray, np.ndarray]], index: int) -> None:
     """``rows[index] = source`` for each pair."""
     if not _copy_to_row(pairs, index):
         for rows, source in pairs:
-            np.asarray(rows)[index] = source
+            rows[index] = source

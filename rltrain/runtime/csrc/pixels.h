@@ -1,21 +1,21 @@
 // The shortcuts for images of uint8. They give the same bytes as Pillow.
 #pragma once
 
-#include "buffers.h"
+#include <math.h>
+
+#include "ndarray.h"
 
 // to_grey(image, out) weighs the first three bytes of each pixel as Pillow does.
 static PyObject *to_grey(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    Py_buffer image = {0}, out = {0};
-    bool fits = count == 2 && borrow(args[0], &image, 0) && borrow(args[1], &out, PyBUF_WRITABLE) &&
-                has_type(&image, "B") && has_type(&out, "B") && out.len && image.len >= 3 * out.len;
-    if (fits) {
-        const uint8_t *pixel = image.buf;
-        uint8_t *grey = out.buf;
-        for (Py_ssize_t i = 0, pixels = out.len, channels = image.len / pixels; i < pixels; i++, pixel += channels)
-            grey[i] = (19595 * pixel[0] + 38470 * pixel[1] + 7471 * pixel[2] + 0x8000) >> 16;
-    }
-    PyBuffer_Release(&image), PyBuffer_Release(&out);
-    return Py_NewRef(fits ? Py_True : Py_None);
+    if (count != 2) Py_RETURN_NONE;
+    const Array *image = as_dense(args[0], 'B', 0), *out = as_dense(args[1], 'B', WRITABLE);
+    const Py_ssize_t pixels = image && out ? size_of(out) : 0, channels = pixels ? size_of(image) / pixels : 0;
+    if (channels < 3) Py_RETURN_NONE;
+    const uint8_t *pixel = (uint8_t *)image->data;
+    uint8_t *grey = (uint8_t *)out->data;
+    for (Py_ssize_t i = 0; i < pixels; i++, pixel += channels)
+        grey[i] = (19595 * pixel[0] + 38470 * pixel[1] + 7471 * pixel[2] + 0x8000) >> 16;
+    Py_RETURN_TRUE;
 }
 
 // Makes `count` rows of `rows`. Each is the mean of those whose centres it covers, rounded as by Pillow's box filter.
@@ -53,27 +53,21 @@ static void transpose(const uint8_t *in, int rows, int columns, uint8_t *out) {
 
 // resize(image, out) is Pillow's box filter for one channel: along the rows, and then along the columns.
 static PyObject *resize(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    Py_buffer image = {0}, out = {0};
-    bool fits = count == 2 && borrow(args[0], &image, 0) && borrow(args[1], &out, PyBUF_WRITABLE) &&
-                has_type(&image, "B") && has_type(&out, "B") && image.ndim == 2 && out.ndim == 2;
-    Py_ssize_t longest = 0;
-    for (int i = 0; fits && i < 4; i++) {
-        Py_ssize_t side = (i < 2 ? image : out).shape[i % 2];
-        fits = 16 <= side && side <= 1600;
-        longest = Py_MAX(longest, side);
-    }
-    // Where the height shrinks far more than the width, some versions of Pillow take the columns first.
-    fits = fits && image.shape[0] - out.shape[0] <= Py_MAX(0, 2 * (image.shape[1] - out.shape[1]));
-    uint32_t *sums = fits ? PyMem_Malloc(longest * (sizeof *sums + 2 * longest)) : NULL;
-    if (sums) {
-        int rows = image.shape[0], columns = image.shape[1], height = out.shape[0], width = out.shape[1];
-        uint8_t *turned = (uint8_t *)(sums + longest), *narrowed = turned + longest * longest;
-        transpose(image.buf, rows, columns, turned);
-        average_rows(turned, columns, rows, narrowed, width, sums);
-        transpose(narrowed, width, rows, turned);
-        average_rows(turned, rows, width, out.buf, height, sums);
-    }
-    PyObject *result = sums ? Py_True : Py_None;
-    PyMem_Free(sums), PyBuffer_Release(&image), PyBuffer_Release(&out);
-    return Py_NewRef(result);
+    if (count != 2) Py_RETURN_NONE;
+    const Array *image = as_dense(args[0], 'B', 0), *out = as_dense(args[1], 'B', WRITABLE);
+    if (!image || !out || image->rank != 2 || out->rank != 2) Py_RETURN_NONE;
+    const Py_ssize_t rows = image->shape[0], columns = image->shape[1], height = out->shape[0], width = out->shape[1];
+    const Py_ssize_t longest = Py_MAX(Py_MAX(rows, columns), Py_MAX(height, width));
+    if (Py_MIN(rows, Py_MIN(columns, width)) < 16) Py_RETURN_NONE;
+    // Pillow may take the columns first, if the image is very tall or its height shrinks far more than its width.
+    if (longest > 1600 || rows - height > Py_MAX(0, 2 * (columns - width))) Py_RETURN_NONE;
+    uint32_t *sums = PyMem_Malloc(longest * (sizeof *sums + 2 * longest));
+    if (!sums) return PyErr_NoMemory();
+    uint8_t *turned = (uint8_t *)(sums + longest), *narrowed = turned + longest * longest;
+    transpose((uint8_t *)image->data, rows, columns, turned);
+    average_rows(turned, columns, rows, narrowed, width, sums);
+    transpose(narrowed, width, rows, turned);
+    average_rows(turned, rows, width, (uint8_t *)out->data, height, sums);
+    PyMem_Free(sums);
+    Py_RETURN_TRUE;
 }

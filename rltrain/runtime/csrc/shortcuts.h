@@ -2,51 +2,68 @@
 // Each does the usual case, and returns None for any other. Its caller then does the whole job, errors included.
 #pragma once
 
-#include "buffers.h"
+#include <float.h>
+#include <math.h>
+
+#include "ndarray.h"
 #include "pixels.h"
 
-// copy_to_row(pairs, index) does rows[index] = source for each (rows, source) of a list. Both are memoryviews.
+static bool is_tuple_of(PyObject *object, Py_ssize_t count) {
+    return PyTuple_Check(object) && PyTuple_GET_SIZE(object) == count;
+}
+
+// Negative unless it is a valid index.
+static Py_ssize_t as_index(PyObject *object) {
+    int overflow;
+    return PyLong_CheckExact(object) ? PyLong_AsLongAndOverflow(object, &overflow) : -1;
+}
+
+// copy_to_row(pairs, index) does rows[index] = source for each (rows, source) of a list.
 static PyObject *copy_to_row(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    if (count != 2 || !PyList_Check(args[0]) || !PyLong_Check(args[1])) Py_RETURN_NONE;
-    Py_ssize_t index = PyNumber_AsSsize_t(args[1], NULL);
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(args[0]); i++) {
+    if (count != 2 || !PyList_Check(args[0])) Py_RETURN_NONE;
+    for (Py_ssize_t i = 0, index = as_index(args[1]); i < PyList_GET_SIZE(args[0]); i++) {
         PyObject *pair = PyList_GET_ITEM(args[0], i);
-        const Py_buffer *source = is_tuple_of(pair, 2) ? view_of(PyTuple_GET_ITEM(pair, 1)) : NULL;
-        Py_buffer row;
-        if (!source || !find_row(PyTuple_GET_ITEM(pair, 0), index, &row) || !same_shape(&row, source) ||
-            !has_type(source, row.format) || !PyBuffer_IsContiguous(source, 'C'))
-            Py_RETURN_NONE;
-        memmove(row.buf, source->buf, row.len);
+        if (!is_tuple_of(pair, 2)) Py_RETURN_NONE;
+        const Array *rows = as_array(PyTuple_GET_ITEM(pair, 0), WRITABLE);
+        const Array *source = rows ? as_dense(PyTuple_GET_ITEM(pair, 1), rows->dtype->code, 0) : NULL;
+        void *row = row_like(rows, index, source);
+        if (!row) Py_RETURN_NONE;
+        memmove(row, source->data, size_of(source) * item_size(source));
     }
     Py_RETURN_TRUE;
 }
 
-// scale_to_bounds(actions, first, table, out) scales the float32 columns from `first` on, and clips them. `table` is
-// a memoryview with four float64 for each of those columns: radius, centre, low and high.
+// is_moderate(floats) vouches that the sum of their squares is finite.
+static PyObject *is_moderate(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    const Array *floats = count == 1 ? as_dense(args[0], 'f', 0) : NULL;
+    int moderate = floats != NULL;
+    for (Py_ssize_t i = 0, size = floats ? size_of(floats) : 0; i < size; i++)
+        moderate &= fabsf(((const float *)floats->data)[i]) < 1e9f;
+    return Py_NewRef(moderate ? Py_True : Py_None);
+}
+
+// scale_to_bounds(actions, first, table, out) scales the float32 columns from `first` on, and clips them. `table` has
+// four float64 for each of those columns: radius, centre, low and high.
 static PyObject *scale_to_bounds(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    const Py_buffer *table = count == 4 && PyLong_Check(args[1]) ? view_of(args[2]) : NULL;
-    Py_buffer actions = {0}, out = {0};
-    bool fits = table && has_type(table, "d") && PyBuffer_IsContiguous(table, 'C') && borrow(args[0], &actions, 0) &&
-                borrow(args[3], &out, PyBUF_WRITABLE) && actions.ndim == 2 && has_type(&actions, "f") &&
-                (has_type(&out, "f") || has_type(&out, "d"));
-    if (fits) {
-        Py_ssize_t rows = actions.shape[0], width = actions.shape[1], size = table->len / (4 * sizeof(double));
-        Py_ssize_t first = PyNumber_AsSsize_t(args[1], NULL);
-        fits = first >= 0 && first <= width - size && out.len == rows * size * out.itemsize;
-        for (Py_ssize_t row = 0; fits && row < rows; row++)
-            for (Py_ssize_t column = 0; column < size; column++) {
-                const double *scale = (const double *)table->buf + 4 * column, low = scale[2], high = scale[3];
-                // Rounded before the addition, as numpy and torch have it.
-                volatile double stretched = ((const float *)actions.buf)[row * width + first + column] * scale[0];
-                double moved = stretched + scale[1], value = moved < low ? low : moved > high ? high : moved;
-                if (out.itemsize == sizeof(float))
-                    ((float *)out.buf)[row * size + column] = value;
-                else
-                    ((double *)out.buf)[row * size + column] = value;
-            }
-    }
-    PyBuffer_Release(&actions), PyBuffer_Release(&out);
-    return Py_NewRef(fits ? Py_True : Py_None);
+    if (count != 4) Py_RETURN_NONE;
+    const Array *actions = as_dense(args[0], 'f', 0), *table = as_dense(args[2], 'd', 0);
+    const Array *narrow = as_dense(args[3], 'f', WRITABLE), *out = narrow ? narrow : as_dense(args[3], 'd', WRITABLE);
+    if (!actions || !table || !out || actions->rank != 2) Py_RETURN_NONE;
+    Py_ssize_t rows = actions->shape[0], width = actions->shape[1], first = as_index(args[1]),
+               size = size_of(table) / 4;
+    if (first < 0 || first > width - size || size_of(out) != rows * size) Py_RETURN_NONE;
+    for (Py_ssize_t row = 0; row < rows; row++)
+        for (Py_ssize_t column = 0; column < size; column++) {
+            const double *scale = (const double *)table->data + 4 * column, low = scale[2], high = scale[3];
+            // Rounded before the addition, as numpy and torch have it.
+            volatile double stretched = ((const float *)actions->data)[row * width + first + column] * scale[0];
+            double moved = stretched + scale[1], value = moved < low ? low : moved > high ? high : moved;
+            if (narrow)
+                ((float *)out->data)[row * size + column] = value;
+            else
+                ((double *)out->data)[row * size + column] = value;
+        }
+    Py_RETURN_TRUE;
 }
 
 // A target is (the keys that lead to a part of the observation, the rows for it, whether it may come as float64).
@@ -55,44 +72,44 @@ static bool write_part(PyObject *target, Py_ssize_t index, PyObject *value) {
     PyObject *keys = PyTuple_GET_ITEM(target, 0);
     for (Py_ssize_t i = 0; value && i < PyTuple_GET_SIZE(keys); i++)
         value = PyDict_CheckExact(value) ? PyDict_GetItem(value, PyTuple_GET_ITEM(keys, i)) : NULL;
-    Py_buffer row, part;
-    if (!value || !find_row(PyTuple_GET_ITEM(target, 1), index, &row) || !borrow(value, &part, 0)) return false;
-    bool is_float = has_type(&row, "f"), written = same_shape(&row, &part);
-    if (written && is_float && has_type(&part, "d") && PyTuple_GET_ITEM(target, 2) == Py_True)
-        for (Py_ssize_t i = 0; i < row.len / 4; i++) ((float *)row.buf)[i] = ((const double *)part.buf)[i];
-    else if ((written = written && has_type(&part, row.format) && (is_float || has_type(&row, "B"))))
-        memmove(row.buf, part.buf, row.len);
-    PyBuffer_Release(&part);
-    return written && (!is_float || is_finite(&row));
+    const Array *rows = as_array(PyTuple_GET_ITEM(target, 1), WRITABLE);
+    const Array *part = value ? as_array(value, CONTIGUOUS) : NULL;
+    float *row = row_like(rows, index, part);
+    if (!row) return false;
+    const char held = rows->dtype->code, given = part->dtype->code;
+    const Py_ssize_t size = size_of(part);
+    if (held == given && (held == 'f' || held == 'B'))
+        memmove(row, part->data, size * item_size(part));
+    else if (held == 'f' && given == 'd' && PyTuple_GET_ITEM(target, 2) == Py_True)
+        for (Py_ssize_t i = 0; i < size; i++) row[i] = ((const double *)part->data)[i];
+    else
+        return false;
+    int finite = 1;
+    for (Py_ssize_t i = 0; held == 'f' && i < size; i++) finite &= fabsf(row[i]) <= FLT_MAX;
+    return finite;
 }
 
 // NaN for anything but a number of Python's or a float of numpy's.
 static double read_reward(PyObject *reward) {
     if (PyFloat_Check(reward)) return PyFloat_AS_DOUBLE(reward);
-    double value = NAN;
-    Py_buffer array;
-    if (PyLong_Check(reward) && (value = PyLong_AsDouble(reward)) == -1 && PyErr_Occurred()) {
-        PyErr_Clear();
-        value = NAN;
-    } else if (!PyLong_Check(reward) && borrow(reward, &array, 0)) {
-        if (array.len == sizeof(float) && has_type(&array, "f")) value = *(const float *)array.buf;
-        PyBuffer_Release(&array);
+    if (PyLong_Check(reward)) {
+        int overflow;
+        long whole = PyLong_AsLongAndOverflow(reward, &overflow);
+        return overflow ? NAN : (double)whole;
     }
-    return value;
+    return strcmp(Py_TYPE(reward)->tp_name, "numpy.float32") ? NAN : PyFloat_AsDouble(reward);
 }
 
 enum { REWARD, TERMINATED, TRUNCATED, EPISODE_RETURN, EPISODE_LENGTH, RETURN_SO_FAR, LENGTH_SO_FAR, COLUMNS };
 
 // write_step(targets, columns, key, row, result) writes what an env's step() has returned, if all of it is sound, and
-// returns whether the episode has ended. `columns` are memoryviews in the order above. An info with `key` is unusual.
+// returns whether the episode has ended. `columns` are arrays in the order above. An info with `key` is unusual.
 static PyObject *write_step(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    static const Py_ssize_t sizes[COLUMNS] = {4, 1, 1, 8, 8, 8, 8};
-    if (count != 5 || !PyTuple_Check(args[0]) || !is_tuple_of(args[1], COLUMNS) || !PyLong_Check(args[3]) ||
-        !is_tuple_of(args[4], 5))
+    if (count != 5 || !PyTuple_Check(args[0]) || !is_tuple_of(args[1], COLUMNS) || !is_tuple_of(args[4], 5))
         Py_RETURN_NONE;
-    Py_ssize_t index = PyNumber_AsSsize_t(args[3], NULL);
+    Py_ssize_t index = as_index(args[3]);
     PyObject **result = PySequence_Fast_ITEMS(args[4]), *info = result[4];
-    if (!PyDict_CheckExact(info) || PyDict_GetItem(info, args[2])) Py_RETURN_NONE;
+    if (!PyDict_CheckExact(info) || (PyDict_GET_SIZE(info) && PyDict_GetItem(info, args[2]))) Py_RETURN_NONE;
     double reward = read_reward(result[1]);
     if (!(fabs(reward) <= FLT_MAX)) Py_RETURN_NONE;
     int terminated = PyObject_IsTrue(result[2]), truncated = terminated < 0 ? -1 : PyObject_IsTrue(result[3]);
@@ -101,19 +118,26 @@ static PyObject *write_step(PyObject *module, PyObject *const *args, Py_ssize_t 
         if (!write_part(PyTuple_GET_ITEM(args[0], i), index, result[0])) Py_RETURN_NONE;
     void *cells[COLUMNS];
     for (int i = 0; i < COLUMNS; i++) {
-        Py_buffer cell;
-        if (!find_row(PyTuple_GET_ITEM(args[1], i), index, &cell) || cell.len != sizes[i]) Py_RETURN_NONE;
-        cells[i] = cell.buf;
+        const Array *column = as_dense(PyTuple_GET_ITEM(args[1], i), "f??dldl"[i], WRITABLE);
+        if (!column || column->rank != 1 || index < 0 || index >= column->shape[0]) Py_RETURN_NONE;
+        cells[i] = column->data + index * column->strides[0];
     }
-    int64_t length = ++*(int64_t *)cells[LENGTH_SO_FAR];
+    long length = ++*(long *)cells[LENGTH_SO_FAR];
     *(float *)cells[REWARD] = reward;
     *(bool *)cells[TERMINATED] = terminated;
     *(bool *)cells[TRUNCATED] = truncated;
     *(double *)cells[EPISODE_RETURN] = *(double *)cells[RETURN_SO_FAR] += reward;
-    *(int64_t *)cells[EPISODE_LENGTH] = terminated || truncated ? length : 0;
+    *(long *)cells[EPISODE_LENGTH] = terminated || truncated ? length : 0;
     return PyBool_FromLong(terminated || truncated);
 }
 
 #define SHORTCUT(name) {#name, (PyCFunction)(void (*)(void))name, METH_FASTCALL, NULL}
-static PyMethodDef shortcuts[] = {SHORTCUT(copy_to_row), SHORTCUT(scale_to_bounds), SHORTCUT(write_step),
-                                  SHORTCUT(to_grey),     SHORTCUT(resize),          {NULL}};
+static PyMethodDef shortcuts[] = {
+    SHORTCUT(copy_to_row),
+    SHORTCUT(is_moderate),
+    SHORTCUT(scale_to_bounds),
+    SHORTCUT(write_step),
+    SHORTCUT(to_grey),
+    SHORTCUT(resize),
+    {NULL},
+};
