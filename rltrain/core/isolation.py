@@ -3,11 +3,13 @@
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 from torch.overrides import has_torch_function
+
+from rltrain.core.generators import swapper
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,9 +28,20 @@ class Isolation:
 
     def __init__(self) -> None:
         self.switches = _STANDARD
-        # What the generators do not hold at the moment. None shares them, as runs did that were saved without it.
-        self.parked: list[Tensor] | None = []
-        self._depth = 0
+        self._depth, self._generator = 0, torch.Generator()
+        self._swap_cpu = swapper(torch.default_generator, self._generator)
+        self.parked = []
+
+    @property
+    def parked(self) -> list[Tensor] | None:
+        """What the generators do not hold at the moment. None shares them, as runs did that were saved without it."""
+        return [self._generator.get_state(), *self._gpus] if self._is_seeded else None if self._shares else []
+
+    @parked.setter
+    def parked(self, states: list[Tensor] | None) -> None:
+        self._shares, self._is_seeded, self._gpus = states is None, bool(states), list(states[1:] if states else ())
+        if states:
+            self._generator.set_state(states[0])
 
     def seed(self, seed: int) -> None:
         if not self._depth:
@@ -58,10 +71,16 @@ class Isolation:
         if (now := _read_switches()) != self.switches:
             _write_switches(self.switches)
             self.switches = now
-        if (parked := self.parked) is not None:
-            self.parked = []
-            for place, generator in enumerate(_generators()):
-                self.parked.append(generator.get_state())
+        if self._shares:
+            return
+        if not self._is_seeded:
+            self._is_seeded = True
+            self._generator.manual_seed(torch.initial_seed())
+        self._swap_cpu()
+        if torch.cuda.is_initialized():
+            parked, self._gpus = self._gpus, []
+            for place, generator in enumerate(torch.cuda.default_generators):
+                self._gpus.append(generator.get_state())
                 if place < len(parked):
                     generator.set_state(parked[place])
                 else:  # a GPU that has just come into use
@@ -96,10 +115,6 @@ def standard_switches() -> Iterator[None]:
     finally:
         _write_switches(found)
         ENVS.switches = before
-
-
-def _generators() -> Any:
-    return torch.default_generator, *(torch.cuda.default_generators if torch.cuda.is_initialized() else ())
 
 
 def _read_switches() -> Switches:

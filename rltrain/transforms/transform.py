@@ -153,8 +153,8 @@ class Transforms(nn.Module):
 
     def update(self, rollout: TensorDict, device: torch.device, ranks: Ranks = ALONE) -> None:
         """Show a rollout to each transform that keeps statistics, as the transforms before it leave it."""
-        waiting = [transform for transform in self.members if overrides(transform, "update")]
-        if not waiting:
+        members: Any = self._modules["members"]  # on every frame, so past Module's slow look-ups
+        if not (waiting := [transform for transform in members._modules.values() if overrides(transform, "update")]):
             return
         own = {"obs": rollout["obs"], "reward": rollout["reward"], "done": rollout["terminated"] | rollout["truncated"]}
         frames, home = map_leaves(ranks.joined, own), own["reward"].device
