@@ -21,6 +21,10 @@ from rltrain.runtime import Runtime, Step
 from rltrain.runtime.shortcuts import copy_to_row
 from rltrain.transforms import Transforms
 
+Copies = tuple[list[Any], list[Any]]  # pairs of a rollout's field and the batch's: before the envs step, and after
+
+_BYTES_OF_BLANKS, _ALIGNMENT = 2**15, 64
+
 
 class Player:
     """Keeps what the policy needs between steps: its ``state``, and which envs are at the ``first`` of an episode."""
@@ -83,31 +87,30 @@ class RolloutPlayer(Player):
         envs, policy, runtime, _, init_random_frames = setup
         super().__init__(batch, policy, runtime, explore=True)
         self.frames, self._frames_per_step, self.random_frames = 0, envs.frames_per_step, init_random_frames
-        self._acts_in_warm_up = policy.actor.is_stateful
+        self._fields, self._acts_in_warm_up = list(leaves(self._now)), policy.actor.is_stateful
         self._annealing_clock = annealing_clock(self.state)
         warm_up = Policy(Transforms(), RandomActor(envs.spaces.specs.action))
         self._act_randomly = self._acting_step(warm_up, runtime, True, "the random action")
-        self._steps = setup.frames_per_batch // envs.num_envs
-        self._shape = torch.Size((self._steps, len(self.first)))
-        self._rollout: Any = None  # a worker is given its memory instead
+        self._shape = torch.Size((setup.frames_per_batch // envs.num_envs, len(self.first)))
+        self._blanks: list[tuple[TensorDict, Copies]] = []  # a worker is given its memory instead
 
     def rollout(self) -> TensorDict:
         """The next ``[time, env]`` frames, which are the caller's to keep."""
-        if self._rollout is None:
-            self._rollout = self._zero_rollout()
-            self._rollout_copies = self._copies_into(arrays(self._rollout))
-        self._play_steps(self._steps, *self._rollout_copies, None)
-        return self._copy_of(self._rollout)
+        self._blanks = self._blanks or self._blank_rollouts()
+        rollout, copies = self._blanks.pop()
+        self._play_steps(self._shape[0], copies, None)
+        return rollout
 
     def play(self, rollout: Any, after_step: Callable[[], None] = lambda: None) -> None:
         """Fill ``rollout``, a tree of ``[time, env]`` arrays."""
-        self._play_steps(len(rollout["reward"]), *self._copies_into(rollout), after_step)
+        self._play_steps(len(rollout["reward"]), self._copies_into(rollout), after_step)
 
     def load_state(self, state: dict[str, Any]) -> None:
         for name, tensor in self.state.items():
             tensor.copy_(torch.as_tensor(state[name]))
 
-    def _play_steps(self, count: int, before: Any, after: Any, after_step: Callable[[], None] | None) -> None:
+    def _play_steps(self, count: int, copies: Copies, after_step: Callable[[], None] | None) -> None:
+        before, after = copies
         for time in range(count):
             self._choose_actions(self.frames, self.frames < self.random_frames)
             copy_to_row(before, time)
@@ -118,20 +121,18 @@ class RolloutPlayer(Player):
             if after_step:
                 after_step()
 
-    def _copies_into(self, rollout: Any) -> tuple[Any, Any]:
-        """Those to make before the envs step, and after."""
-        before, after = list[Any](), list[Any]()
-        for path, now in leaves(self._now):
+    def _blank_rollouts(self) -> list[tuple[TensorDict, Copies]]:
+        """Short ones are made many at a time. Alone, with cold caches, each would take as long as an env's step."""
+        steps = self._shape[0]
+        count = 1 + _BYTES_OF_BLANKS // (steps * sum(now.nbytes + _ALIGNMENT for _, now in self._fields))
+        fields = map_leaves(lambda now: _blank_columns(now, count, steps), self._frames)
+        return [(_as_frames(blank, self._shape), self._copies_into(blank)) for blank in _unbind(fields)]
+
+    def _copies_into(self, rollout: Any) -> Copies:
+        before, after = copies = list[Any](), list[Any]()
+        for path, now in self._fields:
             (before if path[0] == "obs" else after).append((leaf_at(rollout, path), now))
-        return before, after
-
-    def _zero_rollout(self) -> Any:
-        return map_leaves(lambda now: now.new_zeros(self._steps, *now.shape), self._frames)
-
-    def _copy_of(self, fields: dict[str, Any]) -> TensorDict:
-        """TensorDict's constructor would take longer over its checks than a fast env takes to step."""
-        copies = {key: self._copy_of(part) if type(part) is dict else part.clone() for key, part in fields.items()}
-        return TensorDict._new_unsafe(copies, self._shape, nested=False)
+        return copies
 
     def _choose_actions(self, frames: int, warming_up: bool) -> None:
         if self._acts_in_warm_up or not warming_up:
@@ -140,3 +141,22 @@ class RolloutPlayer(Player):
             self._act()
         if warming_up:
             self._act_randomly()
+
+
+def _blank_columns(now: torch.Tensor, count: int, steps: int) -> np.ndarray:
+    """``[count, steps, ...]``. Each is aligned as a new tensor is, since a BLAS's rounding may depend on that."""
+    size = steps * now.numel()
+    return now.new_empty(count, size + -size % _ALIGNMENT)[:, :size].view(count, steps, *now.shape).numpy()
+
+
+def _unbind(tree: Any) -> list[Any]:
+    if type(tree) is not dict:
+        return list(tree)
+    return [dict(zip(tree, parts, strict=True)) for parts in zip(*map(_unbind, tree.values()), strict=True)]
+
+
+def _as_frames(tree: dict[str, Any], shape: torch.Size) -> TensorDict:
+    fields = {
+        key: _as_frames(part, shape) if type(part) is dict else torch.from_numpy(part) for key, part in tree.items()
+    }
+    return TensorDict._new_unsafe(fields, shape, nested=False)  # its constructor's checks take several times as long

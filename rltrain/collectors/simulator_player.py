@@ -36,7 +36,7 @@ class SimulatorPlayer(RolloutPlayer):
         device, self._policy = self.first.device, setup.policy
         self._random_actor = RandomActor(setup.envs.spaces.specs.action)
         runtime = self._runtime_on(setup.runtime, device)
-        self._kept = self._zero_rollout()
+        self._kept = map_leaves(lambda now: now.new_zeros(self._shape[0], *now.shape), self._frames)
         self._time, self._clock = (torch.zeros(size, dtype=torch.int64, device=device) for size in (1, ()))
         if batch.simulator.recordable and device_of(self._policy) == device and self._can_record(runtime):
             repeated = partial(runtime.repeated, watch=[self._policy, batch.simulator])
@@ -49,7 +49,7 @@ class SimulatorPlayer(RolloutPlayer):
 
     def rollout(self) -> TensorDict:
         self._fill(lambda: None)
-        return self._copy_of(self._kept)
+        return TensorDict(map_leaves(torch.clone, self._kept), batch_size=self._shape)
 
     def play(self, rollout: Any, after_step: Callable[[], None] = lambda: None) -> None:
         self._fill(after_step)
