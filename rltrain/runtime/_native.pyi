@@ -4,6 +4,8 @@ from typing import NoReturn
 RANK: int
 OPERANDS: int
 GENERATOR_BYTES: int
+SEED_AT: int
+SPARE_NORMAL_AT: int
 KERNELS: str
 FUNCTIONS: str
 INTEGER_FUNCTIONS: str
@@ -18,4 +20,5 @@ def run(
     instruction_set: int, code: bytes, fail: Callable[[int, int], NoReturn], threads: int, passes: int, /
 ) -> None: ...
 def unchanged(facts: tuple[object, ...], memory: bytearray, /) -> bool: ...
+def call_untraced(function: Callable[..., object], /, *arguments: object) -> object: ...
 def instruction_sets() -> list[str]: ...

@@ -119,7 +119,7 @@ class LiveSettings:
         """The arguments of a torch call, with cells in place of the live floats if the call allows that."""
         if not (live := [each for each in instances_in([args, kwargs], LiveFloat) if each.is_current]):
             return args, kwargs
-        name, tensors = getattr(function, "__name__", ""), list(instances_in([args, kwargs], Tensor))
+        name, tensors = getattr(function, "__name__", ""), instances_in([args, kwargs], Tensor)
         fits = name in _TAKES_TENSORS and "alpha" not in kwargs and len(self._formulas) < _MOST_CELLS - 2
         if not (fits and all(tensor.dtype == torch.float32 for tensor in tensors)):
             self._pinned.update(*(each.sources for each in live))

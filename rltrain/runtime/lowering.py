@@ -23,7 +23,7 @@ from rltrain.runtime import (
     rules_reductions,
 )
 from rltrain.runtime.instructions import WIDEST_VECTOR, Builder, Instruction, NoKernelError, literal, need
-from rltrain.runtime.trace import Call, out_arguments
+from rltrain.runtime.trace import Call, schema_of
 from rltrain.runtime.views import Buffer, View
 
 RULES = rules_elementwise.RULES | rules_layers.RULES | rules_memory.RULES | rules_reductions.RULES
@@ -33,7 +33,6 @@ RULES |= rules_random.RULES  # by their exact names, since a draw in place takes
 _CONSTANT = ("arange", "linspace", "eye")  # made once, by torch
 _ACTIVATING = ("matmul", "convolve", "convolve_to_input")  # kernels that can apply a function to their result
 
-_signature = cache(inspect.signature)
 Operation = Instruction | Call
 
 ALIGNMENT = 64  # a cache line, and what torch gives its own tensors
@@ -58,7 +57,7 @@ def lower(calls: Sequence[Call], untouched: Collection[str] = ()) -> list[Instru
 def _lower_call(builder: Builder, call: Call) -> None:
     need(call.op.namespace == "aten")
     name = call.name if call.name in RULES else call.name.removesuffix("_")
-    kwargs = {key: value for key, value in call.kwargs.items() if key not in out_arguments(call.op)}
+    kwargs = {key: value for key, value in call.kwargs.items() if key not in schema_of(call.op).out_arguments}
     if name in _CONSTANT:
         need(not call.inputs and call.results[0])
         builder.copy(literal(call.op(*call.args, **kwargs)), call.writes[0])
@@ -72,12 +71,17 @@ def _lower_call(builder: Builder, call: Call) -> None:
 
 
 def _apply(name: str, /, *args: Any, **kwargs: Any) -> None:
-    need(name in RULES)
-    try:
-        _signature(RULES[name]).bind(*args, **kwargs)
-    except TypeError:
-        raise NoKernelError from None
+    need(name in RULES and _fits(name, len(args), *kwargs))
     RULES[name](*args, **kwargs)
+
+
+@cache
+def _fits(rule: str, positional: int, *keywords: str) -> bool:
+    try:
+        inspect.signature(RULES[rule]).bind(*range(positional), **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    return True
 
 
 def remove_dead(operations: Sequence[Operation]) -> list[Operation]:

@@ -40,6 +40,7 @@ class NativeStep:
         self._calls = self._next_check = 0
         self._changed_at = self._restless_calls = 0
         self._uses, self._live = Uses(), LiveSettings(self._watched)
+        self._before: Snapshot | None = None  # the surroundings at the last check, which seldom change until the next
         self._adopt(Snapshot((), None, self._uses))
 
     def run(self) -> None:
@@ -88,7 +89,8 @@ class NativeStep:
 
     def _record(self) -> None:
         self._next_check = 0  # if anything raises, the next call comes back here
-        before = self._surroundings()
+        before = self._before if self.program and self._before and self._before.checker()() else self._surroundings()
+        self._before = before if self.program else None
         recording = self._recording(before.generators)
         uses = Uses()
         recording.uses = None if self.program else uses  # a check runs the same code again

@@ -56,7 +56,8 @@ class Program:
         if self._pacer:
             self._pacer.run(self.run_on)
         else:
-            self.run_on(1)
+            for stage in self._stages:  # as `run_on(1)`, whose call would show in the time of a small step
+                stage(1, 1)
 
     def repeat(self, count: int) -> None:
         for done in range(0, count, self._most_passes):

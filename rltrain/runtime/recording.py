@@ -2,6 +2,7 @@
 
 import gc
 import math
+import operator
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
@@ -17,20 +18,10 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode, redispatch_function
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from rltrain.runtime import _native
 from rltrain.runtime.live import LiveFloat, LiveSettings
 from rltrain.runtime.outward import rehearsing
-from rltrain.runtime.trace import (
-    Call,
-    Stream,
-    Trace,
-    argument_names,
-    changed_arguments,
-    flatten,
-    instances_in,
-    is_composite,
-    is_random,
-    map_arguments,
-)
+from rltrain.runtime.trace import Call, Schema, Stream, Trace, flatten, instances_in, map_arguments, schema_of
 from rltrain.runtime.uses import Uses
 from rltrain.runtime.views import Buffer, View
 
@@ -53,6 +44,7 @@ _UNSEEN: dict[Any, str] = {
 _READS_VALUE = "it reads a tensor's value, as .item() or a branch on a tensor does"
 _UNSEEN |= dict.fromkeys((Tensor.__float__, Tensor.__int__, Tensor.__index__, Tensor.__complex__), _READS_VALUE)
 _EMPTY = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
+_INDEXING = (Tensor.__getitem__, Tensor.__setitem__)
 _BACKWARD_PASSES = (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
 
 
@@ -101,9 +93,9 @@ class Recording:
     def on_undo(self, action: Callable[[], Any]) -> None:
         self._undo.append(action)
 
-    def dispatch(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def dispatch(self, op: Any, schema: Schema, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Run one ATen call and note it."""
-        inputs = list(instances_in([args, kwargs], Tensor))
+        inputs = instances_in([args, kwargs], Tensor)
         if op.namespace == "profiler" or not self._all_plain(inputs):
             return op(*args, **kwargs)
         if op is aten.lift_fresh.default:
@@ -115,10 +107,10 @@ class Recording:
         if op.is_view:
             return op(*args, **kwargs)
         self._require_no_unseen_writes(inputs)
-        named = dict(zip(argument_names(op), args, strict=False)) | kwargs
-        changed = list(instances_in([named.get(name) for name in changed_arguments(op)], Tensor))
-        saved = [(x, *self._save(x)) for x in changed if not self._view(x).buffer.temporary]
-        stream = Stream.of(named.get("generator") or torch.default_generator) if is_random(op) else None
+        named = dict(zip(schema.arguments, args, strict=False)) | kwargs
+        changed = instances_in([named.get(name) for name in schema.changed_arguments], Tensor)
+        saved = [(x, *self._save(x)) for x in changed if not self._buffer(x).temporary]
+        stream = Stream.of(named.get("generator") or torch.default_generator) if schema.is_random else None
         if stream:
             self._follow(stream)
 
@@ -127,7 +119,7 @@ class Recording:
         if stream:
             self._generator_states[stream] = stream.generator.get_state()
         results = flatten(result)
-        outputs = list(instances_in(results, Tensor))
+        outputs = instances_in(results, Tensor)
         if not self._all_plain(outputs):
             return result
         new = [tensor for tensor in outputs if self._meet(tensor, temporary=True)]
@@ -135,15 +127,15 @@ class Recording:
             if self._view(tensor) != view:
                 self.flag("it changes the shape or memory of a tensor that outlives it")
                 self.on_undo(partial(setattr, tensor, "data", view.on(storage)))
-        if torch.Tag.inplace_view in op.tags or (outputs and not new and not changed):
+        if "inplace_view" in schema.tags or (outputs and not new and not changed):
             if new:
                 self.flag("it points a tensor at a raw storage")
             return result  # only another view of the same memory
-        if self._depends_on_values(op, args, result):
+        if self._depends_on_values(op, schema, args, result):
             return result
-        self._follow_blanks(new if op.overloadpacket.__name__ in _EMPTY else [], changed)
-        written = [self._view(tensor) for tensor in new + changed]
-        self._note(op, args, kwargs, [self._view(x) if isinstance(x, Tensor) else None for x in results], written)
+        self._follow_blanks(new if schema.name in _EMPTY else [], changed)
+        views = {id(tensor): self._view(tensor) for tensor in outputs + changed}
+        self._note(op, args, kwargs, [views.get(id(x)) for x in results], [views[id(x)] for x in new + changed])
         return result
 
     def _note(self, op: Any, args: Any, kwargs: Any, results: list[View | None], writes: list[View]) -> None:
@@ -160,14 +152,17 @@ class Recording:
         return math.nan if is_nan else argument  # one NaN object, so that equal recordings compare equal
 
     def _view(self, tensor: Tensor) -> View:
-        buffer = self._buffers[tensor.untyped_storage()._cdata]
-        return View(buffer, tensor.dtype, tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()))
+        offset = int(tensor.storage_offset())
+        return View(self._buffer(tensor), tensor.dtype, tuple(tensor.shape), tensor.stride(), offset)
+
+    def _buffer(self, tensor: Tensor) -> Buffer:
+        return self._buffers[torch._C._storage_address(tensor)]
 
     def _meet(self, tensor: Tensor, temporary: bool) -> bool:
         """Give the tensor's storage a buffer, and say whether it was new."""
-        storage = tensor.untyped_storage()
-        if storage._cdata in self._buffers:
+        if torch._C._storage_address(tensor) in self._buffers:
             return False
+        storage = tensor.untyped_storage()
         buffer = Buffer(len(self._buffers), None if temporary else storage.data_ptr())
         self._buffers[storage._cdata], self._storages[buffer] = buffer, StorageWeakRef(storage)
         if not temporary:
@@ -189,14 +184,14 @@ class Recording:
     def _follow_blanks(self, empty: list[Tensor], changed: list[Tensor]) -> None:
         """TorchScript and extensions fill an empty tensor without ATen. All bits set, which is NaN, makes that show."""
         for tensor in empty:
-            self._blanks[self._view(tensor).buffer] = _bytes_of(tensor).fill_(255)
+            self._blanks[self._buffer(tensor)] = _bytes_of(tensor).fill_(255)
         for tensor in empty + changed:
-            if (buffer := self._view(tensor).buffer) in self._blanks:
+            if (buffer := self._buffer(tensor)) in self._blanks:
                 self._blanks[buffer] = _bytes_of(tensor).clone()
 
     def _require_no_unseen_writes(self, inputs: list[Tensor]) -> None:
         for tensor in inputs if self._blanks else ():
-            left = self._blanks.get(self._view(tensor).buffer)
+            left = self._blanks.get(self._buffer(tensor))
             if left is not None and not torch.equal(left, _bytes_of(tensor)):
                 self.flag("it fills a tensor outside torch's operations, as TorchScript does for torch.tensor(...)")
 
@@ -231,7 +226,7 @@ class Recording:
                 return False
         return True
 
-    def _depends_on_values(self, op: Any, args: tuple[Any, ...], result: Any) -> bool:
+    def _depends_on_values(self, op: Any, schema: Schema, args: tuple[Any, ...], result: Any) -> bool:
         """Whether a call lets tensor values steer Python. Reads that only validate are no obstacle."""
         if op is aten._local_scalar_dense.default:
             last = self.trace.calls[-1] if self.trace.calls else None
@@ -239,10 +234,10 @@ class Recording:
                 self._note(aten._assert_async.default, args, {}, [], [])  # torch.distributions checks an argument
             elif not self.checking_indices:
                 self.flag(_READS_VALUE)
-        elif torch.Tag.data_dependent_output in op.tags:
-            self.flag(f"it reads a tensor's values with {op.overloadpacket.__name__}")
-        elif torch.Tag.dynamic_output_shape in op.tags and not _indexes_by_position(op, args):
-            self.flag(f"the shape that {op.overloadpacket.__name__} returns depends on a tensor's values")
+        elif "data_dependent_output" in schema.tags:
+            self.flag(f"it reads a tensor's values with {schema.name}")
+        elif "dynamic_output_shape" in schema.tags and not _indexes_by_position(op, args):
+            self.flag(f"the shape that {schema.name} returns depends on a tensor's values")
         else:
             return False
         return True
@@ -280,11 +275,14 @@ class _DispatchMode(TorchDispatchMode):
         return False  # the default imports torch._dynamo, which takes seconds
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        schema = schema_of(op)
         with torch._C.DisableTorchFunction():
-            if is_composite(op):  # under inference_mode, `linear` and its like arrive whole
+            if schema.is_composite:  # under inference_mode, `linear` and its like arrive whole
                 with self:
                     return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **(kwargs or {}))
-            return self.recording.dispatch(op, args, kwargs or {})
+            # ATen calls none of the user's code, and Python is twice as slow while that is being noted.
+            call = _native.call_untraced if op.namespace == "aten" else operator.call
+            return call(self.recording.dispatch, op, schema, args, kwargs or {})
 
 
 class _FunctionMode(TorchFunctionMode):
@@ -296,9 +294,9 @@ class _FunctionMode(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         given = [*args, *(kwargs := kwargs or {}).values()]
-        if function in (Tensor.__getitem__, Tensor.__setitem__) and isinstance(args[1], tuple):
+        if function in _INDEXING and isinstance(args[1], tuple):
             given[1:2] = args[1]  # the tuple only separates the dimensions
-        listed = flatten([each for each in given if isinstance(each, list | tuple)])
+        listed = flatten([each for each in given if isinstance(each, (list, tuple))])
         kinds = set(map(type, given + listed))
         if LiveFloat in kinds:
             args, kwargs = self.recording.live.with_cells(function, args, kwargs)
@@ -308,7 +306,7 @@ class _FunctionMode(TorchFunctionMode):
                 self.recording.on_undo(partial(setattr, args[0], "data", args[0].data))
         elif any(issubclass(kind, np.ndarray) for kind in kinds):
             self.recording.flag("it makes a tensor from a numpy array")
-        elif function in (torch.tensor_split, Tensor.tensor_split) and _count([args, kwargs], Tensor) > 1:
+        elif function in (torch.tensor_split, Tensor.tensor_split) and len(instances_in([args, kwargs], Tensor)) > 1:
             self.recording.flag("it splits a tensor at places that another tensor holds")
         elif function in _BACKWARD_PASSES:
             with self:  # stay on, for hooks and custom backward functions
@@ -325,10 +323,6 @@ class _FunctionMode(TorchFunctionMode):
 
 def _bytes_of(tensor: Tensor) -> Tensor:
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
-
-
-def _count(arguments: Any, kind: type) -> int:
-    return sum(1 for _ in instances_in(arguments, kind))
 
 
 def _indexes_by_position(op: Any, args: tuple[Any, ...]) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from rltrain.runtime.instructions import Builder, Instruction, Rule, literal, need
-from rltrain.runtime.trace import Call, is_random, map_arguments
+from rltrain.runtime.trace import Call, map_arguments, schema_of
 from rltrain.runtime.views import Buffer, Shape, View, contiguous_strides
 
 aten = torch.ops.aten
@@ -213,7 +213,9 @@ def _put_channels_last(calls: Sequence[Call]) -> list[Call]:
     seen: dict[Buffer, View] = {}
     fixed: set[Buffer] = set()
     for call in calls:
-        any_layout = call.name in _ANY_LAYOUT or (torch.Tag.pointwise in call.op.tags and not is_random(call.op))
+        any_layout = call.name in _ANY_LAYOUT or (
+            torch.Tag.pointwise in call.op.tags and not schema_of(call.op).is_random
+        )
         for view in call.views:
             if not any_layout or seen.setdefault(view.buffer, view) != view:
                 fixed.add(view.buffer)

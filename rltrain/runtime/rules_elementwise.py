@@ -17,7 +17,7 @@ def _dtypes(*values: Any) -> set[torch.dtype]:
 
 def _common_type(*values: Any) -> torch.dtype:
     """What torch computes in. A tensor without dimensions, and then a number, counts only if it is of a higher kind."""
-    views = list(instances_in(values, View))
+    views = instances_in(values, View)
     numbers = {bool: torch.bool, int: torch.int64, float: torch.get_default_dtype(), complex: torch.complex64}
     tiers = [x.dtype for x in views if x.shape], [x.dtype for x in views if not x.shape]
     common = torch.bool

@@ -1,6 +1,6 @@
 """What a recording holds: the ATen calls of one step, with views in place of tensors, and what their schemas tell."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import zip_longest
@@ -10,6 +10,9 @@ import torch
 from torch import Tensor
 
 from rltrain.runtime.views import Buffer, View
+
+_SEQUENCES = (list, tuple)
+_NESTS = (*_SEQUENCES, dict)
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Call:
 
     @property
     def inputs(self) -> list[View]:
-        return list(instances_in([self.args, self.kwargs], View))
+        return instances_in([self.args, self.kwargs], View)
 
     @property
     def views(self) -> list[View]:
@@ -49,7 +52,7 @@ class Call:
     @property
     def has_effect(self) -> bool:
         """Whether it may matter even if nothing reads what it writes."""
-        return is_random(self.op) or not self.writes or self.op.namespace != "aten"
+        return schema_of(self.op).is_random or not self.writes or self.op.namespace != "aten"
 
 
 @dataclass
@@ -65,51 +68,57 @@ class Trace:
         return None
 
 
-def instances_in(value: Any, kind: type) -> Iterator[Any]:
+def instances_in(value: Any, kind: type) -> list[Any]:
     """The instances of `kind` in nested arguments."""
-    if isinstance(value, kind):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from instances_in(item, kind)
+    found = []
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, _SEQUENCES) else [value]:
+        if isinstance(item, kind):
+            found.append(item)
+        elif isinstance(item, _NESTS) and item:
+            found += instances_in(item, kind)
+    return found
 
 
 def flatten(result: Any) -> list[Any]:
     """What an operation returned, as one list."""
-    return [leaf for item in result for leaf in flatten(item)] if isinstance(result, list | tuple) else [result]
+    if not isinstance(result, _SEQUENCES):
+        return [result]
+    return [leaf for item in result for leaf in (flatten(item) if isinstance(item, _SEQUENCES) else [item])]
 
 
 def map_arguments(value: Any, function: Callable[[Any], Any]) -> Any:
-    if isinstance(value, list | tuple):
-        return [map_arguments(item, function) for item in value]
     if isinstance(value, dict):
         return {key: map_arguments(item, function) for key, item in value.items()}
+    if isinstance(value, _SEQUENCES):
+        return [map_arguments(item, function) if isinstance(item, _NESTS) else function(item) for item in value]
     return function(value)
 
 
-@cache
-def argument_names(op: Any) -> list[str]:
-    return [argument.name for argument in op._schema.arguments]
+@dataclass(frozen=True, slots=True)
+class Schema:
+    """What torch declares about an operation."""
+
+    name: str
+    tags: set[str]
+    arguments: list[str]
+    out_arguments: list[str]
+    changed_arguments: list[str]
+    is_random: bool
+    is_composite: bool  # torch defines it only in terms of other operations
 
 
 @cache
-def out_arguments(op: Any) -> list[str]:
-    return [argument.name for argument in op._schema.arguments if argument.is_out]
-
-
-@cache
-def changed_arguments(op: Any) -> list[str]:
+def schema_of(op: Any) -> Schema:
+    arguments, tags = op._schema.arguments, {tag.name for tag in op.tags}
+    names = [argument.name for argument in arguments]
     undeclared = ("running_mean", "running_var") if "batch_norm" in op.name() and "backward" not in op.name() else ()
-    return [argument.name for argument in op._schema.arguments if argument.is_write or argument.name in undeclared]
-
-
-@cache
-def is_random(op: Any) -> bool:
-    return torch.Tag.nondeterministic_seeded in op.tags or "generator" in argument_names(op)
-
-
-@cache
-def is_composite(op: Any) -> bool:
-    """Whether torch defines it only in terms of other operations."""
     has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
-    return op.namespace == "aten" and has_kernel("CompositeImplicitAutograd") and not has_kernel("CPU")
+    return Schema(
+        op.overloadpacket.__name__,
+        tags,
+        names,
+        out_arguments=[argument.name for argument in arguments if argument.is_out],
+        changed_arguments=[argument.name for argument in arguments if argument.is_write or argument.name in undeclared],
+        is_random="nondeterministic_seeded" in tags or "generator" in names,
+        is_composite=op.namespace == "aten" and has_kernel("CompositeImplicitAutograd") and not has_kernel("CPU"),
+    )

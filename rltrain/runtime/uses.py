@@ -18,7 +18,12 @@ _ANY_NAME = {"getattr", "vars", "globals", "__dict__", "attrgetter"}  # with the
 
 def is_users(module: object) -> bool:
     """Whether a module of this name is outside the libraries, which keep no state that bears on a step's results."""
-    package = str(module).partition(".")[0]
+    return _is_users_module(str(module))
+
+
+@cache
+def _is_users_module(name: str) -> bool:
+    package = name.partition(".")[0]
     return package not in _LIBRARIES and not package.startswith("namedtuple_")  # where collections puts its own code
 
 

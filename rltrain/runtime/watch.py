@@ -38,6 +38,7 @@ _VALUES = (
     *(np.number, np.bool_, np.datetime64, torch.dtype, torch.device),
 )
 _CONTAINERS = (list, set, deque)
+_REGISTRIES = (dict, OrderedDict, set)
 _WATCHED_BY_CONTENTS = (*_VALUES, *_CONTAINERS, tuple, dict, np.ndarray)
 _STATELESS = (
     *(type(...), type(int.__add__), type(str.join), type(FunctionType.__code__), MemberDescriptorType),
@@ -159,6 +160,12 @@ class Snapshot:
 
     def _visit(self, path: str, value: Any, whole: bool) -> None:
         """Unless ``whole``, only those of an object's attributes are followed that the user's code names."""
+        if type(value) in _REGISTRIES and not value and id(value) not in self._seen:  # most of what a module holds
+            self._note(path, (set, 0) if type(value) is set else type(value))
+            self._seen[id(value)] = (value, path)
+            self._facts += [None, value, ()]
+            self._restorers.append(value.clear)
+            return
         if isinstance(value, _VALUES):
             self._note(path, (type(value), repr(value)))  # by repr, NaN equals itself
             if not is_users(type(value).__module__):
@@ -300,7 +307,7 @@ class Snapshot:
                 if whole or reaches(slot.__name__):
                     found.append((slot.__name__, self._follow(slot.__get__, slot.__set__, owner)))
         for name, item in found:
-            if self._reachable and not isinstance(item, _VALUES) and not reaches(name):
+            if self._reachable and not reaches(name) and not isinstance(item, _VALUES):
                 self._unnamed.append((f"{path}.{name}", item))
             else:
                 yield f".{name}", item

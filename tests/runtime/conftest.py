@@ -1,6 +1,6 @@
 import pytest
 
-from rltrain.runtime import Runtime
+from rltrain.runtime import Runtime, draws
 from rltrain.runtime.recording import Recording
 
 
@@ -9,5 +9,11 @@ def recordings(monkeypatch):
     """Gains an item whenever a step is recorded."""
     Runtime("native")  # the first of a process records an example
     made, run = [], Recording.run
-    monkeypatch.setattr(Recording, "run", lambda self: (made.append(None), run(self)))
+
+    def counted(recording):
+        if getattr(recording.function, "__module__", None) != draws.__name__:  # which tries each kind of draw once
+            made.append(None)
+        run(recording)
+
+    monkeypatch.setattr(Recording, "run", counted)
     return made

@@ -38,6 +38,16 @@ static PyObject *run(PyObject *module, PyObject *const *args, Py_ssize_t count) 
     Py_RETURN_NONE;
 }
 
+// call_untraced(function, *arguments) hides a call from sys.settrace. Switching that off and on costs far more.
+static PyObject *call_untraced(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (count < 1) return PyErr_Format(PyExc_TypeError, "expected a function");
+    PyThreadState *thread = PyThreadState_Get();
+    PyThreadState_EnterTracing(thread);
+    PyObject *result = PyObject_Vectorcall(args[0], args + 1, count - 1, NULL);
+    PyThreadState_LeaveTracing(thread);
+    return result;
+}
+
 static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
     const char *formats[] = {"[s]", "[ss]", "[sss]"};
     return Py_BuildValue(formats[set_count - 1], sets[0].name, sets[1].name, sets[2].name);
@@ -47,6 +57,7 @@ static PyMethodDef methods[] = {
     {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL, "Run packed instructions."},
     {"unchanged", (PyCFunction)(void (*)(void))unchanged, METH_FASTCALL,
      "Whether facts about Python objects still hold."},
+    {"call_untraced", (PyCFunction)(void (*)(void))call_untraced, METH_FASTCALL, "Call a function without tracing it."},
     {"instruction_sets", instruction_sets, METH_NOARGS, "The instruction sets of this processor, the fastest first."},
     {NULL},
 };

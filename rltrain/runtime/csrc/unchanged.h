@@ -11,20 +11,38 @@ static bool same_value(PyObject *now, PyObject *then) {
     return plain && Py_TYPE(now) == Py_TYPE(then) && PyObject_RichCompareBool(now, then, Py_EQ) == 1;
 }
 
+// A dict that has been compared once, and whose version is still the same, need not be compared again.
+#if PY_VERSION_HEX < 0x030C0000
+static uint64_t version_of(PyObject *dict) { return ((PyDictObject *)dict)->ma_version_tag + 1; }
+static bool keeps_versions(PyObject *dict) { return true; }
+#else  // dicts no longer count the writes to them, but tell a watcher. Those that share a counter cost a comparison.
+static uint64_t write_counts[4093];
+
+static uint64_t *writes_to(PyObject *dict) { return write_counts + (uintptr_t)dict % Py_ARRAY_LENGTH(write_counts); }
+static uint64_t version_of(PyObject *dict) { return *writes_to(dict) + 1; }
+
+static int count_write(PyDict_WatchEvent event, PyObject *dict, PyObject *key, PyObject *value) {
+    ++*writes_to(dict);
+    return 0;
+}
+
+static bool keeps_versions(PyObject *dict) {
+    static int watcher = -1;
+    if (watcher < 0) watcher = PyDict_AddWatcher(count_write);  // Python has room for only a few
+    if (watcher >= 0 && PyDict_Watch(watcher, dict) == 0) return true;
+    PyErr_Clear();
+    return false;
+}
+#endif
+
 // `then` is a tuple in which keys and values alternate.
 static bool same_entries(PyObject *dict, PyObject *then, uint64_t *verified) {
-#if PY_VERSION_HEX < 0x030C0000  // up to Python 3.11, any write to a dict gives it a new version
-    uint64_t version = ((PyDictObject *)dict)->ma_version_tag + 1;
-    if (version == *verified) return true;
-#else
-    uint64_t version = 0;
-#endif
     Py_ssize_t count = PyTuple_GET_SIZE(then);
     if (2 * PyDict_GET_SIZE(dict) != count) return false;
     PyObject *key, *value, **items = PySequence_Fast_ITEMS(then);
     for (Py_ssize_t i = 0, position = 0; i < count && PyDict_Next(dict, &position, &key, &value); i += 2)
         if (!same_value(key, items[i]) || !same_value(value, items[i + 1])) return false;
-    *verified = version;
+    if (keeps_versions(dict)) *verified = version_of(dict);
     return true;
 }
 
@@ -40,6 +58,7 @@ static bool same_items(PyObject *container, PyObject *then) {
 }
 
 static bool holds(PyObject *getter, PyObject *subject, PyObject *then, uint64_t *verified) {
+    if (*verified && *verified == version_of(subject)) return true;  // only a dict is ever verified
     if (getter == Py_None)
         return PyDict_Check(subject) ? same_entries(subject, then, verified) : same_items(subject, then);
     PyObject *now = PyObject_CallOneArg(getter, subject);
