@@ -115,7 +115,7 @@ class SimulatorPlayer(RolloutPlayer):
     def _after_simulating(self) -> None:
         self.batch.account()
         self._keep(*(key for key in self._frames if key != "obs"))
-        self.first.copy_(self._frames["terminated"] | self._frames["truncated"])
+        self.first.copy_(self.batch.ended)
         self._time.add_(1)
 
     def _keep(self, *keys: str) -> None:

@@ -1,6 +1,5 @@
 """Finds what a simulator or a policy must not give, in a whole rollout at once, and says which env gave it and when."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from rltrain.core.transfers import to_numpy
 from rltrain.core.tree import KeyPath, leaf_at, leaves, map_leaves
 from rltrain.envs.observations import field_name
 from rltrain.envs.spaces import Spaces
+from rltrain.runtime.shortcuts import squares_are_finite
 
 Fault = tuple[int, int, str]  # a step, counted from the last check, an env's row, and what is wrong
 
@@ -113,7 +113,7 @@ class Faults:
 
     def _not_finite(self, steps: Tensor, first_step: int, fault: str) -> Iterator[Fault]:
         values = to_numpy(steps)
-        if not math.isfinite(np.vdot(values, values)):  # the quickest full pass
+        if not squares_are_finite(values):
             for place in np.argwhere(~np.isfinite(values))[:1]:
                 yield first_step + int(place[0]), int(place[1]), fault.format(values[tuple(place)])
 

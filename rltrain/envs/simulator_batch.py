@@ -1,11 +1,9 @@
 """The frames of a simulator, kept in torch on its device: no Python runs for each env."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-import numpy as np
 import torch
 from tensordict import TensorDict
 from torch import Tensor
@@ -24,6 +22,7 @@ from rltrain.envs.tensor_actions import TensorActions
 from rltrain.envs.tensor_info import TensorTally
 from rltrain.envs.tensor_simulator import where_rows
 from rltrain.runtime import Runtime
+from rltrain.runtime.shortcuts import squares_are_finite
 from rltrain.transforms.arrays import parts_of
 
 
@@ -81,6 +80,7 @@ class SimulatorBatch(BatchOverSimulator):
         self._info_fields, self._last_info = info_fields, dict[str, Any]()
         self._tally = TensorTally(log_info, self._now["episode_info"]) if log_info else None
         self._earned, self._age = self._now["episode_return"].clone(), self._now["episode_length"].clone()
+        self.ended = self._now["terminated"].clone()  # in the last step
         self.run_on(Runtime("eager"))
 
     def run_on(self, runtime: Runtime) -> None:
@@ -108,7 +108,7 @@ class SimulatorBatch(BatchOverSimulator):
             leaf_at(self._actions, place).copy_(leaf_at(decoded, place))
 
     def simulate(self) -> None:
-        if (chosen := self._chosen) is not None and not math.isfinite(np.vdot(chosen, chosen)):
+        if (chosen := self._chosen) is not None and not squares_are_finite(chosen):
             self.faults.check_actions(self._now["action"][None], self.faults.unchecked + 1)
         self.simulator.next_seeds = self.next_seeds
         with self._isolation:
@@ -124,13 +124,12 @@ class SimulatorBatch(BatchOverSimulator):
 
     def account(self) -> None:
         now = self._now
-        ended, returns, lengths = now["terminated"] | now["truncated"], self._earned + self._reward, self._age + 1
+        ended = torch.logical_or(now["terminated"], now["truncated"], out=self.ended)
         if self._reward is not now["reward"]:
             now["reward"].copy_(self._reward)
-        now["episode_return"].copy_(returns)
-        now["episode_length"].copy_(torch.where(ended, lengths, 0))
-        self._earned.copy_(torch.where(ended, 0, returns))
-        self._age.copy_(torch.where(ended, 0, lengths))
+        now["episode_return"].copy_(self._earned.add_(self._reward))
+        self._earned.masked_fill_(ended, 0)
+        self._age.sub_(torch.mul(self._age.add_(1), ended, out=now["episode_length"]))
         if self._tally:
             self._tally.add(ended)
 

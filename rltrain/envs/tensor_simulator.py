@@ -78,14 +78,14 @@ class TensorSimulator(Simulator):
     def step(self, action: Any) -> Transitions:
         state, reward, terminated = self._advance(action)
         next_obs, start = self._observe(state), self._start()
-        steps, limit = self._steps + 1, self.env.max_episode_steps
+        steps, limit = self._steps.add_(1), self.env.max_episode_steps
         if self._limit and limit == self._first_limit:  # or else envs.set has changed it
             limit = self._limit
         truncated = steps >= limit if limit else torch.zeros_like(terminated)
         ended = terminated | truncated
         obs = [where_rows(ended, first, last) for first, last in zip(self._observe(start), next_obs, strict=True)]
         _hold(self._state, {key: where_rows(ended, start[key], state[key]) for key in state})
-        self._steps.copy_(torch.where(ended, 0, steps))
+        steps.masked_fill_(ended, 0)
         self._show(state)
         next_obs, obs = (arrange(self.observation_space, iter(parts)) for parts in (next_obs, obs))
         return Transitions(next_obs, reward, terminated, truncated, obs, state)
