@@ -156,7 +156,7 @@ def _unbind(tree: Any) -> list[Any]:
 
 
 def _as_frames(tree: dict[str, Any], shape: torch.Size) -> TensorDict:
-    fields = {
+    fields: Any = {
         key: _as_frames(part, shape) if type(part) is dict else torch.from_numpy(part) for key, part in tree.items()
     }
     return TensorDict._new_unsafe(fields, shape, nested=False)  # its constructor's checks take several times as long

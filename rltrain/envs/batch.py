@@ -15,6 +15,7 @@ from rltrain.core.isolation import ENVS
 from rltrain.core.seeding import global_random_state
 from rltrain.core.transfers import as_array
 from rltrain.core.tree import leaf_at, leaves, map_leaves
+from rltrain.envs.faults import action_error, env_error
 from rltrain.envs.journal import Answer, Request
 from rltrain.envs.observations import BadOutputError, ObservationWriter
 from rltrain.envs.restore import LONGEST_LOG, EpisodeLog
@@ -98,7 +99,7 @@ class EnvLoop(EnvBatch):
         self._logs, self._playing = [EpisodeLog(env) for env in envs], list(range(len(envs)))
         # A memoryview takes a number, and gives its bytes, several times as fast as the array behind it.
         self._action_bytes = [row.data.cast("B") for row in self._arrays["action"]]
-        self._columns = (*map(self._arrays.get, _OUTCOMES), np.zeros(len(envs)), np.zeros(len(envs), np.int64))
+        self._columns: Any = (*map(self._arrays.get, _OUTCOMES), np.zeros(len(envs)), np.zeros(len(envs), np.int64))
         *self._outcomes, self._returns, self._lengths = (column.data for column in self._columns)
         self._moves = [(obs[None], next_obs) for obs, next_obs in self._successors]
         self._find_targets()
@@ -122,11 +123,8 @@ class EnvLoop(EnvBatch):
         """Those for the next step, as the envs take them."""
         chosen = self._arrays["action"]
         if not squares_are_finite(chosen):
-            raise RunError(
-                f"The policy's action for {self.names[0]} at frame {(self._steps + 1) * self._frames_per_step:,} is "
-                "not finite. Lower loss.lr, or scale the env's observations."
-            )
-        return self.spaces.decode_actions(chosen)
+            raise action_error(self.names[0], (self._steps + 1) * self._frames_per_step)
+        return self.spaces.decode_actions.decode(chosen)
 
     def _step(self) -> None:
         actions, ended, is_checked = self.actions(), [], True
@@ -296,7 +294,7 @@ class EnvLoop(EnvBatch):
             raise self._error(*stuck)
 
     def _error(self, row: int, fault: str) -> RunError:
-        return RunError(f"{self.names[row]} at frame {self._steps * self._frames_per_step:,}: {fault}. Fix the env.")
+        return env_error(self.names[row], self._steps * self._frames_per_step, fault)
 
 
 def _may_use_torch(env: Any) -> bool:

@@ -17,6 +17,7 @@ from rltrain.core.isolation import ENVS, standard_switches
 from rltrain.core.origins import remembered
 from rltrain.core.seeding import derive_seed, make_generator, separate_randomness
 from rltrain.core.settings import Count, Positive, checked
+from rltrain.envs.actions import TensorActions
 from rltrain.envs.assembly import Assembly
 from rltrain.envs.backends import Backend
 from rltrain.envs.batch import EnvBatch, EnvLoop
@@ -42,7 +43,6 @@ from rltrain.envs.simulator import Simulator
 from rltrain.envs.simulator_batch import SimulatorBatch
 from rltrain.envs.sources import EnvObject, EnvSource, require_distinct
 from rltrain.envs.tasks import Task, read_tasks, require_same_spaces
-from rltrain.envs.tensor_actions import TensorActions
 from rltrain.envs.tensor_simulator import TensorSimulator
 from rltrain.envs.vector import OneRow, VectorSimulator
 from rltrain.envs.wrappers import WrapperEntry, warn_of_normalisers
@@ -281,7 +281,7 @@ class EnvFactory(ReachableEnvs):
             else:
                 spaces.set_groups(list(made.actor_keys), list(made.critic_keys))
             if isinstance(made, TensorSimulator):
-                made.try_out(TensorActions(spaces, made.device))
+                made.try_out(TensorActions(spaces.decode_actions, made.device))
             return spaces
 
     def _adopt(self, vector: VectorEnv) -> None:

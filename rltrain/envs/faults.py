@@ -17,6 +17,15 @@ from rltrain.runtime.shortcuts import squares_are_finite
 Fault = tuple[int, int, str]  # a step, counted from the last check, an env's row, and what is wrong
 
 
+def env_error(name: str, frame: int, fault: str) -> RunError:
+    return RunError(f"{name} at frame {frame:,}: {fault}. Fix the env.")
+
+
+def action_error(name: str, frame: int) -> RunError:
+    advice = "Lower loss.lr, or scale the env's observations."
+    return RunError(f"The policy's action for {name} at frame {frame:,} is not finite. {advice}")
+
+
 class Faults:
     def __init__(
         self,
@@ -62,10 +71,7 @@ class Faults:
 
     def check_actions(self, actions: Tensor, first_step: int = 1) -> None:
         for step, row, _ in self._not_finite(actions, first_step, "action"):
-            raise RunError(
-                f"The policy's action for {self._name(row)} at frame {self._frame(step):,} is not finite. "
-                "Lower loss.lr, or scale the env's observations."
-            )
+            raise action_error(self._name(row), self._frame(step))
 
     def check(self, steps: Any, upcoming: Any, acted_on: bool) -> None:
         """``steps`` are ``[time, env]`` frames, and ``upcoming`` the observations to act on after them."""
@@ -130,4 +136,4 @@ class Faults:
         return (self.steps + step) * self._frames_per_step
 
     def _error(self, fault: Fault) -> RunError:
-        return RunError(f"{self._name(fault[1])} at frame {self._frame(fault[0]):,}: {fault[2]}. Fix the env.")
+        return env_error(self._name(fault[1]), self._frame(fault[0]), fault[2])

@@ -12,13 +12,13 @@ from rltrain.core.frames import tensors
 from rltrain.core.isolation import ENVS
 from rltrain.core.transfers import widened
 from rltrain.core.tree import leaf_at, leaves, map_leaves
+from rltrain.envs.actions import TensorActions
 from rltrain.envs.batch import EnvBatch
 from rltrain.envs.faults import Faults
 from rltrain.envs.info import LoggedInfo
 from rltrain.envs.journal import Answer, Journals, Request
 from rltrain.envs.simulator import Simulator, Transitions
 from rltrain.envs.spaces import Spaces
-from rltrain.envs.tensor_actions import TensorActions
 from rltrain.envs.tensor_info import TensorTally
 from rltrain.envs.tensor_simulator import where_rows
 from rltrain.runtime import Runtime
@@ -71,7 +71,7 @@ class SimulatorBatch(BatchOverSimulator):
         # A recorded simulator shares the policy's generator, since a replay cannot swap the two.
         self._isolation = nullcontext() if simulator.recordable else ENVS
         self._reward = self._now["reward"] if simulator.recordable else widened(self._now["reward"]).clone()
-        self._decode = TensorActions(spaces, device, self._reward.dtype)
+        self._decode = TensorActions(spaces.decode_actions, device, self._reward.dtype)
         self._actions = self._decode(self._now["action"].clone())
         # On the host, actions are checked before each step: a physics engine may hang on one that is not finite.
         self._chosen = self._now["action"].numpy() if device.type == "cpu" else None

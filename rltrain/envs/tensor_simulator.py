@@ -15,13 +15,12 @@ from rltrain.core.settings import Count, check_value
 from rltrain.core.transfers import to_numpy
 from rltrain.core.tree import leaf_at
 from rltrain.envs.access import Access, Place
+from rltrain.envs.actions import TensorActions
 from rltrain.envs.observations import field_name
 from rltrain.envs.simulator import Simulator, Transitions
-from rltrain.envs.tensor_actions import TensorActions
 from rltrain.envs.tensor_env import State, TensorEnv
 from rltrain.envs.twins import TWINS
-from rltrain.envs.vector import arrange
-from rltrain.transforms.arrays import parts_of
+from rltrain.transforms.arrays import arrange, parts_of
 
 _TRIAL_SEED = 1_618_033
 _LONGEST_SEARCHED = 100

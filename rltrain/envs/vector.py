@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache
 from typing import Any
@@ -10,7 +10,6 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
-from gymnasium.spaces import Dict, Tuple
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 from torch import Tensor
@@ -32,7 +31,7 @@ from rltrain.envs.relay import Relay
 from rltrain.envs.repairs import allow_partial_resets, cancel_autoresets
 from rltrain.envs.simulator import Simulator, Transitions
 from rltrain.envs.vector_info import FINAL_KEYS, as_tensor, by_key, is_by_row, read_info, row_of_info, where, with_final
-from rltrain.transforms.arrays import MASK_KEY, is_array, parts_of
+from rltrain.transforms.arrays import MASK_KEY, arrange, is_array, parts_of
 
 Parts = list[Any]  # of an observation, in the order of its space, each with a row for each env. The mask comes last.
 
@@ -298,14 +297,6 @@ def map_space(function: Callable[[Any, Any], Any], space: gym.Space, value: Any)
     if not hasattr(space, "spaces"):
         return function(space, value)
     return arrange(space, (function(part, leaf_at(value, place)) for place, part in parts_of(space)))
-
-
-def arrange(space: gym.Space, parts: Iterator[Any]) -> Any:
-    if not hasattr(space, "spaces"):  # quicker than asking about the abstract classes below
-        return next(parts)
-    if isinstance(space, Dict):
-        return {key: arrange(part, parts) for key, part in space.spaces.items()}
-    return tuple(arrange(part, parts) for part in space.spaces) if isinstance(space, Tuple) else next(parts)
 
 
 def _any(flags: Tensor) -> bool:

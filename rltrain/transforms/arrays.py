@@ -83,6 +83,15 @@ def parts_of(space: Space, place: Place = ()) -> Iterator[tuple[Place, Space]]:
         yield place, space
 
 
+def arrange(space: Space, parts: Iterator[Any]) -> Any:
+    """A value for each of its ``parts_of``, in the dicts and tuples of the space."""
+    if not hasattr(space, "spaces"):  # quicker than asking about the abstract classes below
+        return next(parts)
+    if isinstance(space, spaces.Dict):
+        return {key: arrange(part, parts) for key, part in space.spaces.items()}
+    return tuple(arrange(part, parts) for part in space.spaces) if isinstance(space, spaces.Tuple) else next(parts)
+
+
 def map_parts(function: Callable[[Place, Space], Space], space: Space, place: Place = ()) -> Space:
     """The space with ``function(place, part)`` for each of its ``parts_of``."""
     if isinstance(space, spaces.Dict):  # from pairs, which keep their order

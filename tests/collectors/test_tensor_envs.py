@@ -14,7 +14,7 @@ import rltrain
 from rltrain import InputError, RunError
 from rltrain.core.seeding import seed_globals
 from rltrain.envs import Spaces
-from rltrain.envs.tensor_actions import TensorActions
+from rltrain.envs.actions import TensorActions
 from rltrain.envs.tensor_simulator import TensorSimulator
 from rltrain.models import Actor
 from tests import pages
@@ -95,7 +95,7 @@ def test_actions_are_decoded_as_for_single_envs():
     parts = [spaces.MultiDiscrete([3, 2], start=[5, -1]), box, spaces.MultiBinary(2), spaces.Box(0, 9, (), np.int32)]
     read = Spaces(box, spaces.Tuple(parts))
     actions = torch.cat([3 * torch.rand(50, 3) - 1.5, torch.randint(2, (50, 4))], dim=1)
-    decoded = TensorActions(read, torch.device("cpu"), torch.float64)(actions)
+    decoded = TensorActions(read.decode_actions, torch.device("cpu"), torch.float64)(actions)
     for found, expected in zip(decoded, zip(*read.decode_actions(actions.numpy()), strict=True), strict=True):
         np.testing.assert_array_equal(found.numpy(), np.array(expected), strict=True)
 
