@@ -1,9 +1,6 @@
-"""Measures what docs/scaling.md reports. Run it on a quiet machine: python scripts/measure_scaling.py [ray|ranks]"""
+"""Measures the Ray table of docs/scaling.md. Run it on a quiet machine: python scripts/measure_scaling.py"""
 
-import argparse
 import json
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -31,16 +28,12 @@ class Waiting(gym.Env):
     observation_space = gym.spaces.Box(-1, 1, (17,))
     action_space = gym.spaces.Box(-1, 1, (6,))
 
-    def __init__(self, seconds: float = 0.005) -> None:
-        self.seconds = seconds
-
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
         return self.observe(), {}
 
     def step(self, action):
-        if self.seconds:
-            time.sleep(self.seconds)
+        time.sleep(0.005)
         return self.observe(), float(action[0]), False, False, {}
 
     def observe(self):
@@ -76,20 +69,14 @@ class Stopwatch(rltrain.Hook):
         result = dict(zip(("frames", "updates", "seconds", "collecting", "updating"), means, strict=True))
         weight_bytes = sum(tensor.nbytes for tensor in Changes({"policy": trainer.policy}).scan()[1].values())
         result |= {"frame_bytes": self.frame_bytes, "weight_bytes": weight_bytes}
-        if trainer.rank == 0:
-            (trainer.folder / "timed.json").write_text(json.dumps(result))
+        (trainer.folder / "timed.json").write_text(json.dumps(result))
 
 
-def measure(*overrides: str, ranks: int = 0) -> dict[str, float]:
+def measure(*overrides: str) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         quiet = "logger=none", "recorder.episodes=0", "trainer.progress=false", "trainer.checkpoint_interval=0"
         own = f"env.id={HERE}:Waiting", f"+trainer.hooks.watch._target_={HERE}:Stopwatch", f"hydra.run.dir={folder}"
-        settings = [*overrides, *quiet, *own, "threads=1"]
-        if ranks:
-            torchrun = "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"
-            subprocess.run([sys.executable, *torchrun, "-m", "rltrain", *settings], check=True, stdout=sys.stderr)
-        else:
-            rltrain.train(settings)
+        rltrain.train([*overrides, *quiet, *own, "threads=1"])
         return json.loads(Path(folder, "timed.json").read_text())
 
 
@@ -113,26 +100,5 @@ def ray_table() -> list[str]:
     return lines
 
 
-def ranks_table() -> list[str]:
-    lines = ["| Loss | Ranks | Frames/s | Times one rank's | One update, ms |", "|---|---|---|---|---|"]
-    for name, settings in {
-        "PPO": ["loss=ppo"],
-        "PPO, batch 512": ["loss=ppo", "trainer.batch_size=512"],
-        "SAC": ["loss=sac", "collector.frames_per_batch=64", "collector.init_random_frames=0"],
-    }.items():
-        rates = {}
-        for count in (1, 2):
-            timed = measure(*settings, "+env.kwargs.seconds=0", ranks=count)
-            rates[count] = timed["frames"] / timed["seconds"]
-            update = timed["updating"] / timed["updates"] * 1e3
-            lines.append(f"| {name} | {count} | {rates[count]:,.0f} | {rates[count] / rates[1]:.2f} | {update:.2f} |")
-    return lines
-
-
 if __name__ == "__main__":
-    tables = {"ray": ray_table, "ranks": ranks_table}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", nargs="?", choices=tables, help="default: both")
-    chosen = parser.parse_args().table
-    made = ["\n".join(table()) for name, table in tables.items() if chosen in (None, name)]
-    print("", *made, sep="\n\n")
+    print("", *ray_table(), sep="\n")

@@ -154,9 +154,7 @@ def test_publishing_replaces_whole_rows_and_names_the_machine_of_each():
     whole, partly = rows["replay_memory"], rows["replay_memmap"]
     kept = published.compare(partly).ratio
     for row, side, rate in [(whole, 0, 30), (whole, 1, 10), (partly, 0, 1)]:
-        newer.add(row, row.sides[side], 0, [{"rate": rate, "megabytes": 1}])
-    for each in newer.measurements:
-        each["machine"]["CPU"] = "another"
+        newer.add(row, row.sides[side], 0, {"CPU": "another"}, [{"rate": rate, "megabytes": 1}])
     published.adopt(newer, list(rows.values()))
 
     saved = benchmark.Results(Path("published.json"))

@@ -1,9 +1,13 @@
 """The machine, and the two Python environments that are compared on it."""
 
+import json
 import os
 import platform
+import shutil
 import subprocess
 import sys
+from collections.abc import Iterable
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -19,8 +23,17 @@ PEERS = {
     "torchrl": "0.15.0",
     "rejax": "0.1.3",
     "gymnax": "0.0.9",
+    "rltools": "2.2.1",
+    "mkl": "2026.2.2",  # RLtools' BLAS
+    "mkl-include": "2026.2.2",
+    "opencv-python-headless": "5.1.0.95",  # for SB3's Atari wrappers
 }
-SHARED = ("torch", "tensordict", "numpy", "gymnasium", "mujoco")  # the peers get rltrain's own versions of these
+SHARED = ("torch", "tensordict", "numpy", "gymnasium", "mujoco", "ale-py")  # the peers get rltrain's versions
+_LIST_VERSIONS = """
+import importlib.metadata, json
+found = reversed(list(importlib.metadata.distributions()))  # so that the first on the path wins
+print(json.dumps({str(each.name).lower().replace("_", "-"): each.version for each in found}))
+"""
 
 
 def install_peers() -> None:
@@ -34,7 +47,7 @@ def install_peers() -> None:
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
     for requirements in (wanted[:1], wanted):  # torch first, or a peer's range could bring in another build
         subprocess.run([PEERS_PYTHON, "-m", "pip", "install", "--quiet", *requirements], check=True)
-    theirs = _output(PEERS_PYTHON, "-c", "from importlib.metadata import version; print(version('torch'))")
+    theirs = _versions(PEERS_PYTHON)["torch"]
     if theirs != version("torch"):
         sys.exit(f"The peers got torch {theirs}. Install {version('torch')} into {folder.name}, and run this again.")
     subprocess.run([PEERS_PYTHON, "-P", "-W", "ignore", Path(__file__).with_name("rebuild_torchrl.py")], check=True)
@@ -55,17 +68,38 @@ def vector_instructions() -> str:
     return "AVX-512" if "avx512f" in flags else "AVX2" if "avx2" in flags else platform.machine()
 
 
-def describe() -> dict[str, str]:
+@cache
+def gpu() -> str:
+    """Its name, if torch sees one. Another process asks, since a child's peak memory starts at this one's."""
+    if version("torch").endswith("+cpu"):
+        return ""
+    return _output(sys.executable, "-c", "import torch; print(torch.cuda.get_device_name())")
+
+
+def describe(peers_python: Path | None = None) -> dict[str, str]:
+    """Without ``peers_python``, the peers are those that ``install_peers`` gives."""
+    ours = _versions(sys.executable)
+    theirs = _versions(peers_python) if peers_python else ours | PEERS
+    differing = [name for name in SHARED if theirs.get(name) != ours.get(name)]
     return {
         "CPU": f"{_cpu_info('model name')}, {vector_instructions()}, {len(cpus())} cores",
+        **({"GPU": gpu()} if gpu() else {}),
         "System": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
-        "Every side": ", ".join(f"{name} {version(name)}" for name in SHARED),
-        "Peers": ", ".join(f"{name} {pinned}" for name, pinned in PEERS.items()),
+        "Every side": _listed(SHARED, ours),
+        "Peers": _listed([*PEERS, *differing], theirs),
     }
 
 
 def commit() -> str:
-    return _output("git", "-C", ROOT, "rev-parse", "--short", "HEAD") or "unknown"
+    return (shutil.which("git") and _output("git", "-C", ROOT, "rev-parse", "--short", "HEAD")) or "unknown"
+
+
+def _versions(python: Path | str) -> dict[str, str]:
+    return json.loads(_output(python, "-c", _LIST_VERSIONS))
+
+
+def _listed(names: Iterable[str], versions: dict[str, str]) -> str:
+    return ", ".join(f"{name} {versions[name]}" for name in names if name in versions)
 
 
 def _cpu_info(key: str) -> str:

@@ -8,9 +8,10 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from benchmarks.environment import PEERS_PYTHON, ROOT, cpus
+from benchmarks.environment import ROOT, cpus
 from benchmarks.probes import MARK
 
 Result = dict[str, Any]
@@ -27,21 +28,25 @@ class Command:
     variables: dict[str, str] = field(default_factory=dict)
     cores: int = 1
     copies: int = 1  # processes that run side by side on those cores
+    gpu: bool = False  # otherwise any GPU is hidden
 
 
-def measure(command: Command, seed: int) -> list[Result]:
+def measure(command: Command, seed: int, peers_python: Path) -> list[Result]:
     """What each copy reported, with its ``seconds`` from launch to exit and its peak ``megabytes``."""
     if len(cpus()) < command.cores:
         raise MeasurementError(f"It needs {command.cores} cores.")
+    python = peers_python if command.in_peers_venv else Path(sys.executable)
     with ThreadPoolExecutor(command.copies) as pool:
-        return list(pool.map(lambda _: _run(command, seed), range(command.copies)))
+        return list(pool.map(lambda _: _run(python, command, seed), range(command.copies)))
 
 
-def _run(command: Command, seed: int) -> Result:
+def _run(python: Path, command: Command, seed: int) -> Result:
     os.sched_setaffinity(0, cpus()[-command.cores :])  # of this thread alone, and the process inherits it
-    python = PEERS_PYTHON if command.in_peers_venv else sys.executable
-    path = f"{ROOT / 'scripts'}:{ROOT}"  # this checkout's rltrain, whichever one is installed
-    variables = {**os.environ, "PYTHONPATH": path, "CUDA_VISIBLE_DEVICES": "", **command.variables}
+    # This checkout's rltrain comes first, whichever one is installed.
+    path = os.pathsep.join(filter(None, [str(ROOT / "scripts"), str(ROOT), os.environ.get("PYTHONPATH")]))
+    variables = {**os.environ, "PYTHONPATH": path, **command.variables}
+    if not command.gpu:
+        variables["CUDA_VISIBLE_DEVICES"] = ""
     variables.pop("PYTHONDONTWRITEBYTECODE", None)  # or start-up would include compiling Python source
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
         arguments = [each.replace("SEED", str(seed)).replace("FOLDER", f"{folder}/run") for each in command.arguments]

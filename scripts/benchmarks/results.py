@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import environment
-from benchmarks.measure import Result
+from benchmarks.measure import Command, Result
 from benchmarks.rows import Row
 from benchmarks.sides import Side
 
@@ -27,6 +27,10 @@ class Figures(NamedTuple):
     @property
     def megabytes(self) -> float:
         return max(result["megabytes"] for result in self.results)
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(result["seconds"] for result in self.results)
 
 
 class Comparison(NamedTuple):
@@ -60,12 +64,11 @@ class Results:
 
     def of(self, row: Row, side: Side) -> list[dict]:
         """One for each repeat. Those of a command that has changed since do not count."""
-        wanted = {"row": row.name, "side": side.label, "command": asdict(side.command)}
-        return [each for each in self.measurements if wanted.items() <= each.items()]
+        named = [each for each in self.measurements if (each["row"], each["side"]) == (row.name, side.label)]
+        return [each for each in named if Command(**each["command"]) == side.command]
 
-    def add(self, row: Row, side: Side, seed: int, results: list[Result]) -> None:
-        origin = {"seed": seed, "commit": environment.commit(), "date": date.today().isoformat()}
-        origin["machine"] = environment.describe()
+    def add(self, row: Row, side: Side, seed: int, machine: dict[str, str], results: list[Result]) -> None:
+        origin = {"seed": seed, "commit": environment.commit(), "date": date.today().isoformat(), "machine": machine}
         self.measurements.append(
             {"row": row.name, "side": side.label, **origin, "command": asdict(side.command), "results": results}
         )
@@ -91,7 +94,7 @@ class Results:
         draft.replace(self.path)
 
     def unequal_work(self, row: Row) -> str | None:
-        """What each side counted, if they differ."""
+        """What each side counted, if they differ in any count that both have."""
         counted = [
             (side.label, result["work"])
             for side in row.sides
@@ -99,7 +102,8 @@ class Results:
             for result in measurement["results"]
             if "work" in result
         ]
-        if all(work == counted[0][1] for _, work in counted):
+        counts = {count for _, work in counted for count in work.items()}
+        if len(counts) == len(dict(counts)):
             return None
         return "\n    ".join(dict.fromkeys(f"{label}: {work}" for label, work in counted))
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from operator import itemgetter
 from typing import Any
 
@@ -22,8 +22,9 @@ class Side:
     command: Command
     estimate: float  # seconds for one measurement
     figure: Callable[[Result], float] = itemgetter("rate")
-    once: bool = False  # far from the fastest, or very long
+    once: bool = False  # measured once, unless it turns out to be the fastest peer
     aside: bool = False  # shown, but not a candidate for the fastest peer
+    build: Command | None = None  # runs ahead of the measurements, to fill a cache
 
 
 def probe(module: str, function: str, *, peer: bool = False, cores: int = 1, **arguments: Any) -> Command:
@@ -46,21 +47,31 @@ def rltrain_on(work: Workload, runtime: str = "native", cores: int = 1, more: st
     return rltrain(settings, "SteadyRate", cores=cores, start=work.warm_up, end=work.warm_up + work.frames)
 
 
+def ranks_on(work: Workload, ranks: int, more: str = "") -> Command:
+    """A core for each rank. They share out the envs and each batch, and so learn as one process does."""
+    shares = {name: getattr(work, name) // ranks for name in ("num_envs", "frames_per_batch", "batch_size")}
+    more += " threads=1" if work.algorithm == "ppo" else f" threads=1 trainer.updates_per_frame={ranks}"
+    command = rltrain_on(replace(work, **shares), cores=ranks, more=more)
+    torchrun = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"]
+    return replace(command, arguments=[*torchrun, *command.arguments])
+
+
 def settings_for(work: Workload) -> str:
+    transforms, layers = ("atari", "") if work.atari else ("none", f"{work.width},{work.width}")
     return (
-        f"loss={work.algorithm} transforms=none env.id={work.env_id} env.num_envs={work.num_envs} "
-        f"model.hidden_sizes=[{work.width},{work.width}] trainer.batch_size={work.batch_size} "
+        f"loss={work.algorithm} transforms={transforms} env.id={work.env_id} env.num_envs={work.num_envs} "
+        f"model.hidden_sizes=[{layers}] trainer.batch_size={work.batch_size} "
         f"collector.frames_per_batch={work.frames_per_batch} collector.init_random_frames={work.random_frames} "
         f"trainer.total_frames=1e9 {UNOBSERVED}"  # the hook stops it, ahead of the last save
     )
 
 
-def sb3_on(work: Workload, cores: int = 1) -> Command:
-    return probe("baselines", "sb3", peer=True, cores=cores, seed=..., **asdict(work))
+def sb3_on(work: Workload, cores: int = 1, **more: Any) -> Command:
+    return probe("baselines", "sb3", peer=True, cores=cores, seed=..., **more, **asdict(work))
 
 
-def sbx_on(work: Workload, cores: int = 1, inline: bool = False) -> Command:
-    command = probe("baselines", "sbx", peer=True, cores=cores, seed=..., inline=inline, **asdict(work))
+def sbx_on(work: Workload, cores: int = 1, inline: bool = False, **more: Any) -> Command:
+    command = probe("baselines", "sbx", peer=True, cores=cores, seed=..., inline=inline, **more, **asdict(work))
     # XLA sizes its pool by the affinity. Torch only holds SBX's batches, and its idle threads would spin on a core.
     command.variables.update(dict.fromkeys(THREAD_VARIABLES, "1"), JAX_PLATFORMS="cpu")
     if inline:  # no work is handed to other threads, which may suit one core
@@ -73,6 +84,12 @@ def rejax_on(work: Workload, inline: bool = False, **settings: Any) -> Command:
     command.variables["JAX_PLATFORMS"] = "cpu"
     if inline:
         command.variables.update(XLA_FLAGS="--xla_cpu_multi_thread_eigen=false", JAX_CPU_ENABLE_ASYNC_DISPATCH="false")
+    return command
+
+
+def rltools_on(work: Workload, function: str, settings: dict[str, Any]) -> Command:
+    command = probe("rltools_loop", function, peer=True, seed=..., settings=settings, **asdict(work))
+    command.variables["RL_TOOLS_FORCE_MKL"] = "1"  # or it would go on without
     return command
 
 

@@ -13,13 +13,16 @@ Line = Sequence[object]
 
 def make_tables(rows: list[Row], results: Results) -> dict[str, str]:
     compared = [comparison for row in rows if (comparison := results.compare(row))]
-    peers = [each for each in compared if each.row.section == "peers"]
+
+    def section(*names: str) -> list[Comparison]:
+        return [each for each in compared if each.row.section in names]
+
     tables = {
         "machine": _machine(results),
-        "peers": _peers(peers),
-        "work": _work(peers),
-        "stops": _stops(peers),
-        "runtime": _runtime([each for each in compared if each.row.section == "runtime"]),
+        **{name: _sides(section(name)) for name in ("peers", "avx2", "ranks", "gpu")},
+        "work": _work(section("peers", "ranks", "gpu")),
+        "stops": _stops(section("peers")),
+        "runtime": _runtime(section("runtime")),
         "threads": _threads([row for row in rows if row.section == "threads"], results),
         "envs": _envs([row for row in rows if row.section == "envs"], results),
     }
@@ -62,13 +65,13 @@ def _machine(results: Results) -> Iterator[Line]:
         return [", ".join(dict.fromkeys(form.format(each[key]) for each in measured)) for _, measured in groups]
 
     yield "Rows", "all others" if groups[1:] else "all", *listed("row", "`{}`")[1:]
-    for key in groups[0][0]:
-        yield key, *(machine[key] for machine, _ in groups)
+    for key in dict.fromkeys(key for machine, _ in groups for key in machine):
+        yield key, *(machine.get(key, "") for machine, _ in groups)
     yield "Date", *listed("date")
 
 
-def _peers(compared: list[Comparison]) -> Iterator[Line]:
-    yield "Work", "Side", "Median", "Range", "Runs", "rltrain's speed-up", "Peak MB"
+def _sides(compared: list[Comparison]) -> Iterator[Line]:
+    yield "Work", "Side", "Median", "Range", "Runs", "Speed-up", "Process, s", "Peak MB"
     for each in compared:
         for figures in (each.ours, *each.others):
             first, lead = figures is each.ours, number(each.lead(figures))
@@ -79,6 +82,7 @@ def _peers(compared: list[Comparison]) -> Iterator[Line]:
                 _spread(figures),
                 len(figures.values),
                 "" if first else f"**{lead}**" if figures is each.rival else lead,
+                number(figures.seconds),
                 number(figures.megabytes),
             )
 
@@ -122,7 +126,8 @@ def _envs(rows: list[Row], results: Results) -> Iterator[Line]:
 def _runtime(compared: list[Comparison]) -> Iterator[Line]:
     yield "Work", "Unit", "Measured", "Beside", "Outcome"
     for each in compared:
-        ours, other = each.ours, each.rival
-        cells = [f"{it.side.label}: {number(it.median)} ({_spread(it)})" for it in (ours, other)]
-        outcome = f"{ours.median - other.median:+.2f} s" if each.row.unit == "s" else f"{each.ratio:.0%} of the peak"
-        yield each.row.title, each.row.unit, *cells, f"**{outcome}**"
+        for other in each.others:
+            cells = [f"{it.side.label}: {number(it.median)} ({_spread(it)})" for it in (each.ours, other)]
+            share = each.ours.median / other.median
+            outcome = f"{share:.2f} times as long" if each.row.unit == "s" else f"{share:.0%} of the peak"
+            yield each.row.title, each.row.unit, *cells, f"**{outcome}**"

@@ -19,13 +19,17 @@ class Workload:
 
     algorithm: str
     env_id: str
-    width: int  # of both hidden layers
+    width: int  # of both hidden layers. On Atari, of the Nature CNN's features, which the heads read directly
     batch_size: int
     frames_per_batch: int
     warm_up: int
     frames: int
     num_envs: int = 1
     random_frames: int = 0  # a part of the warm-up
+
+    @property
+    def atari(self) -> bool:
+        return "NoFrameskip" in self.env_id
 
 
 class Counters(NamedTuple):

@@ -11,9 +11,10 @@ import gymnasium as gym
 import numpy as np
 import stable_baselines3
 import torch
+from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.noise import NormalActionNoise
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack
 
 from benchmarks.probes import Counters, Workload, report_training
 from benchmarks.probes.score import Judge
@@ -23,14 +24,17 @@ ZOO = {
     "ppo": (4, 100_000, {"n_steps": 1024, "gamma": 0.9, "learning_rate": 1e-3, "use_sde": True, "sde_sample_freq": 4}),
     "sac": (1, 20_000, {"learning_rate": 1e-3}),
 }
+Settings = dict[str, Any] | None  # further arguments of the algorithm
 
 torch.distributions.Distribution.set_default_validate_args(False)
 
 
-def sb3(seed: int, **workload: Any) -> None:
+def sb3(seed: int, settings: Settings = None, channels_last: bool = False, **workload: Any) -> None:
     work = Workload(**workload)
-    model = _model(stable_baselines3, work, seed, optimizer_kwargs=_fused_adam(work.algorithm))
-    if work.algorithm == "ppo":
+    model = _model(stable_baselines3, work, seed, settings, optimizer_kwargs=_fused_adam(work.algorithm))
+    if channels_last:
+        model.policy.to(memory_format=torch.channels_last)
+    if work.algorithm in ("ppo", "dqn"):
         optimisers = [model.policy.optimizer]
     else:
         optimisers = [model.critic.optimizer, model.actor.optimizer]
@@ -39,18 +43,20 @@ def sb3(seed: int, **workload: Any) -> None:
     report_training(start, end, [parameter for each in optimisers for parameter in each.state], model.batch_size)
 
 
-def sbx(seed: int, inline: bool, **workload: Any) -> None:
+def sbx(seed: int, inline: bool, settings: Settings = None, **workload: Any) -> None:
     import jax
 
     jax.config.update("jax_cpu_enable_async_dispatch", not inline)  # before SBX makes its first array
     import sbx
 
     work = Workload(**workload)
-    model = _model(sbx, work, seed)
+    if work.atari:  # XLA differentiates convolutions many times as slowly inside a compiled loop, on a CPU
+        jax.lax.scan = _single_turn
+    model = _model(sbx, work, seed, settings)
 
     def states() -> list[Any]:
-        critic = model.policy.vf_state if work.algorithm == "ppo" else model.policy.qf_state
-        return [critic, model.policy.actor_state, *([model.ent_coef_state] if work.algorithm == "sac" else [])]
+        names = ("actor_state", "vf_state", "qf_state", "qf1_state", "qf2_state", "ent_coef_state")
+        return [getattr(owner, name) for owner in (model, model.policy) for name in names if hasattr(owner, name)]
 
     # Reading a step count also waits for whatever JAX has queued.
     start, end = _train(model, work, lambda: [int(state.step) for state in states()])
@@ -70,6 +76,12 @@ def sb3_to_score(seed: int, algorithm: str, target: float, interval: int) -> Non
         model.save(f"{scratch}/model")
 
 
+def _single_turn(step: Callable, carry: Any, inputs: Any, unroll: int) -> Any:
+    """What ``jax.lax.scan`` computes for SBX's DQN, when that makes one update at a time."""
+    assert len(inputs) == 1
+    return step(carry, inputs[0])
+
+
 def _fused_adam(algorithm: str) -> dict[str, Any]:
     """PPO sets its usual epsilon only when it is given no settings for the optimiser."""
     return {"fused": True, "eps": 1e-5 if algorithm == "ppo" else 1e-8}
@@ -80,8 +92,15 @@ def _envs(env_id: str, count: int) -> DummyVecEnv:
     return DummyVecEnv([partial(gym.make, env_id, disable_env_checker=True)] * count)
 
 
-def _model(library: ModuleType, work: Workload, seed: int, **policy: Any) -> BaseAlgorithm:
-    envs = _envs(work.env_id, work.num_envs)
+def _atari_envs(env_id: str, count: int) -> VecEnv:
+    import ale_py
+
+    gym.register_envs(ale_py)
+    return VecFrameStack(DummyVecEnv([lambda: AtariWrapper(gym.make(env_id, disable_env_checker=True))] * count), 4)
+
+
+def _model(library: ModuleType, work: Workload, seed: int, more: Settings, **policy: Any) -> BaseAlgorithm:
+    envs = (_atari_envs if work.atari else _envs)(work.env_id, work.num_envs)
     steps = work.frames_per_batch // work.num_envs
     if work.algorithm == "ppo":
         settings = {"n_steps": steps, "n_epochs": 10}
@@ -90,11 +109,12 @@ def _model(library: ModuleType, work: Workload, seed: int, **policy: Any) -> Bas
     if work.algorithm == "ddpg":
         shape = envs.action_space.shape
         settings["action_noise"] = NormalActionNoise(np.zeros(shape), np.full(shape, 0.1))
-    policy["net_arch"] = [work.width] * 2
-    make = getattr(library, work.algorithm.upper())
-    return make(
-        "MlpPolicy", envs, batch_size=work.batch_size, policy_kwargs=policy, seed=seed, device="cpu", **settings
-    )
+    if not work.atari:
+        policy["net_arch"] = [work.width] * 2
+    elif library is not stable_baselines3:  # SBX reads the CNN's features from here, and SB3 has 512
+        policy["net_arch"] = [work.width]
+    settings |= {"batch_size": work.batch_size, "policy_kwargs": policy, "seed": seed, "device": "cpu", **(more or {})}
+    return getattr(library, work.algorithm.upper())("CnnPolicy" if work.atari else "MlpPolicy", envs, **settings)
 
 
 def _train(model: BaseAlgorithm, work: Workload, steps: Callable[[], list[int]]) -> list[Counters]:

@@ -19,6 +19,7 @@ from rltrain.models import MLP
 from rltrain.runtime import Runtime
 
 STEPS = 128  # of each env in a rollout
+SMALL_NETWORK = partial(MLP, hidden_sizes=(64, 64), activation="tanh")
 Speeds = dict[str, list[float]]  # of each contender, in each turn
 
 
@@ -88,6 +89,23 @@ def compare(env_id: str, num_envs: int, workers: int, rollouts: int, turns: int)
     report_speeds(f"{num_envs} x {env_id}, {workers} workers", speeds, {"the bare loop": "bare loop", "`sync`": "sync"})
 
 
+def overhead(env_id: str, num_envs: int, steps: int, turns: int) -> None:
+    """What a frame costs beyond the env's own step: the policy, the checks and storing it."""
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    frames, envs = steps * num_envs, rltrain.make_env(env_id, num_envs=num_envs)
+    actor = rltrain.make_ppo_loss(envs.specs, SMALL_NETWORK).actor
+    with ExitStack() as stack:
+        collector = rltrain.make_collector(envs, actor, frames_per_batch=frames, runtime=Runtime("native", "cpu"))
+        collect = stack.enter_context(closing(collector)).collect
+        actions = [envs.spaces.decode_actions(row) for row in collect()["action"].numpy()]
+        speeds = take_turns({"bare": bare_loop(env_id, actions, stack), "collecting": collect}, frames, 1, turns)
+    low, median, high = np.quantile(np.divide(speeds["bare"], speeds["collecting"]) - 1, [0.25, 0.5, 0.75])
+    times = [f"{1e6 / statistics.median(each):.1f}" for each in speeds.values()]
+    header = ["Envs", "Bare step, µs", "Collected frame, µs", "Collecting adds", "Quartiles"]
+    report(table=[header, [f"{num_envs} x {env_id}", *times, f"**{median:.0%}**", f"{low:.0%} to {high:.0%}"]])
+
+
 def twin(env_id: str, num_envs: int, turns: int) -> None:
     """A twin beside Gymnasium's env, with one rollout a turn."""
     torch.set_num_threads(1)
@@ -97,7 +115,7 @@ def twin(env_id: str, num_envs: int, turns: int) -> None:
 
         def collect(backend: str, runtime: str, *transforms: rltrain.Transform) -> Callable[[], object]:
             envs = rltrain.make_env(env_id, num_envs=num_envs, backend=backend, transforms=transforms)
-            actor = rltrain.make_ppo_loss(envs.specs, partial(MLP, hidden_sizes=(64, 64), activation="tanh")).actor
+            actor = rltrain.make_ppo_loss(envs.specs, SMALL_NETWORK).actor
             collector = rltrain.make_collector(envs, actor, frames_per_batch=frames, runtime=Runtime(runtime, "cpu"))
             return stack.enter_context(closing(collector)).collect
 

@@ -1,6 +1,7 @@
 """rltrain is measured as the command that users run, with one of these hooks added."""
 
 import copy
+import os
 import time
 from collections import Counter
 
@@ -22,6 +23,8 @@ class SteadyRate(rltrain.Hook):
         self.on_iteration_end(trainer)  # for a start at 0
 
     def on_iteration_end(self, trainer: Trainer) -> None:
+        if trainer.rank > 0:
+            return
         if trainer.frames == self.start:
             self.first, self.updating = _counters(trainer), trainer.timers.seconds["update"]
         elif trainer.frames == self.end:
@@ -29,7 +32,7 @@ class SteadyRate(rltrain.Hook):
                 self.first,
                 _counters(trainer),
                 [parameter for objective in trainer.loss.objectives() for parameter in objective.parameters()],
-                trainer.learning.batch_size,
+                trainer.learning.batch_size * int(os.environ.get("WORLD_SIZE", 1)),  # ranks join their batches
                 update_seconds=trainer.timers.seconds["update"] - self.updating,
                 runtime=trainer.runtime.name,
             )
@@ -82,5 +85,7 @@ class StopAtOnce(rltrain.Hook):
 
 
 def _counters(trainer: Trainer) -> Counters:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
     steps = [int(trainer.learner.optimiser(objective.name).steps) for objective in trainer.loss.objectives()]
     return Counters(trainer.frames, steps, time.perf_counter())
