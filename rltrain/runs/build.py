@@ -13,7 +13,6 @@ from torch.nn.parameter import is_lazy
 from rltrain.collectors import make_collector
 from rltrain.core.console import log
 from rltrain.core.conversion import convert_arguments
-from rltrain.core.devices import allowed_cpus
 from rltrain.core.errors import InputError
 from rltrain.core.imports import locate
 from rltrain.core.isolation import HOOKS, standard_switches
@@ -55,16 +54,13 @@ def build_trainer(config: Config, folder: Path, ranks: Ranks = ALONE, was_on_gpu
     loggers = build_all(config["logger"], "logger", Logger)
     envs = build_envs(config)
     envs.batches = ranks.count
-    _choose_threads(config["threads"], has_images(envs.specs), runtime)
+    _choose_threads(config, runtime)
     loss = build_loss(config, envs.specs)
-    convolves = has_images(envs.specs) or bool(image_axes(loss))
     simulates_on_gpu = envs.traits.device is not None and envs.traits.device.type == "cuda"
-    if by_size and torch.cuda.is_available() and (simulates_on_gpu or _needs_gpu(loss, convolves)):
+    if by_size and torch.cuda.is_available() and (simulates_on_gpu or _needs_gpu(loss, envs.specs)):
         runtime = Runtime(config["runtime"], choose_device("auto", ranks))
-    _choose_threads(config["threads"], convolves, runtime)
+        _choose_threads(config, runtime)
     loss.to(runtime.device)
-    if convolves and config["threads"] == "auto" and allowed_cpus() > 1 and runtime.name == "native":
-        log.info(f"Convolutions run on one thread. If the machine is free, threads={allowed_cpus()} is faster.")
     set_precision(loss, config.get("precision", "float32"))
     if not ranks.is_first:  # the same first weights, but experience of its own
         seed_globals(seed := derive_seed(seed, "rank", ranks.rank))
@@ -99,18 +95,18 @@ def build_trainer(config: Config, folder: Path, ranks: Ranks = ALONE, was_on_gpu
     return trainer
 
 
-def _needs_gpu(loss: Loss, convolves: bool) -> bool:
+def _needs_gpu(loss: Loss, specs: Specs) -> bool:
     """With small networks, sending each observation to the GPU and waiting for the action costs more than it saves."""
     size = sum(weight.numel() for weight in loss.parameters() if weight.requires_grad and not is_lazy(weight))
-    if not (needed := convolves or size >= _SMALL_NETWORKS):
+    if not (needed := has_images(specs) or bool(image_axes(loss)) or size >= _SMALL_NETWORKS):
         log.info(f"device=auto takes the CPU for networks this small ({size:,} weights). For the GPU, set device=cuda.")
     return needed
 
 
-def _choose_threads(threads: Any, convolves: bool, runtime: Runtime) -> None:
+def _choose_threads(config: Config, runtime: Runtime) -> None:
     """torch's own threads change its sums and crawl on a busy machine, so it gets several only when asked to."""
-    set_threads(threads)
-    torch_does_the_work = convolves or runtime.name != "native"
+    set_threads(threads := config["threads"])
+    torch_does_the_work = runtime.name != "native" or config.get("precision", "float32") != "float32"
     torch.set_num_threads(threads if threads != "auto" and torch_does_the_work else 1)
 
 
