@@ -102,7 +102,7 @@ class Program:
             raise AssertionError(f"{view} reaches outside its {storage.nbytes()} bytes")
         layout = "strided"
         if view.dtype == torch.float32:
-            layout = "scalar" if len(span) == item_size else "dense" if view.contiguous else "strided"
+            layout = "dense" if view.contiguous else "scalar" if len(span) == item_size else "strided"
         type_code = _CODES.get(str(view.dtype).removeprefix("torch."), -1)  # moving bytes needs only the size
         address = storage.data_ptr() + span.start
         return _OPERAND.pack(address, type_code, _CODES[layout], item_size, *_pad(view.strides, _native.RANK))

@@ -553,6 +553,15 @@ def test_a_step_moves_between_the_columns_of_one_tensor_in_c(dtype):
     assert_replays(move, torch.arange(100, dtype=dtype).view(20, 5), left_to_torch=["copy_"], **EXACT)
 
 
+def test_filling_a_broadcast_tensor_writes_one_element():
+    assert_replays(lambda x: x[:1].expand(40).fill_(3), torch.randn(50))
+
+
+def test_long_rows_that_are_broadcast_or_spaced_out():
+    x, row, column = torch.randn(3, 5, 656)[..., :640], torch.randn(640), torch.randn(5, 1)
+    assert_replays(lambda x, row, column: x.add_(torch.where(row > 0, column, x * row)), x, row, column)
+
+
 def test_separate_parts_of_one_buffer_run_in_c():
     assert_replays(lambda x: x[:4].add_(x[4:]).mul_(x[:4]), torch.randn(8, 9))
 

@@ -18,7 +18,7 @@
 #define WIDE_REDUCTIONS(X) X(prod) X(cumsum)  // `reduce_wide` has these, and those above but for sum_squares
 #define DRAWS(X) X(uniform_floats) X(uniform_doubles) X(normal_blocks) X(normal_doubles) X(integers) X(permutation)
 #define TYPES(X) X(float32) X(float64) X(int64) X(int32) X(uint8) X(bool)
-#define LAYOUTS(X) X(dense) X(scalar) X(strided)
+#define LAYOUTS(X) X(scalar) X(dense) X(strided)  // the first is also that of an absent operand
 
 // The functions of `map`, of up to three vectors a, b and c. Truth is 1 or 0.
 #define FUNCTIONS(X)                                                          \

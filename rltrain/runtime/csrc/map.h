@@ -1,5 +1,5 @@
 // out = function(a, b, c), element by element over `shape`. Operands: out, then up to three inputs.
-// Dense operands are used where they lie. The others pass through a float buffer, a chunk at a time.
+// Runs of floats are used where they lie. Other operands pass through a float buffer, a chunk at a time.
 #pragma once
 
 #include "maths.h"
@@ -8,20 +8,47 @@
 
 typedef struct {
     const float *next;
-    int64_t step;  // LANES, or 0 to repeat one vector
+    int64_t step;  // LANES, or 0 to repeat one float
 } Stream;
 
-// Rounds the count up to whole vectors.
+INLINE vec next_vector(Stream *x) {
+    x->next += x->step;
+    return load(x->next - x->step);
+}
+
+INLINE Stream in_vectors(Stream x, float *spare) {
+    if (x.step) return x;
+    store(spare, splat(*x.next));
+    return (Stream){spare, 0};
+}
+
+INLINE vec last_vector(Stream x, int64_t start, int64_t count) {
+    return x.step ? load_first(x.next + start, count) : splat(*x.next);
+}
+
+// A C function for each formula, so that a small instruction sets up no constants but its own.
+#define AS_MAP(name, formula)                                                                                          \
+    static void map_##name(float *out, int64_t count, const Stream *in) {                                              \
+        const int64_t rest = count & (LANES - 1), whole = count - rest;                                                \
+        __attribute__((unused)) vec a, b, c;                                                                           \
+        if (whole) {                                                                                                   \
+            float spare[3][LANES];                                                                                     \
+            Stream x = in_vectors(in[0], spare[0]), y = in_vectors(in[1], spare[1]), z = in_vectors(in[2], spare[2]);  \
+            for (int64_t i = 0; i < whole; i += LANES) {                                                               \
+                a = next_vector(&x), b = next_vector(&y), c = next_vector(&z);                                         \
+                store(out + i, formula);                                                                               \
+            }                                                                                                          \
+        }                                                                                                              \
+        if (!rest) return;                                                                                             \
+        a = last_vector(in[0], whole, rest), b = last_vector(in[1], whole, rest), c = last_vector(in[2], whole, rest); \
+        store_first(out + whole, formula, rest);                                                                       \
+    }
+FUNCTIONS(AS_MAP)
+
 INLINE void apply(int function, float *out, int64_t count, Stream first, Stream second, Stream third) {
-#define AS_LOOP(name, formula)                                                                             \
-    case MAP_##name:                                                                                       \
-        for (int64_t i = 0; i < count; i += LANES) {                                                       \
-            __attribute__((unused)) vec a = load(first.next), b = load(second.next), c = load(third.next); \
-            store(out + i, formula);                                                                       \
-            first.next += first.step, second.next += second.step, third.next += third.step;                \
-        }                                                                                                  \
-        break;
-    switch (function) { FUNCTIONS(AS_LOOP) }
+#define AS_ENTRY(name, formula) map_##name,
+    static void (*const maps[])(float *, int64_t, const Stream *) = {FUNCTIONS(AS_ENTRY)};
+    maps[function](out, count, (Stream[]){first, second, third});
 }
 
 // A buffer's `type` is float32, float64 or int64, and is a constant wherever these functions are inlined.
@@ -70,12 +97,18 @@ INLINE void transfer_row(const Operand *x, int64_t at, int64_t step, void *buffe
     write ? write_row(x, at, step, buffer, type, count) : read_row(x, at, step, buffer, type, count);
 }
 
+// Where the element numbered `start` lies, and its index.
+INLINE int64_t locate(const Operand *x, const int64_t *shape, int64_t start, int64_t *index) {
+    int64_t at = 0;
+    for (int d = RANK - 1; start; start /= shape[d--]) at += (index[d] = start % shape[d]) * x->stride[d];
+    return at;
+}
+
 // Moves `count` elements, from the one numbered `start` on, between an operand and a buffer.
 INLINE void transfer(const Operand *operand, const int64_t *shape, int64_t start, int64_t count, void *buffer, int type,
                      bool write) {
     const Operand *x = &(Operand){.data = operand->data, .type = operand->type};  // which no write can change
-    int64_t index[RANK] = {0}, step = operand->stride[RANK - 1], at = 0;
-    for (int d = RANK - 1; start; start /= shape[d--]) at += (index[d] = start % shape[d]) * operand->stride[d];
+    int64_t index[RANK] = {0}, step = operand->stride[RANK - 1], at = locate(operand, shape, start, index);
     for (int64_t first = index[RANK - 1];; first = 0) {
         int64_t row = smaller(count, shape[RANK - 1] - first);
         if (step == 1) {  // the same call, but compiled into vector code
@@ -93,7 +126,6 @@ INLINE void transfer(const Operand *operand, const int64_t *shape, int64_t start
 }
 
 OUTLINE void read_chunk(const Operand *x, const int64_t *shape, int64_t start, int64_t count, float *buffer) {
-    store(buffer + (count - 1) / LANES * LANES, splat(0));
     transfer(x, shape, start, count, buffer, TYPE_float32, false);
 }
 
@@ -101,39 +133,46 @@ OUTLINE void write_chunk(const Operand *x, const int64_t *shape, int64_t start, 
     transfer(x, shape, start, count, buffer, TYPE_float32, true);
 }
 
+INLINE bool is_dense(const Operand *x) { return x->layout == LAYOUT_dense; }
+INLINE bool is_strided(const Operand *x) { return x->layout == LAYOUT_strided; }
+
+// For a dense or scalar operand. An absent one counts as a scalar.
+INLINE Stream stream_of(const Operand *x, int64_t start) {
+    static const float absent = 0;
+    return is_dense(x) ? (Stream){(const float *)x->data + start, LANES}
+                       : (Stream){x->data ? (const float *)x->data : &absent, 0};
+}
+
 INLINE Stream open_stream(const Operand *x, const int64_t *shape, int64_t start, int64_t count, float *buffer) {
-    if (!x->data || x->layout == LAYOUT_scalar) {
-        store(buffer, splat(x->data ? *(const float *)x->data : 0));
-        return (Stream){buffer, 0};
-    }
-    if (x->layout != LAYOUT_dense) {
-        read_chunk(x, shape, start, count, buffer);
-    } else if (count < LANES) {
-        store(buffer, load_first((const float *)x->data + start, count));
-    } else {
-        return (Stream){(const float *)x->data + start, LANES};
-    }
+    if (!is_strided(x)) return stream_of(x, start);
+    const int64_t step = x->stride[RANK - 1];
+    if (x->type == TYPE_float32 && step <= 1 && start % shape[RANK - 1] + count <= shape[RANK - 1])
+        return (Stream){(const float *)x->data + locate(x, shape, start, (int64_t[RANK]){0}), step * LANES};
+    read_chunk(x, shape, start, count, buffer);
     return (Stream){buffer, LANES};
 }
 
-OUTLINE void map(const Instruction *in, Part part) {
-    const Operand *out = in->operand;
-    const int64_t *shape = in->shape, total = shape[0] * shape[1] * shape[2] * shape[3];
+OUTLINE void map_in_chunks(const Instruction *in, Range mine) {
+    const Operand *x = in->operand;
+    const int64_t *shape = in->shape, row = shape[RANK - 1];
+    const bool by_rows = row % LINE == 0 && row >= 4 * LINE;  // then a broadcast row needs no copy
     _Alignas(64) float buffer[4][CHUNK];
-    const Range mine = share(part, total, CHUNK);
     for (int64_t start = mine.start, count; start < mine.stop; start += count) {
-        count = smaller(CHUNK, mine.stop - start);
-        if (count > LANES) count -= count % LANES;  // a last part-vector gets a chunk of its own
-        bool direct = out->layout == LAYOUT_dense && count >= LANES;
-        apply(in->function, direct ? (float *)out->data + start : buffer[0], count,
-              open_stream(in->operand + 1, shape, start, count, buffer[1]),
-              open_stream(in->operand + 2, shape, start, count, buffer[2]),
-              open_stream(in->operand + 3, shape, start, count, buffer[3]));
-        if (direct) continue;
-        if (out->layout == LAYOUT_dense || (out->layout == LAYOUT_scalar && total == 1)) {
-            store_first((float *)out->data + start, load(buffer[0]), count);
-        } else {
-            write_chunk(out, shape, start, count, buffer[0]);
-        }
+        count = smaller(by_rows ? smaller(CHUNK, row - start % row) : CHUNK, mine.stop - start);
+        apply(in->function, is_dense(x) ? (float *)x->data + start : buffer[0], count,
+              open_stream(x + 1, shape, start, count, buffer[1]), open_stream(x + 2, shape, start, count, buffer[2]),
+              open_stream(x + 3, shape, start, count, buffer[3]));
+        if (!is_dense(x)) write_chunk(x, shape, start, count, buffer[0]);
+    }
+}
+
+INLINE void map(const Instruction *in, Part part) {
+    const Operand *x = in->operand;
+    const Range mine = share(part, in->shape[0] * in->shape[1] * in->shape[2] * in->shape[3], CHUNK);
+    if (!is_dense(x) || is_strided(x + 1) || is_strided(x + 2) || is_strided(x + 3)) {
+        map_in_chunks(in, mine);
+    } else {
+        apply(in->function, (float *)x->data + mine.start, mine.stop - mine.start, stream_of(x + 1, mine.start),
+              stream_of(x + 2, mine.start), stream_of(x + 3, mine.start));
     }
 }
