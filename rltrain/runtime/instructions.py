@@ -33,7 +33,7 @@ FUNCTIONS = {
 }
 
 # By kernel, the product of a shape that takes a few microseconds: less is not worth handing to another thread.
-_LEAST_PART = {"matmul": 200_000, "reduce": 16_384, "adam": 4096}
+_LEAST_PART = {"matmul": 200_000, "transpose": 16_384, "reduce": 16_384, "adam": 4096}
 _LEAST_PART |= dict.fromkeys(("map", "map_integers", "map_doubles", "normalise", "normalise_backward"), 8192)
 _LEAST_PART |= dict.fromkeys(("convolve", "convolve_to_input", "convolve_to_weight"), _LEAST_PART["matmul"])
 _LEAST_SIDE = 8  # a product with a shorter side is bound by memory, and takes as long

@@ -13,7 +13,7 @@ import torch
 
 from rltrain.runtime.instructions import Builder, Instruction, Rule, literal, need
 from rltrain.runtime.trace import Call, map_arguments, schema_of
-from rltrain.runtime.views import Buffer, Shape, View, contiguous_strides
+from rltrain.runtime.views import Buffer, Shape, View, coalesce, contiguous_strides
 
 aten = torch.ops.aten
 
@@ -84,10 +84,24 @@ def _with_channels_last(x: View) -> View:
     return x.strided(x.shape, (batch, channel, *sides))
 
 
-def _dense(b: Builder, x: View, scale: float = 1) -> View:
-    if scale != 1:
-        return b.map("mul", x, scale)
-    return x if x.contiguous else b.map("copy", x)
+def _copy(b: Builder, x: View, out: View) -> View:
+    """As `Builder.copy`, but several times as fast for floats whose innermost dimension changes."""
+    order = sorted(range(len(out.shape)), key=lambda dim: -out.strides[dim])
+    to, source = coalesce([out.permute(order), x.permute(order)], 3) or (out, out)
+    if x.dtype == torch.float32 and source != to and to.strides[2] == 1 and 1 in source.strides[:2]:
+        order = [0, 1, 2] if source.strides[1] == 1 else [1, 0, 2]
+        b.emit(Instruction("transpose", to.permute(order).shape, [to.permute(order), source.permute(order)]))
+    else:
+        b.copy(x, out)
+    return out
+
+
+def _dense(b: Builder, x: View) -> View:
+    return x if x.contiguous else _copy(b, x, b.temporary(x.shape))
+
+
+def _scaled(b: Builder, x: View, scale: float) -> View:
+    return x if scale == 1 else b.map("mul", x, scale)
 
 
 @contextmanager
@@ -95,7 +109,7 @@ def _writing(b: Builder, out: View) -> Iterator[View]:
     """A contiguous place for the values of `out`."""
     place = out if out.contiguous else b.temporary(out.shape)
     yield place.strided(place.shape, contiguous_strides(place.shape))
-    b.copy(place, out)
+    _copy(b, place, out)
 
 
 def _patches_of(b: Builder, x: View, window: _Window, result: Shape) -> _Patches:
@@ -105,7 +119,7 @@ def _patches_of(b: Builder, x: View, window: _Window, result: Shape) -> _Patches
     images = _with_channels_last(b.temporary(window.padded(x.shape)))
     if any(window.padding):
         b.copy(0, images)
-    b.map("copy", x, out=window.inside(images))
+    _copy(b, x, window.inside(images))
     return _Patches(images, window, result)
 
 
@@ -118,7 +132,7 @@ def _convolution(b: Builder, out: View, x: View, weight: View, bias: Any, *setti
     stride, padding, dilation, transposed, _, groups = settings
     need(_has_kernel(x, weight, transposed, groups) and not any(out.overlaps(y) for y in (x, weight, bias) if y))
     patches = _patches_of(b, x, _Window.of(weight, stride, padding, dilation), out.shape)
-    weights, bias = _dense(b, weight.permute([*patches.order, 0]), scale), bias and _dense(b, bias)
+    weights, bias = _scaled(b, _dense(b, weight.permute([*patches.order, 0])), scale), bias and _dense(b, bias)
     with _writing(b, _channels_last(out)) as result:
         patches.emit(b, "convolve", result, patches.images, weights, bias)
 
@@ -136,7 +150,7 @@ def _convolution_backward(
         patches = _patches_of(b, x, window, grad.shape)
         place = weight_grad.permute([0, *patches.order])
         patches.emit(b, "convolve_to_weight", sums := b.temporary(place.shape), patches.images, rows)
-        b.map("mul", sums, scale, out=place)
+        _copy(b, _scaled(b, sums, scale), place)
     if x_grad:
         direct = _channels_last(x_grad).contiguous and not any(window.padding)
         padded = _with_channels_last(x_grad if direct else b.temporary(window.padded(x.shape)))
@@ -144,7 +158,7 @@ def _convolution_backward(
         weights = _dense(b, weight.permute([0, *patches.order]))
         patches.emit(b, "convolve_to_input", _channels_last(padded), rows, weights)
         if not direct:
-            b.copy(window.inside(padded), x_grad)
+            _copy(b, window.inside(padded), x_grad)
 
 
 RULES: dict[str, Rule] = {"convolution": _convolution, "convolution_backward": _convolution_backward}
@@ -212,14 +226,17 @@ def _put_channels_last(calls: Sequence[Call]) -> list[Call]:
     shapes = {view.shape for call in calls if _is_covered(call) for view in _feature_maps(call)}
     seen: dict[Buffer, View] = {}
     fixed: set[Buffer] = set()
+    groups: list[set[Buffer]] = []  # each is fastest in a single layout
     for call in calls:
-        any_layout = call.name in _ANY_LAYOUT or (
-            torch.Tag.pointwise in call.op.tags and not schema_of(call.op).is_random
-        )
+        element_wise = torch.Tag.pointwise in call.op.tags and not schema_of(call.op).is_random
         for view in call.views:
-            if not any_layout or seen.setdefault(view.buffer, view) != view:
+            if not (element_wise or call.name in _ANY_LAYOUT) or seen.setdefault(view.buffer, view) != view:
                 fixed.add(view.buffer)
+        if element_wise:
+            groups.append({view.buffer for view in call.views if view.shape in shapes})
     free = {x.buffer for x in seen.values() if x.buffer.temporary and x.contiguous and x.shape in shapes} - fixed
+    while mixed := [group for group in groups if group & free and group - free]:
+        free.difference_update(*mixed)
 
     def moved(value: Any) -> Any:
         return _with_channels_last(value) if isinstance(value, View) and value.buffer in free else value

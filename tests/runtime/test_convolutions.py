@@ -8,9 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from rltrain.runtime import _native
-from rltrain.runtime.program import Program
-from tests.runtime.replaying import assert_replays, record
+from tests.runtime.precise import assert_close_on_any_threads
+from tests.runtime.replaying import assert_replays
 
 
 def with_gradients(function):
@@ -25,29 +24,13 @@ def with_gradients(function):
 
 
 def assert_right(function, *inputs):
-    """On every instruction set, it is as close to float64 as rounding allows, with the same bits on any threads."""
     inputs = *inputs, torch.randn_like(function(*inputs))
     function = with_gradients(function)
     expected = list(function(*(x.double() for x in inputs)))
     if not inputs[0].is_floating_point():
         del expected[1]  # bytes have no gradient
-    outs = [torch.empty(x.shape) for x in expected]
-
-    def step():
-        for out, result in zip(outs, function(*inputs), strict=True):
-            out.copy_(result.detach())
-
-    trace = record(step)
-    for instruction_set in _native.instruction_sets():
-        program = Program(trace, instruction_set)
-        assert not any("convolution" in name for name in program.left_to_torch)
-        program.run_on(1)
-        alone = [out.clone() for out in outs]
-        for found, wanted in zip(alone, expected, strict=True):
-            torch.testing.assert_close(found.double(), wanted.detach(), rtol=0, atol=1e-5 * wanted.abs().max().item())
-        for threads in (2, 3):
-            program.run_on(threads)
-            assert all(map(torch.equal, outs, alone))
+    program = assert_close_on_any_threads(function, inputs, expected)
+    assert not any("convolution" in name for name in program.left_to_torch)
     return program
 
 

@@ -9,8 +9,6 @@
 #include "sparse_product.h"
 #include "tiled_product.h"
 
-#define FEW_ROWS (4 * TILE_ROWS)  // of patches, which share the L1 cache with a piece
-
 typedef struct {
     float piece[TERMS * WIDEST], patches[FEW_ROWS * WIDEST], copy[BAND * TERMS];
     uint64_t nonzero[BAND];
@@ -68,50 +66,20 @@ OUTLINE Matrix read_patches(const Instruction *in, const int64_t *start, int64_t
     return m;
 }
 
-INLINE void multiply_nonzero(int width, Product p, const uint64_t *nonzero) {
-    for (int64_t i = 0; i < p.rows; i++) {
-        vec sum[WIDEST / LANES];
-        for (int j = 0; j < width / LANES; j++) sum[j] = splat(0);
-        add_row(width, sum, element(p.a, i, 0), nonzero[i], p.b.data);
-        float *out = element(p.out, i, 0);
-        const float *addend = corner(p.addend, i, 0).data;
-        for (int j = 0; j < width; j += LANES) store(out + j, sum[j / LANES] + (addend ? load(addend + j) : splat(0)));
-    }
-}
-
 // A narrower piece has too few sums to keep the multipliers busy. And 0 times an infinity or a NaN is NaN.
-INLINE bool may_skip_zeros(Matrix piece, int64_t terms, int64_t columns) {
-    return columns >= 4 * UNIT && columns % UNIT == 0 && all_finite(piece.data, terms * columns);
+INLINE bool may_skip_zeros(Matrix piece, int64_t terms) {
+    return piece.down >= NARROWEST && all_finite(piece.data, terms * piece.down);
 }
 
 // For at most TERMS terms, where b is a piece. It skips the zeros of a, if it is told of them and if that pays.
-OUTLINE void multiply_piece(Product p, const uint64_t *nonzero) {
+INLINE void multiply_piece(Product p, const uint64_t *nonzero) {
     int64_t found = 0;
     for (int64_t i = 0; nonzero && i < p.rows; i++) found += __builtin_popcountll(nonzero[i]);
-    if (!nonzero || found > SPARSE_SHARE * p.rows * p.depth) {
-        const Block block = {p.b, PANEL, p.depth, p.columns};
-        for (int64_t i = 0; i < p.rows;)
-            i += multiply_rows(p.rows - i, corner(p.out, i, 0), corner(p.a, i, 0), block, corner(p.addend, i, 0));
-    } else if (p.columns == 6 * UNIT) {
-        multiply_nonzero(6 * UNIT, p, nonzero);
-    } else if (p.columns == 5 * UNIT) {
-        multiply_nonzero(5 * UNIT, p, nonzero);
+    if (nonzero && found < SPARSE_SHARE * p.rows * p.depth) {
+        multiply_nonzero(&p, nonzero, NULL, true, true, (Runs){0});
     } else {
-        multiply_nonzero(4 * UNIT, p, nonzero);
+        multiply_block(&p, PANEL, NULL);
     }
-}
-
-// The next strip of columns. Strips are few and even.
-INLINE Range strip_from(int64_t start, int64_t stop) {
-    const int64_t units = (stop - start + UNIT - 1) / UNIT, strips = (units + 5) / 6;
-    return (Range){start, smaller(start + (units + strips - 1) / strips * UNIT, stop)};
-}
-
-INLINE int64_t whole_units(int64_t columns) { return (columns + UNIT - 1) / UNIT * UNIT; }
-
-OUTLINE Matrix pack_weights(Matrix weights, int64_t terms, int64_t columns, float *piece) {
-    pack(whole_units(columns), weights, terms, columns, piece);
-    return (Matrix){piece, whole_units(columns), 1};
 }
 
 // out = function(patches weights + bias, other). Parts share the rows.
@@ -129,20 +97,20 @@ OUTLINE void convolve(const Instruction *in, Part part) {
             columns = strip_from(j, channels).stop - j;
             for (int64_t k = 0, depth; k < terms; k += depth) {
                 depth = smaller(TERMS, terms - k);
-                const Matrix piece = pack_weights(corner(weights, k, j), depth, columns, s->piece);
-                const bool may_skip = may_skip_zeros(piece, depth, columns);
+                const Matrix piece = pack_piece(corner(weights, k, j), depth, columns, whole_units(columns), s->piece);
+                const bool may_skip = may_skip_zeros(piece, depth);
+                const int function = k + depth == terms ? in->function : MAP_copy;
                 for (int64_t i = 0, few; i < rows; i += few) {
                     few = smaller(FEW_ROWS, rows - i);
                     const Matrix sums = corner(out, top + i, j), addend = k ? sums : corner(bias, 0, j);
                     const Matrix a = read_patches(in, s->start + i, few, (Range){k, k + depth}, TERMS, s->patches);
                     if (may_skip) scan(a, few, TERMS, NULL, s->nonzero);
-                    multiply_piece((Product){sums, a, piece, addend, {0}, few, columns, depth},
-                                   may_skip ? s->nonzero : NULL);
+                    multiply_piece(
+                        (Product){sums, a, piece, addend, corner(other, top + i, j), few, columns, depth, function},
+                        may_skip ? s->nonzero : NULL);
                 }
             }
         }
-        if (in->function != MAP_copy)
-            activate(in->function, corner(out, top, 0), corner(other, top, 0), rows, channels);
     }
 }
 
@@ -155,11 +123,11 @@ INLINE void add_to_patches(const Instruction *in, Matrix gradient, int64_t rows,
         const Matrix a = scan(corner(gradient, 0, k), rows, depth, s->copy, s->nonzero);
         for (int64_t j = 0, columns; j < terms; j += columns) {
             columns = strip_from(j, terms).stop - j;
-            const Matrix piece = pack_weights(corner(weights, k, j), depth, columns, s->piece);
-            const bool may_skip = may_skip_zeros(piece, depth, columns);
+            const Matrix piece = pack_piece(corner(weights, k, j), depth, columns, whole_units(columns), s->piece);
+            const bool may_skip = may_skip_zeros(piece, depth);
             for (int64_t i = 0, few; i < rows; i += few) {
                 few = smaller(FEW_ROWS, rows - i);
-                multiply_piece((Product){sums, corner(a, i, 0), piece, {0}, {0}, few, columns, depth},
+                multiply_piece((Product){sums, corner(a, i, 0), piece, {0}, {0}, few, columns, depth, MAP_copy},
                                may_skip ? s->nonzero + i : NULL);
                 move_patches(ADD_TO_FLOATS, in, in->operand[0].data, s->start + i, few, (Range){j, j + columns}, sums);
             }
@@ -184,7 +152,7 @@ OUTLINE void convolve_to_input(const Instruction *in, Part part) {
             locate_patches(in, in->operand, top, smaller(BAND, stop - top), s->start);
             add_to_patches(in, corner(gradient, top, 0), smaller(BAND, stop - top), s);
         }
-        if (in->function != MAP_copy) activate(in->function, corner(out, n, 0), corner(other, n, 0), images, size);
+        if (in->function != MAP_copy) apply_to_rows(in->function, corner(out, n, 0), corner(other, n, 0), images, size);
     }
 }
 
@@ -194,7 +162,7 @@ OUTLINE void convolve_to_weight(const Instruction *in, Part part) {
     Scratch *s = (Scratch *)part.workspace;
     const int64_t patches = in->shape[0] * in->shape[1], channels = in->shape[2], terms = in->shape[3];
     const Matrix out = {in->operand[0].data, terms, 1}, gradient = {in->operand[2].data, 1, channels};
-    const Range mine = share(part, terms, terms % (4 * UNIT * part.count) ? UNIT : 4 * UNIT);
+    const Range mine = share(part, terms, UNIT);
     for (int64_t k = 0, depth; k < patches && mine.start < mine.stop; k += depth) {
         depth = smaller(TERMS, patches - k);
         locate_patches(in, in->operand + 1, k, depth, s->start);
@@ -206,8 +174,8 @@ OUTLINE void convolve_to_weight(const Instruction *in, Part part) {
                 const Matrix sums = corner(out, i, j), addend = k ? sums : (Matrix){0};
                 const Matrix piece =
                     read_patches(in, s->start, depth, (Range){j, j + columns}, whole_units(columns), s->piece);
-                multiply_piece((Product){sums, a, piece, addend, {0}, rows, columns, depth},
-                               may_skip_zeros(piece, depth, columns) ? s->nonzero : NULL);
+                multiply_piece((Product){sums, a, piece, addend, {0}, rows, columns, depth, MAP_copy},
+                               may_skip_zeros(piece, depth) ? s->nonzero : NULL);
             }
         }
     }

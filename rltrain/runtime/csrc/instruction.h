@@ -13,7 +13,7 @@
 // clang-format off
 #define KERNELS(X)                                                                                              \
     X(map) X(map_integers) X(map_doubles) X(reduce) X(reduce_wide) X(matmul) X(normalise) X(normalise_backward) \
-    X(gather) X(scatter) X(scatter_add) X(adam) X(draw) X(require) X(convolve) X(convolve_to_input) X(convolve_to_weight)
+    X(gather) X(scatter) X(scatter_add) X(adam) X(draw) X(require) X(transpose) X(convolve) X(convolve_to_input) X(convolve_to_weight)
 #define REDUCTIONS(X) X(sum) X(sum_squares) X(amax) X(amin) X(argmax) X(argmin)
 #define WIDE_REDUCTIONS(X) X(prod) X(cumsum)  // `reduce_wide` has these, and those above but for sum_squares
 #define DRAWS(X) X(uniform_floats) X(uniform_doubles) X(normal_blocks) X(normal_doubles) X(integers) X(permutation)

@@ -20,6 +20,7 @@ bool RUN(const Instruction *in, Part part, int64_t *bad_index) {
         case KERNEL_reduce: reduce(in, part); break;
         case KERNEL_reduce_wide: reduce_wide(in); break;
         case KERNEL_matmul: matmul(in, part); break;
+        case KERNEL_transpose: transpose(in, part); break;
         case KERNEL_convolve: convolve(in, part); break;
         case KERNEL_convolve_to_input: convolve_to_input(in, part); break;
         case KERNEL_convolve_to_weight: convolve_to_weight(in, part); break;

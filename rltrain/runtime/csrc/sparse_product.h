@@ -7,6 +7,7 @@
 #include "product.h"
 
 #define UNIT (LANES < 8 ? 8 : 16)  // a strip is 4, 5 or 6 of these wide, and its sums stay in registers
+#define NARROWEST (4 * UNIT)
 #define WIDEST (6 * UNIT)
 #define TERMS 64  // the rows of a piece of b, one for each bit of a word
 #define BAND 256  // the rows of a that are worked on together
@@ -22,7 +23,7 @@ _Static_assert(sizeof(Sparse) <= sizeof(float[WORKSPACE_FLOATS]), "it lies in th
 
 // Whether the product is large, and less than SPARSE_SHARE of a sample scattered over `a` is not zero.
 INLINE bool is_sparse(Product p) {
-    if (p.rows < 32 || p.columns < 2 * 64 || p.depth < 2 * TERMS || p.out.across != 1) return false;
+    if (p.rows < 32 || p.columns < 64 || p.depth < TERMS || p.out.across != 1) return false;
     const int samples = 128;
     int found = 0;
     for (int n = 0; n < samples; n++)
@@ -39,8 +40,7 @@ INLINE uint64_t nonzero_bits(const float *x) {
 // Notes which elements are not zero in some columns of a, and returns those columns as contiguous rows.
 OUTLINE Matrix scan(Matrix a, int64_t rows, int64_t terms, float *copy, uint64_t *nonzero) {
     if (a.across != 1 || terms < TERMS) {
-        for (int64_t i = 0; i < rows; i += LINE)
-            pack(TERMS, corner(a, i, 0), smaller(LINE, rows - i), terms, copy + i * TERMS);
+        pack(TERMS, a, rows, terms, copy);
         a = (Matrix){copy, TERMS, 1};
     }
     for (int64_t i = 0; i < rows; i++) nonzero[i] = nonzero_bits(element(a, i, 0));
@@ -55,81 +55,100 @@ INLINE bool all_finite(const float *x, int64_t count) {
     return !nonzero_lanes((vec)odd);
 }
 
-// Returns the terms that may not be skipped: all, if the piece holds an infinity or a NaN, since 0 times that is NaN.
-INLINE uint64_t pack_piece(int width, Matrix b, int64_t terms, int64_t columns, float *piece) {
-    pack(width, b, terms, columns, piece);
-    return all_finite(piece, terms * width) ? 0 : UINT64_MAX >> (TERMS - terms);
+// Where the next piece lies in b, as runs of neighbouring floats. They are too short for the processor to foresee.
+typedef struct {
+    const float *first;
+    int64_t step, count, length;
+} Runs;
+
+INLINE Runs runs_of(Matrix b, int64_t terms, int64_t columns) {
+    return b.across == 1 ? (Runs){b.data, b.down, terms, columns} : (Runs){b.data, b.across, columns, terms};
 }
 
-// Adds the chosen rows of a piece, each times its element of `row`, to sums in registers.
-INLINE void add_row(int width, vec *sum, const float *row, uint64_t chosen, const float *piece) {
-    chosen += !chosen;  // with a way around the loop, GCC would keep two copies of the sums
-    do {
-        const int64_t k = __builtin_ctzll(chosen);
-        for (int j = 0; j < width / LANES; j++) sum[j] += row[k] * load(piece + k * width + j * LANES);
-    } while (chosen &= chosen - 1);
+INLINE void prefetch_runs(Runs *runs, int64_t most) {
+    for (; most > 0 && runs->count > 0; most--, runs->count--, runs->first += runs->step)
+        for (int64_t k = 0; k < runs->length; k += LINE) __builtin_prefetch(runs->first + k, 0, 2);
 }
 
-// Adds the terms of one piece to the sums.
-INLINE void add_terms(int width, Sparse *s, bool first, Matrix a, int64_t rows, const uint64_t *nonzero,
-                      uint64_t needed) {
-    for (int64_t i = 0; i < rows; i++) {
+// Adds one piece to the sums of each row, which it begins if the piece is the `first`, and finishes if it is the
+// `last`. The width is a constant wherever this is inlined.
+INLINE void add_piece(int width, const Product *p, const uint64_t *nonzero, float *sums, bool first, bool last,
+                      Runs next) {
+    const Matrix a = p->a;
+    const float *piece = p->b.data;
+    for (int64_t i = 0; i < p->rows; i++) {
         const float *row = element(a, i, 0);
-        float *sums = s->sums + i * width;
-        for (int k = 0; k < TERMS; k += LINE) __builtin_prefetch(row + 2 * a.down + k);
-        for (int j = 0; j < width; j += LINE) __builtin_prefetch(sums + 2 * width + j);
         vec sum[WIDEST / LANES];
-        for (int j = 0; j < width / LANES; j++) sum[j] = first ? splat(0) : load(sums + j * LANES);
-        add_row(width, sum, row, nonzero[i] | needed, s->piece);
-        for (int j = 0; j < width / LANES; j++) store(sums + j * LANES, sum[j]);
+        for (int j = 0; j < width / LANES; j++) sum[j] = first ? splat(0) : load(sums + i * width + j * LANES);
+        for (int k = 0; k < TERMS; k += LINE) __builtin_prefetch(row + 2 * a.down + k);
+        for (int j = 0; j < width; j += LINE)
+            __builtin_prefetch((last ? element(p->out, i, 0) : sums + (i + 2) * width) + j);
+        prefetch_runs(&next, 3);
+        uint64_t left = nonzero[i];
+        left += !left;  // with a way around the loop, GCC would keep two copies of the sums
+        do {
+            const int64_t k = __builtin_ctzll(left);
+            for (int j = 0; j < width / LANES; j++) sum[j] += row[k] * load(piece + k * width + j * LANES);
+        } while (left &= left - 1);
+        if (last) {
+            finish(1, width / LANES, sum, 0, p, i, 0);
+        } else {
+            for (int j = 0; j < width / LANES; j++) store(sums + i * width + j * LANES, sum[j]);
+        }
     }
 }
 
-INLINE void store_strip(int width, Product p, const Sparse *s) {
-    const int64_t whole = !p.addend.data || p.addend.across == 1 ? p.columns - p.columns % LANES : 0;
-    for (int64_t i = 0; i < p.rows; i++) {
-        float *out = element(p.out, i, 0);
-        const float *sums = s->sums + i * width;
-        for (int64_t j = 0; j < whole; j += LANES)
-            store(out + j, load(sums + j) + (p.addend.data ? load(element(p.addend, i, j)) : splat(0)));
-        for (int64_t j = whole; j < p.columns; j++) out[j] = sums[j] + (p.addend.data ? *element(p.addend, i, j) : 0);
+// Here b is a piece whose rows are 4, 5 or 6 units long, and the rows of a are contiguous.
+OUTLINE void multiply_nonzero(const Product *restrict p, const uint64_t *nonzero, float *sums, bool first, bool last,
+                              Runs next) {
+    switch (p->b.down / UNIT) {
+        case 4: add_piece(4 * UNIT, p, nonzero, sums, first, last, next); break;
+        case 5: add_piece(5 * UNIT, p, nonzero, sums, first, last, next); break;
+        default: add_piece(6 * UNIT, p, nonzero, sums, first, last, next);
     }
+    if (last && !is_immediate(p->function)) activate(p, 0, p->rows);
 }
 
-// The width is a constant wherever this is inlined.
-INLINE void multiply_strip(int width, Product p, const Matrix *a, Sparse *s) {
-    for (int64_t n = 0, k = 0; k < p.depth; n++, k += TERMS) {
-        uint64_t needed = pack_piece(width, corner(p.b, k, 0), smaller(TERMS, p.depth - k), p.columns, s->piece);
-        add_terms(width, s, n == 0, a[n], p.rows, s->nonzero[n], needed);
-    }
-    store_strip(width, p, s);
+// The next strip of columns. Strips are few and even, since more sums keep the multipliers busier.
+INLINE Range strip_from(int64_t start, int64_t stop) {
+    const int64_t units = (stop - start + UNIT - 1) / UNIT, strips = (units + 5) / 6;
+    return (Range){start, smaller(start + (units + strips - 1) / strips * UNIT, stop)};
 }
 
-// For at most BAND rows and DEPTH terms. Strips are few and even, since more sums keep the multipliers busier.
+INLINE int64_t whole_units(int64_t columns) { return (columns + UNIT - 1) / UNIT * UNIT; }
+
+OUTLINE Matrix pack_piece(Matrix b, int64_t terms, int64_t columns, int64_t width, float *piece) {
+    if (b.across == 1 && b.down == width && columns == width) return b;
+    pack(width, b, terms, columns, piece);
+    return (Matrix){piece, width, 1};
+}
+
+// For at most BAND rows and DEPTH terms.
 INLINE void multiply_band(Product p, Sparse *s) {
     Matrix a[DEPTH / TERMS];
     for (int64_t n = 0, k = 0; k < p.depth; n++, k += TERMS)
         a[n] = scan(corner(p.a, 0, k), p.rows, smaller(TERMS, p.depth - k), s->a[n][0], s->nonzero[n]);
-    const int strips = (p.columns + WIDEST - 1) / WIDEST;
-    for (int n = 0; n < strips; n++) {
-        Product strip = block_of(p, (Range){0, p.rows}, share((Part){n, strips}, p.columns, UNIT));
-        if (strip.columns > 5 * UNIT) {
-            multiply_strip(6 * UNIT, strip, a, s);
-        } else if (strip.columns > 4 * UNIT) {
-            multiply_strip(5 * UNIT, strip, a, s);
-        } else {
-            multiply_strip(4 * UNIT, strip, a, s);
+    for (int64_t j = 0; j < p.columns;) {
+        Product strip = block_of(p, (Range){0, p.rows}, strip_from(j, p.columns));
+        const int64_t width = strip.columns < NARROWEST ? NARROWEST : whole_units(strip.columns);
+        for (int64_t n = 0, k = 0; k < p.depth; n++, k += TERMS) {
+            const int64_t terms = smaller(TERMS, p.depth - k);
+            strip.a = a[n], strip.b = pack_piece(corner(p.b, k, j), terms, strip.columns, width, s->piece);
+            if (!all_finite(strip.b.data, terms * width))  // no term may be skipped, since 0 times that is NaN
+                for (int64_t i = 0; i < p.rows; i++) s->nonzero[n][i] = UINT64_MAX >> (TERMS - terms);
+            const bool last = k + terms == p.depth;
+            const int64_t below = last ? 0 : k + terms, beside = last ? j + strip.columns : j;
+            const Runs next = runs_of(corner(p.b, below, beside), smaller(TERMS, p.depth - below),
+                                      smaller(width, p.columns - beside));
+            multiply_nonzero(&strip, s->nonzero[n], s->sums, k == 0, last, next);
         }
+        j += strip.columns;
     }
 }
 
 OUTLINE void multiply_sparse(Product p, float *workspace) {
-    for (int64_t i = 0; i < p.rows; i += BAND) {
-        Product band = block_of(p, (Range){i, i + BAND}, (Range){0, p.columns});
-        for (int64_t k = 0; k < p.depth; k += DEPTH, band.addend = band.out) {
-            band.a = corner(p.a, i, k), band.b = corner(p.b, k, 0), band.depth = smaller(DEPTH, p.depth - k);
-            multiply_band(band, (Sparse *)workspace);
-        }
-        if (p.function != MAP_copy) activate(p.function, band.out, band.other, band.rows, band.columns);
-    }
+    for (int64_t i = 0; i < p.rows; i += BAND)
+        for (int64_t k = 0; k < p.depth; k += DEPTH)
+            multiply_band(terms_of(block_of(p, (Range){i, i + BAND}, (Range){0, p.columns}), k, DEPTH),
+                          (Sparse *)workspace);
 }

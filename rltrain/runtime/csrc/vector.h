@@ -47,13 +47,25 @@ INLINE vec load_first(const float *from, int64_t count) { return _mm512_maskz_lo
 INLINE void store_first(float *to, vec v, int64_t count) { _mm512_mask_storeu_ps(to, (1 << count) - 1, v); }
 #else
 INLINE vec load_first(const float *from, int64_t count) {
+#if LANES == 8
+    return _mm256_maskload_ps(from, (__m256i)((mask){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)count));
+#else
     vec v = {0};
     for (int i = 0; i < count; i++) v[i] = from[i];
     return v;
+#endif
 }
 
 INLINE void store_first(float *to, vec v, int64_t count) {
+#if LANES == 8  // a masked store is slow on AMD's processors
+    if (count == LANES) return store(to, v);
+    quad rest = _mm256_castps256_ps128(v);
+    if (count & 4) _mm_storeu_ps(to, rest), rest = _mm256_extractf128_ps(v, 1), to += 4;
+    if (count & 2) memcpy(to, &rest, sizeof(float[2])), rest = _mm_movehl_ps(rest, rest), to += 2;
+    if (count & 1) *to = rest[0];
+#else
     for (int i = 0; i < count; i++) to[i] = v[i];
+#endif
 }
 #endif
 
@@ -98,11 +110,29 @@ INLINE vec square_root(vec x) {
     return x;
 }
 
+// Keeps GCC from loading a vector anew for each of its uses.
+INLINE vec in_register(vec v) {
+#if LANES >= 8
+    __asm__("" : "+v"(v));
+#endif
+    return v;
+}
+
+// The sum of a vector's groups of four lanes.
+INLINE quad sum_quads(vec v) {
+#if LANES == 16
+    const __m256 half = _mm512_castps512_ps256(v) + _mm512_extractf32x8_ps(v, 1);
+    return _mm256_castps256_ps128(half) + _mm256_extractf128_ps(half, 1);
+#elif LANES == 8
+    return _mm256_castps256_ps128(v) + _mm256_extractf128_ps(v, 1);
+#else
+    return v;
+#endif
+}
+
 INLINE float sum_lanes(vec v) {
-    quad parts[LANES / 4];
-    memcpy(parts, &v, sizeof v);
-    for (int i = 1; i < LANES / 4; i++) parts[0] += parts[i];
-    return (parts[0][0] + parts[0][2]) + (parts[0][1] + parts[0][3]);
+    const quad q = sum_quads(v);
+    return (q[0] + q[2]) + (q[1] + q[3]);
 }
 
 INLINE bool any(mask where) { return sum_lanes(truth(where)) != 0; }

@@ -1,17 +1,39 @@
-"""Products whose left side is mostly zeros, which the kernel skips."""
+"""The ways to multiply matrices: by tiles, by dot products, and skipping the zeros of the left side."""
 
+import itertools
 import math
+import random
 
 import pytest
 import torch
 
 from rltrain.runtime import _native
 from rltrain.runtime.program import Program
+from tests.runtime.precise import assert_close_on_any_threads
 from tests.runtime.replaying import assert_replays, record
 
 
 def mostly_zero(*shape):
     return torch.randn(shape) * (torch.rand(shape) < 0.1)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_shapes_and_layouts(seed):
+    chance = random.Random(seed)
+    torch.manual_seed(seed)
+    rows, columns = (
+        chance.choice([chance.randint(1, 17), chance.randint(1, 300), 16 * chance.randint(1, 17)]) for _ in range(2)
+    )
+    depth = chance.choice([chance.randint(1, 17), chance.randint(18, 300), chance.randint(300, 1300)])
+    a, b = chance.choice([torch.randn, mostly_zero])(rows, depth), torch.randn(depth, columns)
+    inputs = a, b, a.T.contiguous().T, b.T.contiguous().T, torch.randn(columns), torch.randn(rows, columns)
+
+    def function(a, b, a_by_columns, b_by_columns, bias, other):
+        for x, y in itertools.product((a, a_by_columns), (b, b_by_columns)):
+            yield from (x @ y, torch.addmm(bias, x, y).relu(), torch.addmm(other, x, y) * other)
+            yield torch.ops.aten.threshold_backward(x @ y, other, 0)
+
+    assert not assert_close_on_any_threads(function, inputs, [*function(*(x.double() for x in inputs))]).left_to_torch
 
 
 @pytest.mark.parametrize(
