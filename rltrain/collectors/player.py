@@ -1,7 +1,6 @@
 """A policy acting in a batch of envs: the inner loop of collection, evaluation and filming."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,12 +17,12 @@ from rltrain.envs import EnvBatch
 from rltrain.models import Policy, RandomActor, in_mode
 from rltrain.models.actors import annealing_clock
 from rltrain.runtime import Runtime, Step
-from rltrain.runtime.shortcuts import copy_to_row
+from rltrain.runtime.shortcuts import copy_to_row, either
 from rltrain.transforms import Transforms
 
 Copies = tuple[list[Any], list[Any]]  # pairs of a rollout's field and the batch's: before the envs step, and after
 
-_BYTES_OF_BLANKS, _ALIGNMENT = 2**15, 64
+_MOST_BLANKS, _BYTES_OF_BLANKS, _ALIGNMENT = 64, 2**17, 64
 
 
 class Player:
@@ -43,8 +42,7 @@ class Player:
         self._frames = tensors(batch.frames) | tensors(zero_frames(fields, count, device=device))
         view: Any = arrays if self.first.is_cpu else tensors  # numpy is quicker, where it can be had
         self._now, self._first = view(self._frames), view(self.first)
-        either: Any = np.logical_or if self.first.is_cpu else torch.logical_or
-        self._find_first = partial(either, self._now["terminated"], self._now["truncated"], out=self._first)
+        self._terminated, self._truncated = self._now["terminated"], self._now["truncated"]
         self._act = self._acting_step(policy, runtime, explore, "the policy's action")
 
     def reset(self, seeds: Sequence[int]) -> None:
@@ -53,8 +51,12 @@ class Player:
 
     def step(self) -> None:
         self._act()
+        self._step_envs()
+
+    def _step_envs(self) -> None:
         self.batch.step()
-        self._find_first()
+        if not either(self._terminated, self._truncated, self._first):
+            self._first[:] = self._terminated | self._truncated
 
     def _acting_step(self, policy: Policy, runtime: Runtime, explore: bool, name: str) -> Step:
         """Writes the action and the actor's own fields into the frames, wherever they lie."""
@@ -88,7 +90,8 @@ class RolloutPlayer(Player):
         super().__init__(batch, policy, runtime, explore=True)
         self.frames, self._frames_per_step, self.random_frames = 0, envs.frames_per_step, init_random_frames
         self._fields, self._acts_in_warm_up = list(leaves(self._now)), policy.actor.is_stateful
-        self._annealing_clock = annealing_clock(self.state)
+        self._annealing_clock = clock = annealing_clock(self.state)
+        self._set_clock: Any = None if clock is None else clock.numpy().fill if clock.is_cpu else clock.fill_
         warm_up = Policy(Transforms(), RandomActor(envs.spaces.specs.action))
         self._act_randomly = self._acting_step(warm_up, runtime, True, "the random action")
         self._shape = torch.Size((setup.frames_per_batch // envs.num_envs, len(self.first)))
@@ -114,8 +117,7 @@ class RolloutPlayer(Player):
         for time in range(count):
             self._choose_actions(self.frames, self.frames < self.random_frames)
             copy_to_row(before, time)
-            self.batch.step()
-            self._find_first()
+            self._step_envs()
             copy_to_row(after, time)
             self.frames += self._frames_per_step
             if after_step:
@@ -124,8 +126,8 @@ class RolloutPlayer(Player):
     def _blank_rollouts(self) -> list[tuple[TensorDict, Copies]]:
         """Short ones are made many at a time. Alone, with cold caches, each would take as long as an env's step."""
         steps = self._shape[0]
-        count = 1 + _BYTES_OF_BLANKS // (steps * sum(now.nbytes + _ALIGNMENT for _, now in self._fields))
-        fields = map_leaves(lambda now: _blank_columns(now, count, steps), self._frames)
+        count = min(_MOST_BLANKS, 1 + _BYTES_OF_BLANKS // (steps * sum(now.nbytes for _, now in self._fields)))
+        fields = map_leaves(lambda now: _blank_columns(now, count, steps), self._now)
         return [(_as_frames(blank, self._shape), self._copies_into(blank)) for blank in _unbind(fields)]
 
     def _copies_into(self, rollout: Any) -> Copies:
@@ -136,17 +138,18 @@ class RolloutPlayer(Player):
 
     def _choose_actions(self, frames: int, warming_up: bool) -> None:
         if self._acts_in_warm_up or not warming_up:
-            if self._annealing_clock is not None:
-                self._annealing_clock.fill_(frames)
+            if self._set_clock:
+                self._set_clock(frames)
             self._act()
         if warming_up:
             self._act_randomly()
 
 
-def _blank_columns(now: torch.Tensor, count: int, steps: int) -> np.ndarray:
+def _blank_columns(now: np.ndarray, count: int, steps: int) -> np.ndarray:
     """``[count, steps, ...]``. Each is aligned as a new tensor is, since a BLAS's rounding may depend on that."""
-    size = steps * now.numel()
-    return now.new_empty(count, size + -size % _ALIGNMENT)[:, :size].view(count, steps, *now.shape).numpy()
+    stride = steps * now.nbytes + -steps * now.nbytes % _ALIGNMENT
+    memory = torch.empty(count * stride, dtype=torch.uint8, device="cpu").numpy()
+    return np.ndarray((count, steps, *now.shape), now.dtype, memory, strides=(stride, now.nbytes, *now.strides))
 
 
 def _unbind(tree: Any) -> list[Any]:

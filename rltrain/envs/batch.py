@@ -18,6 +18,7 @@ from rltrain.core.tree import leaf_at, leaves, map_leaves
 from rltrain.envs.faults import action_error, env_error
 from rltrain.envs.journal import Answer, Request
 from rltrain.envs.observations import BadOutputError, ObservationWriter
+from rltrain.envs.repairs import layers
 from rltrain.envs.restore import LONGEST_LOG, EpisodeLog
 from rltrain.envs.spaces import Spaces
 from rltrain.runtime.shortcuts import copy_to_row, squares_are_finite, write_step
@@ -96,6 +97,9 @@ class EnvLoop(EnvBatch):
         self._successors = [(now, leaf_at(self._arrays["next_obs"], path)) for path, now in leaves(self._arrays["obs"])]
         self._info_fields = {name: self._arrays[name] for name in info_fields}
         self._may_use_torch = any(map(_may_use_torch, envs))
+        for layer in () if self._may_use_torch else (layer for env in envs for layer in layers(env)):
+            # Once vars() has been taken, Python 3.11 is slower to find an object's attributes than in a new dict.
+            layer.__dict__ = dict(vars(layer).items())
         self._logs, self._playing = [EpisodeLog(env) for env in envs], list(range(len(envs)))
         # A memoryview takes a number, and gives its bytes, several times as fast as the array behind it.
         self._action_bytes = [row.data.cast("B") for row in self._arrays["action"]]

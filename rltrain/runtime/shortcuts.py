@@ -18,7 +18,7 @@ def _shortcut(name: str) -> Callable[..., bool | None]:
 
 
 _copy_to_row, scale_to_bounds, write_step = map(_shortcut, ("copy_to_row", "scale_to_bounds", "write_step"))
-_is_moderate, to_grey, resize = map(_shortcut, ("is_moderate", "to_grey", "resize"))
+either, _is_moderate, to_grey, resize = map(_shortcut, ("either", "is_moderate", "to_grey", "resize"))
 
 
 def squares_are_finite(values: np.ndarray) -> bool:

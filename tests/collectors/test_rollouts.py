@@ -1,5 +1,6 @@
 """What every collector must give."""
 
+import weakref
 from contextlib import closing
 from pathlib import Path
 
@@ -42,6 +43,17 @@ def test_a_kept_rollout_of_nested_observations_never_changes(kind):
     for frames in (kept, later):
         for key in ["count", ("more", "0"), ("more", "1")]:
             assert (frames["next_obs"][key] - frames["obs"][key] == 1).all()
+
+
+def test_short_rollouts_have_aligned_memory_of_their_own():
+    with collecting("sync", world("Counter", num_envs=1), steps=1) as collector:
+        kept = [collector.collect() for _ in range(150)]
+        last = weakref.ref(collector.collect()["obs"])
+        assert last() is None
+    assert [rollout["obs"].item() for rollout in kept] == [0, 1, 2] * 50
+    fields = [field for rollout in kept for field in rollout.values()]
+    assert len({field.data_ptr() for field in fields}) == len(fields)
+    assert all(field.data_ptr() % 64 == 0 and field.is_contiguous() for field in fields)
 
 
 @every_kind

@@ -46,6 +46,16 @@ def pendulums(num_envs):
     return gym.make_vec("Pendulum-v1", num_envs, vectorization_mode="sync")
 
 
+def test_an_action_that_is_not_finite_never_reaches_a_vector_env_behind_a_frame_stack():
+    vector = pendulums(2)
+    batch = make_env(vector, transforms=[FrameStack(2)]).open()
+    batch.reset([0, 1])
+    batch.frames["action"].fill_(np.nan)
+    with pytest.raises(RunError, match=r"action for Env 0 .* at frame 2 is not finite"):
+        batch.step()
+    assert np.isfinite([env.unwrapped.state for env in vector.envs]).all()
+
+
 @pytest.mark.slow
 def test_a_vector_env_trains_the_very_weights_that_its_single_envs_do():
     settings = [*tiny("ppo", 512), "env.num_envs=2", "runtime=native"]

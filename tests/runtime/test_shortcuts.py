@@ -1,14 +1,18 @@
 """Each shortcut gives the bits of the Python that it stands for."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
 from PIL import Image
 
+import rltrain
+from rltrain.collectors import player
 from rltrain.core.errors import RunError
 from rltrain.envs import actions, batch
-from rltrain.runtime import shortcuts
+from rltrain.runtime import Runtime, shortcuts
 from rltrain.transforms import Resize
 from tests.envs.test_batch import Scripted, loop_over
 
@@ -89,6 +93,22 @@ def test_actions_are_scaled_as_in_numpy(monkeypatch, dtype):
     found = np.array([second for _, second in decode(chosen)])
     monkeypatch.setattr(actions, "scale_to_bounds", lambda *_: None)
     np.testing.assert_array_equal(found, np.array([second for _, second in decode(chosen)]), strict=True)
+
+
+@pytest.mark.parametrize("env_id", ["Pendulum-v1", "CartPole-v1"])
+def test_a_rollout_is_the_same_without_the_shortcuts(monkeypatch, env_id):
+    def collect():
+        torch.manual_seed(0)
+        envs = rltrain.make_env(env_id, num_envs=3, max_episode_steps=12)
+        actor = rltrain.make_ppo_loss(envs.specs, noise="gsde" if envs.specs.action.continuous else "gaussian").actor
+        with closing(rltrain.make_collector(envs, actor, frames_per_batch=90, runtime=Runtime("eager"))) as collector:
+            return collector.collect()
+
+    found = collect()
+    used = (shortcuts, "_copy_to_row"), (shortcuts, "_is_moderate"), (player, "either"), (batch, "write_step")
+    for module, name in (*used, (actions, "scale_to_bounds")):
+        monkeypatch.setattr(module, name, lambda *_: None)
+    assert (found == collect()).all()
 
 
 @pytest.mark.parametrize("columns", [slice(1, 3), slice(0, 4, 2)], ids=["contiguous", "strided"])

@@ -33,6 +33,16 @@ static PyObject *copy_to_row(PyObject *module, PyObject *const *args, Py_ssize_t
     Py_RETURN_TRUE;
 }
 
+// either(one, other, out) is the logical or of two arrays of bools.
+static PyObject *either(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (count != 3) Py_RETURN_NONE;
+    const Array *one = as_dense(args[0], '?', 0), *other = as_dense(args[1], '?', 0);
+    const Array *out = as_dense(args[2], '?', WRITABLE);
+    if (!one || !other || !out || size_of(one) != size_of(out) || size_of(other) != size_of(out)) Py_RETURN_NONE;
+    for (Py_ssize_t i = 0, size = size_of(out); i < size; i++) out->data[i] = one->data[i] || other->data[i];
+    Py_RETURN_TRUE;
+}
+
 // is_moderate(floats) vouches that the sum of their squares is finite.
 static PyObject *is_moderate(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     const Array *floats = count == 1 ? as_dense(args[0], 'f', 0) : NULL;
@@ -133,11 +143,6 @@ static PyObject *write_step(PyObject *module, PyObject *const *args, Py_ssize_t 
 
 #define SHORTCUT(name) {#name, (PyCFunction)(void (*)(void))name, METH_FASTCALL, NULL}
 static PyMethodDef shortcuts[] = {
-    SHORTCUT(copy_to_row),
-    SHORTCUT(is_moderate),
-    SHORTCUT(scale_to_bounds),
-    SHORTCUT(write_step),
-    SHORTCUT(to_grey),
-    SHORTCUT(resize),
-    {NULL},
+    SHORTCUT(copy_to_row), SHORTCUT(either),  SHORTCUT(is_moderate), SHORTCUT(scale_to_bounds),
+    SHORTCUT(write_step),  SHORTCUT(to_grey), SHORTCUT(resize),      {NULL},
 };
