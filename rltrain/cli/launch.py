@@ -22,7 +22,6 @@ from rltrain.core.scoring import score_of_run
 from rltrain.core.startup import import_libraries
 from rltrain.distributed.torchrun import require_one_rank
 from rltrain.runs.folder import cannot_write_to
-from rltrain.studies.sweep.start import run_sweep
 
 
 def main(arguments: list[str], subcommands: list[str]) -> None:
@@ -65,6 +64,8 @@ def _launch(loader: Loader, options: Namespace, faults: list[Exception]) -> None
         log.warning(f"hydra.{idle}.dir has no effect on a {used}. Set hydra.{used}.dir.")
     try:
         if used == "sweep":
+            from rltrain.studies.sweep.start import run_sweep  # a single run need not wait for it
+
             require_one_rank("A sweep")
             run_sweep(loader, options.config_name, overrides)
         else:

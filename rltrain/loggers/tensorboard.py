@@ -3,28 +3,22 @@
 import io
 import json
 import os
-import struct
 import textwrap
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
-from google.protobuf.message import DecodeError
 from PIL import Image
-from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.event_pb2 import SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.plugins.hparams import summary_v2 as hparams
-from tensorboard.plugins.text.summary_v2 import text_pb
-from tensorboard.summary.writer.record_writer import RecordWriter
 
 from rltrain.core.files import append_whole
 from rltrain.core.tree import by_dotted_key
+from rltrain.loggers.event_files import columns_summary, event_record, settings_summary, size_up_to, text_summary
 from rltrain.loggers.logger import Logger
 from rltrain.loggers.video import preview
 
-_HEADER, _FOOTER = 12, 4  # the bytes around a record: its length and checksums
 _SCORES = ("eval/return_mean", "train/return")  # the metrics of the HParams page
 
 
@@ -35,13 +29,13 @@ class TensorBoardLogger(Logger):
         (folder / "tensorboard").mkdir(exist_ok=True)
         earlier = sorted((folder / "tensorboard").glob("events.out.tfevents.*"))
         for file in earlier:
-            os.truncate(file, _size_up_to(file, frames))
+            os.truncate(file, size_up_to(file, frames))
         self._path = folder / "tensorboard" / f"events.out.tfevents.{len(earlier):06}.rltrain"
         self._write(file_version="brain.Event:2")
         # Tells a server that has already read the events which were just cut off to forget them.
         self._write(step=frames + 1 if earlier else 0, session_log=SessionLog(status=SessionLog.START))
         text = textwrap.indent(yaml.safe_dump(dict(config), sort_keys=False), "    ")
-        self._write(step=frames, summary=text_pb("config", text))
+        self._write(step=frames, summary=text_summary("config", text))
         if not frames or not earlier:
             for summary in _hparams_summaries(folder, config):
                 self._write(summary=summary)
@@ -58,27 +52,7 @@ class TensorBoardLogger(Logger):
         self._write(step=frames, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
 
     def _write(self, **fields: Any) -> None:
-        record = io.BytesIO()
-        RecordWriter(record).write(Event(wall_time=time.time(), **fields).SerializeToString())
-        append_whole(self._path, record.getvalue())
-
-
-def _size_up_to(file: Path, frames: int) -> int:
-    """Where the events with at most ``frames`` end, or the whole ones if the last was cut short."""
-    size, total = 0, file.stat().st_size
-    with file.open("rb") as stream:
-        while len(header := stream.read(_HEADER)) == _HEADER:
-            (length,) = struct.unpack_from("<Q", header)
-            if size + _HEADER + length + _FOOTER > total:
-                break
-            try:
-                event = Event.FromString(stream.read(length + _FOOTER)[:length])
-            except DecodeError:
-                break
-            if event.step > frames and not event.HasField("session_log"):
-                break
-            size = stream.tell()
-    return size
+        append_whole(self._path, event_record(**fields))
 
 
 def _hparams_summaries(folder: Path, config: Mapping[str, Any]) -> list[Summary]:
@@ -87,20 +61,5 @@ def _hparams_summaries(folder: Path, config: Mapping[str, Any]) -> list[Summary]
     settings = {key: value if isinstance(value, int | float | str) else str(value) for key, value in flat.items()}
     job = json.loads(file.read_bytes()) if (file := folder / "job.json").exists() else {}
     if not (swept := job.get("swept")):
-        return [hparams.hparams_pb(settings)]
-    columns = [hparams.HParam(key, None if isinstance(value, str) else _AnyNumber()) for key, value in swept.items()]
-    return [
-        hparams.hparams_pb(settings | swept, trial_id=f"#{job['number']} {folder}"),
-        hparams.hparams_config_pb(columns, [hparams.Metric(tag) for tag in _SCORES]),
-    ]
-
-
-class _AnyNumber(hparams.RealInterval):
-    """Gives a column a numeric axis. With bounds, the page would hide the jobs outside them."""
-
-    def __init__(self) -> None:
-        super().__init__(0.0, 1.0)
-
-    def update_hparam_info(self, hparam_info: Any) -> None:
-        super().update_hparam_info(hparam_info)
-        hparam_info.ClearField("domain_interval")
+        return [settings_summary(settings)]
+    return [settings_summary(settings | swept, f"#{job['number']} {folder}"), columns_summary(swept, _SCORES)]

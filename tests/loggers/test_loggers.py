@@ -8,10 +8,13 @@ from pathlib import Path
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import summary_v2 as hparams
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+from tensorboard.plugins.text.summary_v2 import text_pb
 
 from rltrain.cli.main import run_command
 from rltrain.core.errors import InputError
-from rltrain.loggers import JsonLinesLogger, Logger
+from rltrain.loggers import JsonLinesLogger, Logger, event_files
 from tests.support import command, read_metrics, series, tiny, train
 
 RUN = ["env.id=tests.toy_envs:Wander", *tiny("ppo"), "trainer.log_interval=64", "recorder.episodes=1"]
@@ -23,6 +26,25 @@ def test_tensorboard_gets_the_tags_of_the_metrics_file_and_the_config():
     assert set(events.Tags()["scalars"]) == {tag for row in read_metrics(run) for tag in row} - {"frames"}
     assert [event.value for event in events.Scalars("loss/critic")] == pytest.approx(series(run, "loss/critic"))
     assert b"gae_lambda: 0.95" in events.Tensors("config")[0].tensor_proto.string_val[0]
+
+
+def test_the_summaries_are_those_of_tensorboards_own_functions():
+    def unpacked(summary):
+        plugin = summary.value[0].metadata.plugin_data
+        data, plugin.content = HParamsPluginData.FromString(plugin.content), b""
+        if data.HasField("session_start_info"):
+            data.session_start_info.ClearField("start_time_secs")
+        for column in data.experiment.hparam_infos:
+            column.ClearField("domain_interval")
+        return summary, data
+
+    settings = {"seed": 3, "loss.lr": 1e-3, "trainer.progress": True, "name": "né"}
+    for name in (None, "#1 sweep"):
+        assert unpacked(event_files.settings_summary(settings, name)) == unpacked(hparams.hparams_pb(settings, name))
+    columns = [hparams.HParam("loss.lr", hparams.RealInterval(0.0, 1.0)), hparams.HParam("name")]
+    theirs = hparams.hparams_config_pb(columns, [hparams.Metric("train/return")])
+    assert unpacked(event_files.columns_summary({"loss.lr": 1e-3, "name": "a"}, ["train/return"])) == unpacked(theirs)
+    assert event_files.text_summary("config", "né: 1") == text_pb("config", "né: 1")
 
 
 @pytest.mark.slow
