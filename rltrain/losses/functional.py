@@ -20,17 +20,21 @@ def quantile_td_loss(batch: Batch, quantiles: Tensor, targets: Tensor) -> Tensor
     batch.priority = (quantiles.detach().mean(1) - targets.mean(0)).abs().mean(0)
     batch.log("value/mean", quantiles)
     critics, count, _ = quantiles.shape
+    centre = targets.detach().mean(0)  # the loss is a difference of two sums, which this keeps small
+    quantiles, targets = quantiles - centre, targets - centre
     # One level at a time, so that the errors of all its pairs stay in the cache.
-    rows = [_quantile_huber(each[:, None] - targets, (n + 0.5) / count) for n, each in enumerate(quantiles.unbind(1))]
+    rows = [_quantile_huber(each, targets, (n + 0.5) / count) for n, each in enumerate(quantiles.unbind(1))]
     return (batch.weight * torch.stack(rows)).mean() / (critics * len(targets))
 
 
-def _quantile_huber(excess: Tensor, level: float) -> Tensor:
+def _quantile_huber(estimates: Tensor, targets: Tensor, level: float) -> Tensor:
     """Huber's loss, times ``1 - level`` where the estimate is too high and ``level`` elsewhere, summed for each row."""
-    # That loss is slope * (excess - slope / 2). Treating the slope as a constant gives the exact gradient, cheaply.
-    slope = excess.detach().clamp(-1, 1)
+    # That loss is slope * (estimate - target - slope / 2). Treating the slope as a constant gives the exact gradient,
+    # and with the estimate outside the sum over targets, the backward pass need not go through the pairs again.
+    slope = (estimates.detach()[:, None] - targets.detach()).clamp(-1, 1)
+    shifted = targets.add(slope, alpha=0.5)
     tilted = F.leaky_relu(slope, level / (1 - level))
-    return (1 - level) * (tilted * excess.sub(slope, alpha=0.5)).sum((0, 1))
+    return (1 - level) * (estimates * tilted.sum(1) - (tilted * shifted).sum(1)).sum(0)
 
 
 def generalised_advantages(td_errors: Tensor, done: Tensor, decay: float) -> Tensor:
