@@ -31,6 +31,7 @@ import torch
 from torch import Tensor
 
 from rltrain.runtime import _native
+from rltrain.runtime.fields import words_of
 from rltrain.runtime.uses import Uses, global_names, is_users
 
 _VALUES = (
@@ -88,6 +89,7 @@ class Snapshot:
         self.unvouched: tuple[str, str] | None = None  # its path and its kind
         self._uses, self._live, self._streams = uses, live, streams
         self._facts: list[Any] = []  # in the form that csrc/unchanged.h checks
+        self._words: list[int] = []  # more of them, about the memory of tensors
         self._values: dict[str, Any] = {}  # by path, for the slow and exact comparison
         self._restorers: list[Callable[[], object]] = []
         self._seen: dict[int, tuple[object, str]] = {}  # with its first path; holding it keeps its id from being reused
@@ -112,7 +114,9 @@ class Snapshot:
 
     def checker(self) -> Callable[[], bool]:
         """A very cheap test that nothing has changed. When it fails, `first_difference` has the last word."""
-        return partial(_native.unchanged, tuple(self._facts), bytearray(len(self._facts) // 3 * 8))
+        words = struct.pack(f"{len(self._words)}Q", *self._words)
+        facts = (*self._facts, _native.same_words, (words, self._seen), True)
+        return partial(_native.unchanged, facts, bytearray(len(facts) // 3 * 8))
 
     def accept_live_settings(self) -> None:
         """A checker that is made after this takes their present values for the right ones."""
@@ -136,10 +140,11 @@ class Snapshot:
         for restore in self._restorers:
             restore()
 
-    def probe(self, path: str, getter: Callable[[Any], Any], subject: object) -> None:
-        """Also watch what `getter(subject)` returns."""
+    def probe(self, path: str, getter: Callable[[Any], Any], subject: object, checked: bool = True) -> None:
+        """Also watch what `getter(subject)` returns. Unless ``checked``, the checker has other means to see a change."""
         answer = getter(subject)
-        self._facts += [getter, subject, answer]
+        if checked:
+            self._facts += [getter, subject, answer]
         self._note(path, answer)
 
     def _note(self, path: str, value: object) -> None:
@@ -278,10 +283,15 @@ class Snapshot:
         if torch.nn.parameter.is_lazy(tensor):
             self.probe(path, type, tensor)
             return
+        learns = tensor.requires_grad or isinstance(tensor, torch.nn.Parameter)
+        words: list[int] = []
         with suppress(RuntimeError):  # a sparse tensor has no address
-            self.probe(f"{path}.data", Tensor.data_ptr, tensor)
-        if tensor.requires_grad or isinstance(tensor, torch.nn.Parameter):
-            self.probe(f"{path}.requires_grad", attrgetter("requires_grad"), tensor)
+            tensor.data_ptr()  # first, since it gives a copy-on-write tensor memory of its own
+            words = words_of(tensor, learns)
+            self.probe(f"{path}.data", Tensor.data_ptr, tensor, checked=not words)
+        self._words += words
+        if learns:
+            self.probe(f"{path}.requires_grad", attrgetter("requires_grad"), tensor, checked=not words)
             if tensor.is_leaf and not {"backward", "grad"}.isdisjoint(self._uses.own_names):
                 yield ".grad", self._follow(attrgetter("grad"), _setter("grad"), tensor)
         if self._uses.own_code:  # no library reads the attributes that a user gives a tensor

@@ -1,12 +1,15 @@
-"""The check before each replay skips a dict that has not been written to, by other means on each version of Python."""
+"""The shortcuts of the check before each replay: for dicts, which depend on Python's version, and for tensors."""
 
 from collections import OrderedDict
 from functools import partial
 from itertools import chain
 
 import pytest
+import torch
 
-from rltrain.runtime import _native
+from rltrain.runtime import _native, fields
+from rltrain.runtime.uses import Uses
+from rltrain.runtime.watch import Snapshot
 
 
 class Holder:
@@ -56,3 +59,30 @@ def test_an_assignment_is_noticed_after_python_has_specialised_it(watched_early)
         assert not check()
         assign(holder, 1)
         assert check()
+
+
+CHANGES = {
+    "data": lambda x: setattr(x, "data", torch.zeros(8)),
+    "offset": lambda x: setattr(x, "data", x.data[1:]),
+    "storage": lambda x: x.untyped_storage().resize_(4096),
+    "shared": lambda x: x.share_memory_(),
+    "swapped": lambda x: torch.utils.swap_tensors(x, torch.nn.Parameter(torch.zeros(8))),
+    "lazily cloned": lambda x: x._lazy_clone(),
+    "thawed": lambda x: x.requires_grad_(),
+    "given a history": lambda x: x.add_(torch.zeros(8, requires_grad=True)),
+}
+
+
+@pytest.mark.parametrize("by_words", [True, False])
+@pytest.mark.parametrize("once_learned", [True, False])
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_to_a_tensor_is_noticed_and_one_to_its_values_is_not(change, once_learned, by_words, monkeypatch):
+    if not by_words:
+        monkeypatch.setattr(fields, "_places", lambda: None)
+    x = torch.nn.Parameter(torch.zeros(8), requires_grad=once_learned).requires_grad_(False)
+    assert bool(fields.words_of(x, True)) == by_words
+    check = Snapshot([x], None, Uses()).checker()
+    x.add_(1)
+    assert check()
+    _kept = CHANGES[change](x)
+    assert not check()

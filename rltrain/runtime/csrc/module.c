@@ -57,6 +57,7 @@ static PyMethodDef methods[] = {
     {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL, "Run packed instructions."},
     {"unchanged", (PyCFunction)(void (*)(void))unchanged, METH_FASTCALL,
      "Whether facts about Python objects still hold."},
+    {"same_words", same_words, METH_O, "Whether words of memory are as they were."},
     {"call_untraced", (PyCFunction)(void (*)(void))call_untraced, METH_FASTCALL, "Call a function without tracing it."},
     {"instruction_sets", instruction_sets, METH_NOARGS, "The instruction sets of this processor, the fastest first."},
     {NULL},

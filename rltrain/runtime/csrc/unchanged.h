@@ -67,6 +67,17 @@ static bool holds(PyObject *getter, PyObject *subject, PyObject *then, uint64_t 
     return same;
 }
 
+// same_words((words, owners)). The words are bytes, in which addresses and their contents alternate (fields.py).
+static PyObject *same_words(PyObject *module, PyObject *pair) {
+    if (!PyTuple_Check(pair) || PyTuple_GET_SIZE(pair) != 2 || !PyBytes_Check(PyTuple_GET_ITEM(pair, 0)))
+        return PyErr_Format(PyExc_TypeError, "expected packed words and their owners");
+    PyObject *words = PyTuple_GET_ITEM(pair, 0);
+    const uint64_t *word = (const uint64_t *)PyBytes_AS_STRING(words);
+    for (Py_ssize_t left = PyBytes_GET_SIZE(words) / 16; left; left--, word += 2)
+        if (*(const uint64_t *)word[0] != word[1]) Py_RETURN_FALSE;
+    Py_RETURN_TRUE;
+}
+
 // unchanged(facts, memory). The facts are a flat tuple of triples: (None, container, a tuple of its items) or
 // (getter, subject, its answer). The memory is a bytearray, of 8 bytes a fact and zero at first, for this function.
 static PyObject *unchanged(PyObject *module, PyObject *const *args, Py_ssize_t count) {
