@@ -1,7 +1,8 @@
 """Compares a replay's results with those of the function itself, from the same state."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -27,18 +28,16 @@ def replay_agrees(recording: Recording, expected: list[Tensor], replay: Callable
     differs is let pass if a nudge of the inputs, or of the results of saturating functions, moves it about as much.
     """
 
-    def results(run: Callable[[], object]) -> list[Tensor]:
-        try:
-            with rehearsing():
-                run()
-            return [tensor.clone() for tensor in recording.written]
-        finally:
-            recording.undo()
+    def distances(run: Callable[[], object], others: dict[int, Tensor]) -> dict[int, float]:
+        with _taken_back(recording, run) as written:
+            return {n: _distance(other, written[n]) for n, other in others.items()}
 
-    found, errors = results(replay), {}
-    for place, (before, eager, replayed) in enumerate(zip(recording.written, expected, found, strict=True)):
-        if (error := _distance(eager, replayed)) > 0 and not error <= _tolerance(before, eager):
-            errors[place] = error
+    errors = distances(replay, dict(enumerate(expected)))
+    errors = {n: x for n, x in errors.items() if x > 0 and not x <= _tolerance(recording.written[n], expected[n])}
+    if not errors:
+        return True
+    with _taken_back(recording, replay) as written:
+        found = {n: written[n].clone() for n in errors}
     generator = torch.Generator().manual_seed(0)
     rounded_otherwise = partial(_OtherRounding(generator).run, recording.function)
     for attempt in range(_NUDGES):
@@ -46,12 +45,23 @@ def replay_agrees(recording: Recording, expected: list[Tensor], replay: Callable
             run, unmoved = (replay, found) if attempt % 2 else (rounded_otherwise, expected)
             originals = _nudge(recording, generator)
             try:
-                moved = results(run)
+                moved = distances(run, {n: unmoved[n] for n in errors})
             finally:
                 for tensor, original in reversed(originals):
                     tensor.copy_(original)
-            errors = {n: error for n, error in errors.items() if error > _MARGIN * _distance(unmoved[n], moved[n])}
+            errors = {n: error for n, error in errors.items() if error > _MARGIN * moved[n]}
     return not errors
+
+
+@contextmanager
+def _taken_back(recording: Recording, run: Callable[[], object]) -> Iterator[list[Tensor]]:
+    """What a run leaves in the tensors that the step writes, until the block ends."""
+    try:
+        with rehearsing():
+            run()
+        yield recording.written
+    finally:
+        recording.undo()
 
 
 class _OtherRounding(TorchDispatchMode):
@@ -110,5 +120,5 @@ def _nudge(recording: Recording, generator: torch.Generator) -> list[tuple[Tenso
             originals.append((memory, memory.clone()))
             noise = torch.randn(memory.shape, generator=generator, device="cpu").to(memory.device)
             size = max(_NUDGE, torch.finfo(memory.dtype).eps)
-            memory.copy_(torch.where(memory == memory.round(), memory, memory * (1 + size * noise)))
+            memory.mul_(noise.mul_(size).add_(1).masked_fill_(memory == memory.round(), 1))
     return originals

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from rltrain.runtime import _native
-from rltrain.runtime.trace import Stream
+from rltrain.runtime.trace import Call, Stream
 from rltrain.runtime.views import Buffer, Shape, View, coalesce, contiguous_strides
 
 Value = View | float
@@ -19,6 +19,7 @@ Rule = Callable[..., object]
 Error = Callable[[int], Exception]  # from the index that a kernel refused
 
 WIDEST_VECTOR = 16
+MAPS = ("map", "map_integers", "map_doubles")
 READABLE = {getattr(torch, name) for name in _native.TYPES.split()}
 WRITABLE = {torch.float32, torch.bool, torch.int64}  # from arithmetic in float32
 INTEGERS = {torch.int64, torch.int32, torch.uint8}
@@ -34,7 +35,7 @@ FUNCTIONS = {
 
 # By kernel, the product of a shape that takes a few microseconds: less is not worth handing to another thread.
 _LEAST_PART = {"matmul": 200_000, "transpose": 16_384, "reduce": 16_384, "adam": 4096}
-_LEAST_PART |= dict.fromkeys(("map", "map_integers", "map_doubles", "normalise", "normalise_backward"), 8192)
+_LEAST_PART |= dict.fromkeys((*MAPS, "normalise", "normalise_backward"), 8192)
 _LEAST_PART |= dict.fromkeys(("convolve", "convolve_to_input", "convolve_to_weight"), _LEAST_PART["matmul"])
 _LEAST_SIDE = 8  # a product with a shorter side is bound by memory, and takes as long
 
@@ -84,6 +85,9 @@ class Instruction:
         if self.kernel == "matmul":
             shape = (shape[0], *(max(side, _LEAST_SIDE) for side in shape[1:]))
         return max(1, min(math.prod(shape) // _LEAST_PART[self.kernel], self.writes[0].size))
+
+
+Operation = Instruction | Call
 
 
 class Builder:
@@ -237,7 +241,7 @@ class Builder:
         operands = [*_fit([x.permute(outermost_first) for x in tensors], 1), *scalars]
         need(all(x.contiguous for x in operands))
         need(not any(x.overlaps(y) for i, x in enumerate(operands[:3]) for y in operands[i + 1 :]))
-        self.emit(Instruction("adam", (tensors[0].size,), operands, numbers=numbers))
+        self.emit(Instruction("adam", (tensors[0].size,), [*operands, None], numbers=numbers))
 
     def require(self, condition: View, error: Error) -> None:
         need(condition.dtype == torch.bool and condition.size == 1)

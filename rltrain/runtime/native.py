@@ -94,6 +94,7 @@ class NativeStep:
         recording = self._recording(before.generators)
         uses = Uses()
         recording.uses = None if self.program else uses  # a check runs the same code again
+        self._release_memory()
         try:
             recording.run()
         except Exception as error:
@@ -120,6 +121,7 @@ class NativeStep:
             self.program = self.program or self._build(recording.trace)
             if self.program is None:
                 return
+            self._release_memory()
             # The comparison may run the function again, with effects that only the next check can know of.
             once = self._surroundings() if ran_new_code else None
             if not self._replay_agrees(recording, expected):
@@ -134,6 +136,11 @@ class NativeStep:
         assert self.program is not None
         self._adopt(snapshot)
         self._next_check = self._calls + (1 if ran_new_code else min(7 * self._calls - 6, _longest_gap(self.program)))
+
+    def _release_memory(self) -> None:
+        """So that an eager run and a replay do not both add to the process's peak."""
+        if isinstance(self.program, Program):
+            self.program.arena.release()
 
     def _record_with_floats(self, recording: Recording, before: Snapshot) -> None:
         """For a function that cannot take a tensor in place of a moving setting. Each change then costs a recording."""

@@ -13,9 +13,11 @@ import torch
 from torch import Tensor
 
 from rltrain.runtime import _native, cpu
+from rltrain.runtime.arena import Arena
 from rltrain.runtime.cpu import Pacer
-from rltrain.runtime.instructions import FUNCTIONS, Instruction
-from rltrain.runtime.lowering import Operation, fuse_activations, lower, place_temporaries, remove_dead
+from rltrain.runtime.fusion import fuse
+from rltrain.runtime.instructions import FUNCTIONS, Instruction, Operation
+from rltrain.runtime.lowering import lower, remove_dead
 from rltrain.runtime.trace import Call, Stream, Trace, flatten, map_arguments
 from rltrain.runtime.views import Buffer, View
 
@@ -38,9 +40,10 @@ class Program:
 
     def __init__(self, trace: Trace, instruction_set: str | None = None, untouched: Collection[str] = ()) -> None:
         self.trace = trace
-        self.operations = fuse_activations(remove_dead(lower(trace.calls, untouched)))
+        self.operations = fuse(remove_dead(lower(trace.calls, untouched)))
         self._instruction_set = _native.instruction_sets().index(instruction_set or cpu.instruction_set())
-        self._storages = _allocate(self.operations)
+        self.arena = Arena(self.operations)
+        self._storages = self.arena.storages | _constants_and_generators(self.operations)
         self._storages |= {buffer: tensor.untyped_storage() for buffer, tensor in trace.tensors.items()}
         self._stages: list[Stage] = []
         for kind, group in groupby(self.operations, type):
@@ -130,12 +133,8 @@ def _replay_call(call: Call, args: list[Any], kwargs: dict[str, Any], places: li
         place.copy_(results[index])
 
 
-def _allocate(operations: Sequence[Operation]) -> dict[Buffer, torch.UntypedStorage]:
-    """Storages for the temporaries, as slices of one arena, for the constants and for torch's generators."""
-    places = place_temporaries(operations)
-    size = max((place.stop for place in places.values()), default=0)
-    arena = torch.zeros(size, dtype=torch.uint8, device="cpu").untyped_storage()
-    storages = {buffer: arena[place.start : place.stop] for buffer, place in places.items()}
+def _constants_and_generators(operations: Sequence[Operation]) -> dict[Buffer, torch.UntypedStorage]:
+    storages = {}
     for buffer in {view.buffer for operation in operations for view in operation.views}:
         if buffer.content is not None:
             storages[buffer] = torch.from_numpy(np.frombuffer(buffer.content, np.uint8).copy()).untyped_storage()

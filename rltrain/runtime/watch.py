@@ -141,7 +141,7 @@ class Snapshot:
             restore()
 
     def probe(self, path: str, getter: Callable[[Any], Any], subject: object, checked: bool = True) -> None:
-        """Also watch what `getter(subject)` returns. Unless ``checked``, the checker has other means to see a change."""
+        """Also watch what `getter(subject)` returns. Unless ``checked``, the checker has another way to see it."""
         answer = getter(subject)
         if checked:
             self._facts += [getter, subject, answer]

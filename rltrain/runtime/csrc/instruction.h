@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 #define RANK 4
-#define OPERANDS 6
+#define OPERANDS 7
 #define WORKSPACE_FLOATS (96 * 1024)
 
 // Python looks the members of these lists up by name, so their order is free.
