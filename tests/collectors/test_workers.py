@@ -1,6 +1,7 @@
 """Worker processes: their faults, their signals, and what they leave behind."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -131,12 +132,15 @@ def test_no_file_stays_open_and_none_is_named_in_shared_memory(kind):
     def open_files():
         return len(list(Path("/proc/self/fd").iterdir()))
 
-    before = open_files()
+    def named(process):
+        return set(re.findall(r"/dev/shm/(?!sem\.)\S+", Path(f"/proc/{process}/maps").read_text()))
+
+    before, inherited = open_files(), named("self")  # an earlier test's AsyncVectorEnv leaves its heap mapped
     with collecting(kind, world("Nested"), steps=1) as collector:
         during = open_files()
         kept = [collector.collect() for _ in range(300)]
         assert open_files() <= during <= before + 4
-        assert "/dev/shm" not in Path(f"/proc/{workers_of(collector)[0]}/maps").read_text().replace("/dev/shm/sem.", "")
+        assert named(workers_of(collector)[0]) <= inherited
     assert open_files() <= before
     assert len(kept) == 300
 
