@@ -19,6 +19,7 @@ def _shortcut(name: str) -> Callable[..., bool | None]:
 
 _copy_to_row, scale_to_bounds, write_step = map(_shortcut, ("copy_to_row", "scale_to_bounds", "write_step"))
 either, _is_moderate, to_grey, resize = map(_shortcut, ("either", "is_moderate", "to_grey", "resize"))
+draw_from_range, put_rows, take_rows = map(_shortcut, ("draw_from_range", "put_rows", "take_rows"))
 
 
 def squares_are_finite(values: np.ndarray) -> bool:
