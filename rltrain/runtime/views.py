@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -42,13 +43,12 @@ class View:
         """The bytes of the buffer from the first element to the last."""
         if 0 in self.shape:
             return range(0)
-        last = self.offset + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
-        return range(self.offset * self.dtype.itemsize, (last + 1) * self.dtype.itemsize)
+        start, item_size = self.offset, self.dtype.itemsize
+        return range(start * item_size, (start + _reach(self.shape, self.strides)) * item_size)
 
     @property
     def contiguous(self) -> bool:
-        expected = contiguous_strides(self.shape)
-        return all(size == 1 or a == b for size, a, b in zip(self.shape, self.strides, expected, strict=True))
+        return _is_contiguous(self.shape, self.strides)
 
     def overlaps(self, other: "View") -> bool:
         if self.buffer != other.buffer:
@@ -98,6 +98,17 @@ class View:
         """A real tensor with this layout."""
         with torch.inference_mode(False):  # so that it can be written in any mode
             return torch.empty(0, dtype=self.dtype, device="cpu").set_(storage, self.offset, self.shape, self.strides)
+
+
+# A program asks these about the same few layouts thousands of times.
+@lru_cache(1024)
+def _reach(shape: Shape, strides: Shape) -> int:
+    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+
+
+@lru_cache(1024)
+def _is_contiguous(shape: Shape, strides: Shape) -> bool:
+    return all(size == 1 or a == b for size, a, b in zip(shape, strides, contiguous_strides(shape), strict=True))
 
 
 def contiguous_strides(shape: Shape) -> Shape:
