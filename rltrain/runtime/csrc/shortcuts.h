@@ -7,6 +7,7 @@
 
 #include "ndarray.h"
 #include "pixels.h"
+#include "rows.h"
 
 static bool is_tuple_of(PyObject *object, Py_ssize_t count) {
     return PyTuple_Check(object) && PyTuple_GET_SIZE(object) == count;
@@ -143,6 +144,15 @@ static PyObject *write_step(PyObject *module, PyObject *const *args, Py_ssize_t 
 
 #define SHORTCUT(name) {#name, (PyCFunction)(void (*)(void))name, METH_FASTCALL, NULL}
 static PyMethodDef shortcuts[] = {
-    SHORTCUT(copy_to_row), SHORTCUT(either),  SHORTCUT(is_moderate), SHORTCUT(scale_to_bounds),
-    SHORTCUT(write_step),  SHORTCUT(to_grey), SHORTCUT(resize),      {NULL},
+    SHORTCUT(copy_to_row),
+    SHORTCUT(either),
+    SHORTCUT(is_moderate),
+    SHORTCUT(scale_to_bounds),
+    SHORTCUT(write_step),
+    SHORTCUT(to_grey),
+    SHORTCUT(resize),
+    SHORTCUT(draw_from_range),
+    SHORTCUT(put_rows),
+    SHORTCUT(take_rows),
+    {NULL},
 };
