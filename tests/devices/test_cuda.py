@@ -11,11 +11,14 @@ from rltrain.core.errors import InputError
 from rltrain.core.transfers import Mirror
 from rltrain.runtime import Runtime
 from rltrain.trainer.learner import Learner
-from tests.support import LOSSES, env_for, final_weights, read_summary, tiny, train
+from tests.devices.test_placement import RUNS
+from tests.support import LOSSES, assert_same_run, env_for, final_weights, read_summary, tiny, train
 
 pytestmark = [pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"), pytest.mark.slow]
 
 PENDULUM = ["env.id=Pendulum-v1", "device=cuda", "transforms=vecnorm", "loss.lr=1e-3", "loss.lr_schedule=cosine"]
+ON_DEVICE = ["env.num_envs=4", "device=cuda", "transforms=vecnorm", "loss.lr=1e-3"]
+WORLDS, TASKS = "env.id=tests.collectors.tensor_worlds", "env.id=tests.losses.tasks"
 
 
 def assert_like_eager(runtime, *overrides):
@@ -51,14 +54,62 @@ def test_other_options_are_captured(option):
     assert run.summary["runtime"] == "cudagraph"
 
 
+@pytest.mark.parametrize("name", RUNS)
+def test_noise_optimisers_schedules_and_resets_are_captured(name):
+    assert_like_eager("cudagraph", *RUNS[name], "device=cuda", "recorder.episodes=1", "recorder.max_steps=5")
+
+
+@pytest.mark.parametrize(
+    ("loss", "env"),
+    [
+        ("ppo", f"{WORLDS}:Drift"),
+        ("ppo", f"{WORLDS}:Everything"),
+        ("sac", f"{WORLDS}:Drift"),
+        ("dqn", f"{WORLDS}:Switched"),
+        ("ppo", f"{TASKS}:AimWithEveryPart"),
+        ("sac", f"{TASKS}:AimByThreeClues"),
+        ("dqn", f"{TASKS}:HighestLegal"),
+    ],
+)
+def test_tensor_envs_and_all_kinds_of_spaces_are_captured(loss, env):
+    assert_like_eager("cudagraph", *tiny(loss, 128), *ON_DEVICE, env, "recorder.episodes=2")
+
+
+@pytest.mark.parametrize("loss", ["ppo", "sac"])
+def test_a_simulator_on_the_gpu_is_trained_on(loss):
+    env = ["env.id=tests.envs.simulators:InTorch", "+env.kwargs.device=cuda"]
+    run = train(*tiny(loss), *ON_DEVICE, *env, "runtime=cudagraph", "recorder.episodes=4")
+    assert (
+        run.summary["eval_return_mean"] == (6 + 15) / 2
+    )  # half of the envs pay 1 to 3, and the others 1 to 5
+
+
+@pytest.mark.parametrize("env", ["env.id=Pendulum-v1", f"{WORLDS}:Drift"])
+@pytest.mark.parametrize("loss", ["ppo", "sac"])
+def test_a_resumed_run_without_convolutions_equals_an_unbroken_one(loss, env):
+    whole, half = (train(*tiny(loss, frames), *ON_DEVICE, env, "trainer.log_interval=64") for frames in (256, 128))
+    rltrain.resume(half.folder, {"trainer.total_frames": 256})
+    assert_same_run(half.folder, whole.folder)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "solved"),
+    [("ppo_pendulum_tensor", -200), ("ppo_cartpole_tensor", 475), ("sac_pendulum", -200), ("dqn_cartpole", 475)],
+)
+def test_recipes_learn(recipe, solved):
+    summary = train(f"+experiment={recipe}", "device=cuda", "recorder.episodes=100").summary
+    assert summary["eval_return_mean"] >= solved
+    assert summary["runtime"] == "cudagraph"
+
+
 @pytest.mark.parametrize("loss", LOSSES)
 def test_an_update_never_waits(loss, monkeypatch):
     update = Learner.update
 
-    def update_without_waiting(learner, source):
+    def update_without_waiting(learner, *arguments):
         torch.cuda.set_sync_debug_mode("error")
         try:
-            update(learner, source)
+            update(learner, *arguments)
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
