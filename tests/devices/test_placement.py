@@ -46,10 +46,10 @@ RUNS = {
 def on_device(free=10**9):
     update = Learner.update
 
-    def update_without_traffic(learner):
+    def update_without_traffic(learner, *count):
         before = traffic.copy()
         assert learner.device == DEVICE
-        update(learner)
+        update(learner, *count)
         assert traffic == before
 
     with (
