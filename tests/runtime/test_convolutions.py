@@ -26,12 +26,17 @@ def with_gradients(function):
 def assert_right(function, *inputs):
     inputs = *inputs, torch.randn_like(function(*inputs))
     function = with_gradients(function)
-    expected = list(function(*(x.double() for x in inputs)))
+    expected = list(function(*(x.to(torch.float64, memory_format=torch.contiguous_format) for x in inputs)))
     if not inputs[0].is_floating_point():
         del expected[1]  # bytes have no gradient
     program = assert_close_on_any_threads(function, inputs, expected)
     assert not any("convolution" in name for name in program.left_to_torch)
     return program
+
+
+def mostly_flat(x):
+    """Most patches then equal their neighbours, and the rest differ in a single term."""
+    return torch.where(torch.rand(x.shape) < 3 / x[0].numel(), x, 1)
 
 
 def in_some_layout(x, chance):
@@ -54,7 +59,8 @@ def test_random_shapes_and_layouts(seed):
     x, weight = torch.randn(chance.randint(1, 5), inputs, *size), torch.randn(outputs, inputs, *kernel)
     kept = torch.rand(outputs, *[1 for _ in sides]) < chance.choice([0.3, 1])  # zeros for the gradient
     kept[0] = True
-    x = chance.choice([x, x.relu(), (x * 50).abs().to(torch.uint8)])
+    x = chance.choice([x, x.relu(), mostly_flat(x)])
+    x = chance.choice([x, x, (x * 50).abs().to(torch.uint8)])
 
     def function(x, *parameters):
         convolve = F.conv1d if len(sides) == 1 else F.conv2d
@@ -85,6 +91,14 @@ def test_a_stack_of_layers_reads_the_bytes_and_makes_no_pass_over_its_feature_ma
 class Residual(nn.Sequential):
     def forward(self, x):
         return x + super().forward(x)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 16])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+def test_a_flat_background_hides_no_pixel(channels, dtype):
+    images = mostly_flat(torch.randint(256, (3, channels, 24, 40), dtype=dtype))
+    function, *parameters = as_function(nn.Sequential(nn.Conv2d(channels, 16, (2, 11)), Residual(nn.Conv2d(16, 16, 1))))
+    assert_right(function, images, *parameters)
 
 
 def test_layers_that_are_left_to_torch_lie_between_convolutions():

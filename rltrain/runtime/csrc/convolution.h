@@ -10,19 +10,54 @@
 #include "tiled_product.h"
 
 typedef struct {
-    float piece[TERMS * WIDEST], patches[FEW_ROWS * WIDEST], copy[BAND * TERMS];
+    float piece[TERMS * WIDEST], patches[FEW_ROWS * WIDEST], copy[BAND * TERMS], gradient[TERMS * BAND];
     uint64_t nonzero[BAND];
-    int64_t start[BAND];  // of the patches at hand
+    int64_t start[BAND], row[BAND + 1];  // of the patches at hand: where each begins, and its first row in the matrix
 } __attribute__((may_alias)) Scratch;
 
 _Static_assert(sizeof(Scratch) <= sizeof(float[WORKSPACE_FLOATS]), "it lies in the workspace");
 
-INLINE void locate_patches(const Instruction *in, const Operand *images, int64_t first, int64_t count, int64_t *start) {
+INLINE uint64_t difference(const char *a, const char *b) {
+    uint64_t x, y;
+    memcpy(&x, a, 8), memcpy(&y, b, 8);
+    return x ^ y;
+}
+
+// For runs of `size` bytes.
+INLINE bool same_runs(const Instruction *in, const char *a, const char *b, int64_t size) {
+    const int64_t *offset = (const int64_t *)in->operand[4].data + in->shape[1], run = in->number[0];
+    for (int64_t k = 0; k < in->shape[3]; k += run) {
+        const int64_t at = offset[k] * in->operand[1].item_size, last = at + size - 8;
+        uint64_t differ = size < 8 ? memcmp(a + at, b + at, size) : difference(a + last, b + last);
+        for (int64_t i = at; i < last; i += 8) differ |= difference(a + i, b + i);
+        if (differ) return false;
+    }
+    return true;
+}
+
+// Whether the patches that begin at two places in operand 1 hold the same bits.
+INLINE bool same_patches(const Instruction *in, int64_t one, int64_t other) {
+    const int64_t item = in->operand[1].item_size, size = in->number[0] * item;
+    const char *a = (char *)in->operand[1].data + one * item, *b = (char *)in->operand[1].data + other * item;
+    return size == 8 ? same_runs(in, a, b, 8)
+                     : same_runs(in, a, b, size);  // the first compiles to one comparison a run
+}
+
+// Finds at most `most` patches, from the first of these rows on, and returns how many. With `merge`, one that equals
+// the patch before it does not count: in the flat background of a game, most do.
+OUTLINE int64_t find_patches(const Instruction *in, int64_t image_step, Range rows, int64_t most, bool merge,
+                             Scratch *restrict s) {
     const int64_t *offset = in->operand[4].data, positions = in->shape[1];
-    for (int64_t i = 0, image = first / positions, position = first % positions; i < count; i++) {
-        start[i] = image * images->stride[0] + offset[position];
+    int64_t count = 0, row = rows.start;
+    rows.stop = smaller(rows.stop, row + 16 * most);  // a longer sum of gradients would lose digits
+    for (int64_t image = row / positions, position = row % positions; row < rows.stop && count < most; row++) {
+        const int64_t start = image * image_step + offset[position];
+        if (!(merge && count && same_patches(in, s->start[count - 1], start)))
+            s->start[count] = start, s->row[count++] = row;
         if (++position == positions) position = 0, image++;
     }
+    s->row[count] = row;
+    return count;
 }
 
 enum { READ_FLOATS, READ_BYTES, ADD_TO_FLOATS };
@@ -82,6 +117,22 @@ INLINE void multiply_piece(Product p, const uint64_t *nonzero) {
     }
 }
 
+// p.out = function(the patches at hand times p.b + p.addend).
+INLINE void multiply_patches(const Instruction *in, Product p, Scratch *s) {
+    for (int64_t j = 0; j < p.columns; j = strip_from(j, p.columns).stop)
+        for (int64_t k = 0; k < p.depth; k += TERMS) {
+            Product strip = terms_of(block_of(p, (Range){0, p.rows}, strip_from(j, p.columns)), k, TERMS);
+            strip.b = pack_piece(strip.b, strip.depth, strip.columns, whole_units(strip.columns), s->piece);
+            const bool may_skip = may_skip_zeros(strip.b, strip.depth);
+            for (int64_t i = 0; i < p.rows; i += FEW_ROWS) {
+                Product few = block_of(strip, (Range){i, i + FEW_ROWS}, (Range){0, strip.columns});
+                few.a = read_patches(in, s->start + i, few.rows, (Range){k, k + few.depth}, TERMS, s->patches);
+                if (may_skip) scan(few.a, few.rows, TERMS, NULL, s->nonzero);
+                multiply_piece(few, may_skip ? s->nonzero : NULL);
+            }
+        }
+}
+
 // out = function(patches weights + bias, other). Parts share the rows.
 // Operands: out, images, weights (terms by channels), bias (optional), offsets, other (optional, laid out like out).
 OUTLINE void convolve(const Instruction *in, Part part) {
@@ -89,28 +140,18 @@ OUTLINE void convolve(const Instruction *in, Part part) {
     const int64_t channels = in->shape[2], terms = in->shape[3];
     const Matrix out = {in->operand[0].data, channels, 1}, weights = {in->operand[2].data, channels, 1};
     const Matrix bias = {in->operand[3].data, 0, 1}, other = {in->operand[5].data, channels, 1};
-    const Range mine = share(part, in->shape[0] * in->shape[1], TILE_ROWS);
-    for (int64_t top = mine.start, rows; top < mine.stop; top += rows) {
-        rows = smaller(BAND / FEW_ROWS * FEW_ROWS, mine.stop - top);
-        locate_patches(in, in->operand + 1, top, rows, s->start);
-        for (int64_t j = 0, columns; j < channels; j += columns) {
-            columns = strip_from(j, channels).stop - j;
-            for (int64_t k = 0, depth; k < terms; k += depth) {
-                depth = smaller(TERMS, terms - k);
-                const Matrix piece = pack_piece(corner(weights, k, j), depth, columns, whole_units(columns), s->piece);
-                const bool may_skip = may_skip_zeros(piece, depth);
-                const int function = k + depth == terms ? in->function : MAP_copy;
-                for (int64_t i = 0, few; i < rows; i += few) {
-                    few = smaller(FEW_ROWS, rows - i);
-                    const Matrix sums = corner(out, top + i, j), addend = k ? sums : corner(bias, 0, j);
-                    const Matrix a = read_patches(in, s->start + i, few, (Range){k, k + depth}, TERMS, s->patches);
-                    if (may_skip) scan(a, few, TERMS, NULL, s->nonzero);
-                    multiply_piece(
-                        (Product){sums, a, piece, addend, corner(other, top + i, j), few, columns, depth, function},
-                        may_skip ? s->nonzero : NULL);
-                }
-            }
-        }
+    for (Range left = share(part, in->shape[0] * in->shape[1], TILE_ROWS); left.start < left.stop;) {
+        const int64_t top = left.start, count = find_patches(in, in->operand[1].stride[0], left,
+                                                             BAND / FEW_ROWS * FEW_ROWS, !other.data, s);
+        multiply_patches(
+            in,
+            (Product){
+                corner(out, top, 0), {0}, weights, bias, corner(other, top, 0), count, channels, terms, in->function},
+            s);
+        for (int64_t n = count - 1; n >= 0; n--)  // each result moves down to all the rows that it stands for
+            for (int64_t row = s->row[n + 1] - 1; row >= s->row[n] && row > top + n; row--)
+                memcpy(element(out, row, 0), element(out, top + n, 0), channels * sizeof(float));
+        left.start = s->row[count];
     }
 }
 
@@ -149,34 +190,46 @@ OUTLINE void convolve_to_input(const Instruction *in, Part part) {
         images = smaller(group, mine.stop - n);
         memset(element(out, n, 0), 0, images * size * sizeof(float));
         for (int64_t top = n * positions, stop = top + images * positions; top < stop; top += BAND) {
-            locate_patches(in, in->operand, top, smaller(BAND, stop - top), s->start);
-            add_to_patches(in, corner(gradient, top, 0), smaller(BAND, stop - top), s);
+            const int64_t rows = find_patches(in, size, (Range){top, stop}, BAND, false, s);
+            add_to_patches(in, corner(gradient, top, 0), rows, s);
         }
         if (in->function != MAP_copy) apply_to_rows(in->function, corner(out, n, 0), corner(other, n, 0), images, size);
     }
+}
+
+// For each patch at hand, the sum of its rows of the gradient. Returns these as columns.
+INLINE Matrix merge_rows(Matrix gradient, int64_t count, int64_t channels, Scratch *s) {
+    for (int64_t n = 0; n < count; n++)
+        for (int64_t j = 0; j < channels; j += LANES) {
+            const int64_t lanes = smaller(LANES, channels - j);
+            vec sum = splat(0);
+            for (int64_t i = s->row[n]; i < s->row[n + 1]; i++) sum += load_first(element(gradient, i, j), lanes);
+            store(s->gradient + n * channels + j, sum);  // what overhangs is overwritten, or never read
+        }
+    return (Matrix){s->gradient, 1, channels};
 }
 
 // out = (the gradient, transposed) patches. Parts share the columns.
 // Operands: out (channels by terms), images, gradient of the result, nothing, offsets.
 OUTLINE void convolve_to_weight(const Instruction *in, Part part) {
     Scratch *s = (Scratch *)part.workspace;
-    const int64_t patches = in->shape[0] * in->shape[1], channels = in->shape[2], terms = in->shape[3];
-    const Matrix out = {in->operand[0].data, terms, 1}, gradient = {in->operand[2].data, 1, channels};
+    const int64_t channels = in->shape[2], terms = in->shape[3];
+    const Matrix out = {in->operand[0].data, terms, 1}, gradient = {in->operand[2].data, channels, 1};
     const Range mine = share(part, terms, UNIT);
-    for (int64_t k = 0, depth; k < patches && mine.start < mine.stop; k += depth) {
-        depth = smaller(TERMS, patches - k);
-        locate_patches(in, in->operand + 1, k, depth, s->start);
-        for (int64_t i = 0, rows; i < channels; i += rows) {
-            rows = smaller(BAND, channels - i);
-            const Matrix a = scan(corner(gradient, i, k), rows, depth, s->copy, s->nonzero);
+    for (int64_t top = 0; top < channels && mine.start < mine.stop; top += BAND)
+        for (Range left = {0, in->shape[0] * in->shape[1]}; left.start < left.stop;) {
+            const int64_t rows = smaller(BAND, channels - top);
+            const int64_t depth = find_patches(in, in->operand[1].stride[0], left, TERMS, true, s);
+            const Matrix a =
+                scan(merge_rows(corner(gradient, 0, top), depth, rows, s), rows, depth, s->copy, s->nonzero);
             for (int64_t j = mine.start, columns; j < mine.stop; j += columns) {
                 columns = strip_from(j, mine.stop).stop - j;
-                const Matrix sums = corner(out, i, j), addend = k ? sums : (Matrix){0};
+                const Matrix sums = corner(out, top, j), addend = left.start ? sums : (Matrix){0};
                 const Matrix piece =
                     read_patches(in, s->start, depth, (Range){j, j + columns}, whole_units(columns), s->piece);
                 multiply_piece((Product){sums, a, piece, addend, {0}, rows, columns, depth, MAP_copy},
                                may_skip_zeros(piece, depth) ? s->nonzero : NULL);
             }
+            left.start = s->row[depth];
         }
-    }
 }

@@ -55,17 +55,16 @@ INLINE void transpose_square(Matrix m, int64_t rows, int64_t columns, float *to,
         row[j] = rows == LANES ? load(column) : load_first(column, rows);
     }
     SWAP_BLOCKS(1)
-            SWAP_BLOCKS(2)
+    SWAP_BLOCKS(2)
 #if LANES > 4
-                SWAP_BLOCKS(4)
+    SWAP_BLOCKS(4)
 #endif
 #if LANES > 8
-                    SWAP_BLOCKS(8)
+    SWAP_BLOCKS(8)
 #endif
 #pragma GCC unroll 16
-                        for (int i = 0; i < LANES; i++) if (i < rows) columns == LANES
-        ? store(to + i * step, row[i])
-        : store_first(to + i * step, row[i], columns);
+    for (int i = 0; i < LANES; i++)
+        if (i < rows) columns == LANES ? store(to + i * step, row[i]) : store_first(to + i * step, row[i], columns);
 }
 
 // Copies a matrix into contiguous rows that are `step` floats apart.
