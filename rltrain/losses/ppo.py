@@ -10,7 +10,7 @@ from torch import Tensor
 from rltrain.core.errors import InputError
 from rltrain.core.settings import Count, Fraction, NonNegative, Positive
 from rltrain.core.specs import Obs, Specs
-from rltrain.core.tree import map_leaves
+from rltrain.core.tree import leaf_at, leaves, map_leaves
 from rltrain.losses.functional import clipped_surrogate, explained_variance, generalised_advantages
 from rltrain.losses.loss import Batch, Loss, Objective
 from rltrain.losses.variants import named_maker
@@ -30,6 +30,7 @@ from rltrain.models import (
 )
 from rltrain.models.encoder import image_axes
 from rltrain.models.entries import see_the_same
+from rltrain.models.modes import mixes_rows
 from rltrain.models.noise import StateDependent
 
 _ROWS_AT_ONCE = 1024  # bounds the memory that a pass over a whole rollout takes
@@ -110,8 +111,9 @@ class PPOLoss(Loss):
 
     def prepare(self, rollout: Batch) -> dict[str, Any]:
         # Weights and statistics have not moved since the rollout, so these are the probabilities it was drawn with.
-        log_prob, value = _over_rollout(self._log_prob_and_value, rollout, "obs", "action").unbind(-1)
-        td_errors = rollout.reward + rollout.discount * _over_rollout(self.critic, rollout, "next_obs") - value
+        rows = map_leaves(lambda tensor: tensor.flatten(0, 1), {"obs": rollout.obs, "action": rollout.action})
+        log_prob, value = _over_rows(self._log_prob_and_value, rollout, rows).T.unflatten(1, rollout.reward.shape)
+        td_errors = rollout.reward + rollout.discount * self._next_value(rollout, value) - value
         advantage = generalised_advantages(td_errors, rollout.done, self.gamma * self.gae_lambda)
         value_target = value + advantage
         rollout.log("value/explained_variance", explained_variance(value, value_target))
@@ -168,17 +170,27 @@ class PPOLoss(Loss):
         obs = self.critic.encoder.once(obs)
         return torch.stack([self.actor.distribution(obs).log_prob(action), self.critic(obs)], dim=-1)
 
+    def _next_value(self, rollout: Batch, value: Tensor) -> Tensor:
+        """Most successors equal the next step's observation, whose ``value`` is known. The critic sees the others."""
+        unknown = torch.full_like(rollout.done, any(map(mixes_rows, self.critic.modules())))  # a few would not do
+        unknown[-1] = True
+        for path, obs in leaves(rollout.obs):
+            differs = (leaf_at(rollout.next_obs, path)[:-1] != obs[1:]).unsqueeze(-1).flatten(2)
+            unknown[:-1] |= differs.view(torch.uint8).amax(2).bool()  # six times as quick as `any`
+        places = unknown.nonzero(as_tuple=True)
+        successors = map_leaves(lambda tensor: tensor[places], {"obs": rollout.next_obs})
+        return value.roll(-1, 0).index_put_(places, _over_rows(self.critic, rollout, successors))
 
-def _over_rollout(function: Callable[..., Tensor], rollout: Batch, *fields: str) -> Tensor:
-    """Apply a function of ``[batch]`` inputs to ``[time, env]`` fields."""
-    flat = map_leaves(lambda tensor: tensor.flatten(0, 1), {field: getattr(rollout, field) for field in fields})
+
+def _over_rows(function: Callable[..., Tensor], rollout: Batch, inputs: dict[str, Any]) -> Tensor:
+    """``function(*inputs.values())``, a few rows at a time."""
     if rollout.over_rows is not None:
-        return rollout.over_rows(function, flat).unflatten(0, rollout.reward.shape)
+        return rollout.over_rows(function, inputs)
     pieces = []
-    for start in range(0, rollout.reward.numel(), _ROWS_AT_ONCE):
+    for start in range(0, len(next(leaves(inputs))[1]), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
-        pieces.append(function(*map_leaves(lambda tensor, rows=rows: tensor[rows], flat).values()))
-    return torch.cat(pieces).unflatten(0, rollout.reward.shape)
+        pieces.append(function(*map_leaves(lambda tensor, rows=rows: tensor[rows], inputs).values()))
+    return torch.cat(pieces)
 
 
 make_ppo_loss = named_maker(PPOLoss, "make_ppo_loss")

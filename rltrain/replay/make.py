@@ -78,6 +78,7 @@ def make_sampler(
     updates_per_frame: float | None,
     seed: int,
     runtime: Runtime | None = None,
+    frames_per_batch: int = 1,
 ) -> Sampler:
     """An on-policy loss's passes over a rollout run on ``runtime``, or eagerly without one."""
     name, given = type(loss).__name__, without_nulls({"epochs": epochs, "updates_per_frame": updates_per_frame})
@@ -91,5 +92,6 @@ def make_sampler(
         raise InputError(f"{name} is off-policy: set trainer.updates_per_frame, not trainer.epochs.")
     if buffer is None:
         return UpdateRate(batch_size, **given)
-    sampler = ReplaySampler(buffer, batch_size, **given)
-    return PrioritySampler(sampler) if isinstance(buffer, PrioritizedBuffer) else sampler
+    if isinstance(buffer, PrioritizedBuffer):  # each draw depends on the update before it
+        return PrioritySampler(ReplaySampler(buffer, batch_size, **given))
+    return ReplaySampler(buffer, batch_size, frames_per_batch, **given)

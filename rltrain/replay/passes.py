@@ -1,7 +1,6 @@
 """Runs networks over a whole rollout on the run's runtime, a few rows at a time."""
 
-import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -25,13 +24,14 @@ class Passes:
 
     def __init__(self, runtime: Runtime, loss: nn.Module, rows: int) -> None:
         self._runtime, self._loss, self._rows = runtime, loss, rows
-        self._recorded: dict[Hashable, Pass] = {}
+        self._recorded: dict[Callable[..., Tensor], Pass] = {}
 
     def __call__(self, function: Callable[..., Tensor], inputs: dict[str, Any]) -> Tensor:
         """``function(*inputs.values())``, for a function that treats each row by itself."""
-        count = len(next(leaves(inputs))[1])
-        rows = min(count, self._rows)
-        given, step, result = self._pass(function, inputs, rows)
+        count, rows = len(next(leaves(inputs))[1]), self._rows
+        if count < rows:  # too few to be worth a recording of their own
+            return function(*inputs.values())
+        given, step, result = self._recorded.get(function) or self._record(function, inputs)
         results = result.new_empty(count, *result.shape[1:])
         for start in (*range(0, count - rows, rows), count - rows):  # the last overlaps, so that all have one shape
             part = slice(start, start + rows)
@@ -40,17 +40,13 @@ class Passes:
             results[part] = result
         return results
 
-    def _pass(self, function: Callable[..., Tensor], inputs: dict[str, Any], rows: int) -> Pass:
-        if (key := (function, *inputs)) in self._recorded:
-            return self._recorded[key]
-        given = map_leaves(lambda tensor: tensor[:rows].clone(), inputs)
+    def _record(self, function: Callable[..., Tensor], inputs: dict[str, Any]) -> Pass:
+        given = map_leaves(lambda tensor: tensor[: self._rows].clone(), inputs)
         with separate_randomness(0):  # a resumed run makes this trial at another moment
             result = torch.empty_like(function(*given.values()))
 
         def run() -> None:
             result.copy_(function(*given.values()))
 
-        if not (isinstance(function, nn.Module) or inspect.ismethod(function)):  # a lambda is new for each rollout
-            return Pass(given, run, result)
         step = self._runtime.step(run, name="a pass over a rollout", watch=[self._loss])
-        return self._recorded.setdefault(key, Pass(given, step, result))
+        return self._recorded.setdefault(function, Pass(given, step, result))

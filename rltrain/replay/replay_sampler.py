@@ -6,20 +6,23 @@ from typing import Any
 
 import torch
 from tensordict import TensorDict
+from torch import Tensor
 
 from rltrain.core.console import log
 from rltrain.core.devices import free_memory, require_memory
 from rltrain.core.errors import InputError
 from rltrain.core.frames import tensors
 from rltrain.core.transfers import Mirror
-from rltrain.core.tree import leaf_at, leaves
+from rltrain.core.tree import leaf_at, leaves, map_leaves
 from rltrain.losses import Batch
 from rltrain.replay.buffer import ReplayBuffer
+from rltrain.replay.cursor import Cursor
 from rltrain.replay.resident import ResidentFrames
 from rltrain.replay.ring import INDEX, columns_of
 from rltrain.replay.sampler import Sampler, SamplerContext
 
 _SHARE_OF_FREE_MEMORY = 0.5  # the rest is for the updates
+_BYTES_AT_ONCE = 2**20  # of the batches that are drawn together
 
 
 class UpdateRate(Sampler):
@@ -43,24 +46,33 @@ class UpdateRate(Sampler):
 
 
 class ReplaySampler(UpdateRate):
-    """Stores each rollout, and draws batches from the buffer. ``sample`` is the latest, raw."""
+    """Stores each rollout, and draws batches from the buffer. ``sample`` is that of the latest ``refill``, raw.
 
-    def __init__(self, buffer: ReplayBuffer, batch_size: int, **rate: float) -> None:
+    The batches for up to ``frames_at_once`` new frames are drawn together, if they are small and nothing prefetches.
+    """
+
+    def __init__(self, buffer: ReplayBuffer, batch_size: int, frames_at_once: int = 0, **rate: float) -> None:
         super().__init__(batch_size, **rate)
-        self.buffer, self._is_new = buffer, True
+        self.buffer, self._frames_at_once, self._is_new = buffer, frames_at_once, True
         self._latest: TensorDict | None = None  # of this iteration, in which a sampler may add a second one
 
     def setup(self, context: SamplerContext) -> None:
         super().setup(context)
         buffer, self._rows, device = self.buffer, self.batch_size, context.device
         buffer.ring.extend(context.schema)
-        require_memory(self._rows * buffer.zero_sample(1).bytes(), f"trainer.batch_size={self._rows:,}", "Lower it.")
-        self.sample = buffer.zero_sample(self._rows)
+        batch_bytes = self._rows * buffer.zero_sample(1).bytes()
+        require_memory(batch_bytes, f"trainer.batch_size={self._rows:,}", "Lower it.")
+        wanted = 1 if buffer.prefetch else math.ceil(self._frames_at_once * self.updates_per_frame)
+        self._most = max(1, min(wanted, _BYTES_AT_ONCE // batch_bytes))
+        self._room, self._cursor = buffer.zero_sample(self._most * self._rows), Cursor(device)
+        self.sample = self._room[: self._rows]
+        self._samples = {1: self.sample}  # the first rows of the room, by how many batches they hold
         buffer.ring.fetch()  # from the device of an earlier trainer
         resides = should_reside(buffer, device)
-        self._resident = buffer.ring.resident = ResidentFrames(buffer.ring, self._rows, device) if resides else None
-        self._drawn = columns_of(self.sample.select("index", "weight"))
-        self._moved = Mirror(tensors(self.sample.select("weight") if resides else self.sample.exclude("index")), device)
+        self._resident = ResidentFrames(buffer.ring, len(self._room), device) if resides else None
+        buffer.ring.resident = self._resident
+        self._drawn = columns_of(self._room.select("index", "weight"))
+        self._moved = Mirror(tensors(self._room.select("weight") if resides else self._room.exclude("index")), device)
 
     def add(self, rollout: TensorDict) -> None:
         if self._latest is not None and self.buffer.n_step > 1 and not _continues(self._latest[-1], rollout[0]):
@@ -77,18 +89,33 @@ class ReplaySampler(UpdateRate):
         return super().plan(frames, progress)
 
     def refill(self) -> None:
+        self.refill_many(1)
+
+    def refill_many(self, updates: int) -> int:
+        updates = min(updates, self._most)
+        rows = updates * self._rows
         if self._resident:
-            self.buffer.draw(self._drawn)
-            self._resident.choose(self._drawn[INDEX])
+            self.buffer.draw(drawn := {path: column[:rows] for path, column in self._drawn.items()})
+            self._resident.choose(drawn[INDEX])
         else:
-            self.buffer.sample(self._rows, out=self.sample)
+            if updates not in self._samples:
+                self._samples[updates] = self._room[:rows]
+            self.buffer.sample(rows, out=self._samples[updates])
         self._moved.upload()
+        if self._most > 1:
+            self._cursor.set(0)
+        return updates
 
     def read(self) -> Batch:
-        batch = self.context.batch(self._moved.tensors | (self._resident.read() if self._resident else {}))
+        frames = map_leaves(self._own_rows, self._moved.tensors)
+        batch = self.context.batch(frames | (self._resident.read(self._own_rows) if self._resident else {}))
         if self.buffer.n_step > 1:
             self._sum_steps(batch)
         return batch
+
+    def write_back(self, batch: Batch) -> None:
+        if self._most > 1:
+            self._cursor.advance(self._rows)
 
     def end_episodes(self, envs: Collection[int]) -> None:
         self.buffer.end_episodes(envs)
@@ -103,6 +130,9 @@ class ReplaySampler(UpdateRate):
 
     def close(self) -> None:
         self.buffer.close()
+
+    def _own_rows(self, drawn: Tensor) -> Tensor:
+        return self._cursor.take(drawn, self._rows) if self._most > 1 else drawn
 
     def _sum_steps(self, batch: Batch) -> None:
         """Only now, so that each reward has passed through the transforms, and gamma is the current one."""

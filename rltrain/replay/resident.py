@@ -1,6 +1,6 @@
 """A ring's frames on the learner's device, where a batched simulator's rollouts are stored without leaving it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,13 +23,13 @@ class ResidentFrames:
     The host chooses the samples and its rows are what a checkpoint saves, so neither depends on the device.
     """
 
-    def __init__(self, ring: "Ring", batch_size: int, device: torch.device) -> None:
+    def __init__(self, ring: "Ring", most_rows: int, device: torch.device) -> None:
         self._ring, self._host_rows = ring, tensors(ring.rows)
         self._rows = map_leaves(lambda column: torch.zeros_like(column, device=device), self._host_rows)
         self.device = self._rows["reward"].device
         self.on_device, self.on_host = 0, ring.added  # how many of the ring's frames each side has had
         # The row of each transition's first step and, for a sum, how many later steps of its env have come.
-        chosen = torch.zeros(1 + (ring.n_step > 1), batch_size, dtype=torch.int64)
+        chosen = torch.zeros(1 + (ring.n_step > 1), most_rows, dtype=torch.int64)
         self._host_chosen, self._chosen = chosen.numpy(), Mirror(chosen, device)
         self._steps = torch.arange(ring.n_step, device=device)
 
@@ -63,16 +63,17 @@ class ResidentFrames:
         """Have ``read`` give the transitions that start at these."""
         ring = self._ring
         self.send()
-        self._host_chosen[0] = frames % ring.size
-        self._host_chosen[1:] = np.minimum((ring.added - 1 - frames) // ring.num_envs, ring.n_step - 1)
+        chosen = self._host_chosen[:, : len(frames)]
+        chosen[0] = frames % ring.size
+        chosen[1:] = np.minimum((ring.added - 1 - frames) // ring.num_envs, ring.n_step - 1)
         self._chosen.upload()
 
-    def read(self) -> dict[str, Tensor]:
-        """What ``Ring.gather`` writes, inside a step."""
-        ring, first = self._ring, self._chosen.tensors[0]
+    def read(self, part: Callable[[Tensor], Tensor] = lambda chosen: chosen) -> dict[str, Tensor]:
+        """What ``Ring.gather`` writes, inside a step, for a ``part`` of those that were chosen."""
+        ring, first = self._ring, part(self._chosen.tensors[0])
         ends, followed = dict.fromkeys(("first", "last", "sum"), first), dict[str, Tensor]()
         if ring.n_step > 1:
-            ends["last"], followed = self._follow(first, self._chosen.tensors[1])
+            ends["last"], followed = self._follow(first, part(self._chosen.tensors[1]))
         fields = {name: tree for name, tree in ring.schema.items() if name not in followed}
         return map_leaves(lambda field, rows: rows.index_select(0, ends[field.step]), fields, self._rows) | followed
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ from rltrain.core.frames import FrameField, Schema, with_fields
 from rltrain.distributed.ranks import Ranks
 from rltrain.losses import Batch, Loss
 from rltrain.transforms import Transforms
+
+_methods_of_an_update = attrgetter("refill", "read", "write_back", "settle")
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,17 @@ class Sampler:
         """Write the next batch into the tensors that ``read`` reads."""
         if self.inner is not None:
             self.inner.refill()
+
+    def refill_many(self, updates: int) -> int:
+        """Refill for up to ``updates`` updates, which then run in one call, and return for how many.
+
+        Each ``write_back`` must move ``read`` on to the next batch, and ``settle`` follows only the last. A sampler
+        that overrides any method of an update gets one update at a time, unless it overrides this one too.
+        """
+        if self.inner is not None and _methods_of_an_update(type(self)) == _methods_of_an_update(Sampler):
+            return self.inner.refill_many(updates)
+        self.refill()
+        return 1
 
     def read(self) -> Batch:
         """The batch for this update, from the tensors that ``refill`` wrote."""

@@ -18,7 +18,7 @@ from rltrain.distributed.ranks import ALONE, Ranks
 from rltrain.losses import Batch, Loss, Objective
 from rltrain.models.modes import layers_in_mode
 from rltrain.replay.sampler import Sampler, SamplerContext
-from rltrain.runtime import Runtime, Step
+from rltrain.runtime import Runtime
 from rltrain.runtime.fused import many
 from rltrain.trainer.adam import Adam
 from rltrain.trainer.descent import Optimiser
@@ -28,6 +28,8 @@ from rltrain.trainer.optimizers import check_optimizer, make_optimiser
 from rltrain.trainer.resets import reset_weights
 from rltrain.trainer.schedules import Schedules
 from rltrain.transforms import Transforms
+
+_UPDATES_IN_A_CALL = 32  # more would save nothing, and keep ``before_update`` waiting
 
 
 class Learner:
@@ -51,7 +53,7 @@ class Learner:
         self._places: dict[str, int] = {}
         self._rates: dict[str, float] = {}
         self._logged, self._samplers = StepMetrics(self.device), sampler.layers
-        self._steps: dict[tuple[Hashable, tuple[str, ...], bool], Step] = {}
+        self._steps: dict[tuple[Hashable, tuple[str, ...], bool], Callable[[int], None]] = {}
         self._read_objectives()
         self._mind_idle_adam_eps()
         sampler.setup(SamplerContext(schema, loss, transforms, self.device, ranks, self.metrics.add))
@@ -62,12 +64,13 @@ class Learner:
         for tag, value in self.schedules.metrics().items():
             self.metrics.add(tag, value)
         for updates in self.sampler.plan(frames, progress):
-            for _ in range(updates):
-                self.sampler.refill()
-                self.update()
+            while updates > 0:
+                ready = self.sampler.refill_many(updates)
+                self.update(ready)
                 self.sampler.settle()
-            means = self.report()
-            if self.loss.on_policy and self.loss.has_drifted(partial(_mean_of, self.ranks.gather(means))):
+                updates -= ready
+            sums = self.report()
+            if self.loss.on_policy and self.loss.has_drifted(partial(_mean_of, self.ranks.gather(sums))):
                 break
 
     def set_learning_rates(self, progress: float) -> None:
@@ -81,15 +84,20 @@ class Learner:
                 self.optimiser(name).set_rate(scaled)
             self.metrics.add(f"lr/{name}", scaled)
 
-    def update(self) -> None:
-        """One update on the sampler's batch."""
-        self.before_update()
-        self.updates += 1
-        due = tuple(name for name, interval in self._intervals.items() if self.updates % interval == 0)
-        key = tuple([each.layout for each in self._samplers]), due, self.updates % self.loss.target_interval == 0
-        if key not in self._steps:
-            self._steps[key] = self._make_step(*key[1:])
-        self._steps[key]()
+    def update(self, count: int = 1) -> None:
+        """Updates on the sampler's next ``count`` batches. Those in a row that have the same work are one call."""
+        layouts, last = tuple([each.layout for each in self._samplers]), self.updates + count
+        intervals = [each for each in (*self._intervals.values(), self.loss.target_interval) if each > 1]
+        while self.updates < last:
+            self.before_update()
+            number = self.updates + 1
+            due = tuple([name for name, interval in self._intervals.items() if number % interval == 0])
+            key = layouts, due, number % self.loss.target_interval == 0
+            if key not in self._steps:
+                self._steps[key] = self._make_step(*key[1:])
+            alike = min(last - self.updates, _UPDATES_IN_A_CALL, *[-number % each or 1 for each in intervals])
+            self.updates += alike
+            self._steps[key](alike)
 
     def reset_networks(self, networks: Iterable[torch.nn.Module | torch.nn.Parameter]) -> None:
         """Fresh weights, targets and optimiser state. The seed is a draw from torch, so a resumed run repeats it."""
@@ -101,14 +109,14 @@ class Learner:
                 if parameter in reset:
                     self.optimiser(objective.name).forget(index)
 
-    def report(self) -> dict[str, float]:
-        """Pass on what the updates since the last report logged, and return its means."""
+    def report(self) -> dict[str, list[float]]:
+        """Pass on what the updates since the last report logged, and return each tag's total and count."""
         sums = self._logged.pop()
-        for tag, (total, count) in sums.items():
-            if tag.startswith(("loss/", "grad_norm/")) and not math.isfinite(total):
+        for tag, (total, _) in sums.items():
+            if not math.isfinite(total) and tag.startswith(("loss/", "grad_norm/")):
                 raise RunError(f"{tag} became {total}. Lower loss.lr, or scale the env's rewards and observations.")
-            self.metrics.add(tag, total, count)
-        return {tag: total / count for tag, (total, count) in sums.items()}
+        self.metrics.add_sums(sums)
+        return sums
 
     def optimiser(self, objective: str) -> Optimiser:
         optimiser = self.optimisers[self._places[objective]]
@@ -159,11 +167,11 @@ class Learner:
         if is_set and not any(isinstance(optimiser, Adam) for optimiser in self.optimisers):
             log.warning("loss.adam_eps has no effect on this optimiser. If that has an epsilon, set optimizer.eps.")
 
-    def _make_step(self, due: tuple[str, ...], move_targets: bool) -> Step:
+    def _make_step(self, due: tuple[str, ...], move_targets: bool) -> Callable[[int], None]:
         update, name = partial(self._update, due, move_targets), "the update"
         for obstacle in filter(None, (self.optimiser(objective).obstacle for objective in self._places)):
-            return self.runtime.eager_step(update, name=name, obstacle=obstacle)
-        return self.runtime.step(update, name=name, watch=[self.loss, self.transforms, self.optimisers])
+            return Runtime("eager").repeated(self.runtime.eager_step(update, name=name, obstacle=obstacle), name=name)
+        return self.runtime.repeated(update, name=name, watch=[self.loss, self.transforms, self.optimisers])
 
     def _update(self, due: tuple[str, ...], move_targets: bool) -> None:
         batch = self.sampler.read()
@@ -199,8 +207,8 @@ class Learner:
                 buffer.copy_(source.get_buffer(name))
 
 
-def _mean_of(reports: list[dict[str, float]], tag: str) -> float:
-    return fmean(report[tag] for report in reports)
+def _mean_of(reports: list[dict[str, list[float]]], tag: str) -> float:
+    return fmean(report[tag][0] / report[tag][1] for report in reports)
 
 
 def _gradients(value: Tensor, parameters: list[torch.nn.Parameter]) -> dict[int, Tensor]:

@@ -23,10 +23,16 @@ class Metrics:
 
     def add(self, tag: str, total: SupportsFloat, count: float = 1) -> None:
         """Add one value, or the total of ``count`` values."""
-        if isinstance(total, Tensor):
+        if type(total) is not float and isinstance(total, Tensor):  # asking torch shows in the time of a frame
             total = total.detach()
         old_total, old_count = self._sums.get(tag, (0.0, 0.0))
         self._sums[tag] = old_total + float(total), old_count + count
+
+    def add_sums(self, sums: Mapping[str, Sequence[float]]) -> None:
+        """A total and a count for each tag."""
+        for tag, (total, count) in sums.items():
+            old_total, old_count = self._sums.get(tag, (0.0, 0.0))
+            self._sums[tag] = old_total + total, old_count + count
 
     def add_each(self, tag: str, values: np.ndarray) -> None:
         """As ``add`` for one after the other, to the last bit."""
@@ -36,8 +42,8 @@ class Metrics:
     def pop_means(self, frames: int, ranks: Ranks) -> dict[str, float]:
         """Over the values of all ranks."""
         self._sums, *others = ranks.gather(self._sums)
-        for tag, (total, count) in (item for theirs in others for item in theirs.items()):
-            self.add(tag, total, count)
+        for theirs in others:
+            self.add_sums(theirs)
         sums, self._sums, self.frames = self._sums, {}, frames
         return {tag: total / count for tag, (total, count) in sorted(sums.items())}
 
@@ -59,7 +65,7 @@ class EpisodeMetrics:
         lengths = rollout["episode_length"]
         if not (lengths.is_cpu or self._envs_of):
             self._add_sums(lengths, rollout["episode_return"])
-        elif (lengths := lengths.numpy(force=True)).any():
+        elif np.count_nonzero(lengths := (lengths if lengths.is_cpu else lengths.cpu()).numpy()):
             returns, ended = rollout["episode_return"].numpy(force=True), lengths > 0
             self._metrics.add_each("train/return", returns[ended])
             self._metrics.add_each("train/length", lengths[ended])
@@ -90,12 +96,12 @@ class StepMetrics:
             total.add_(value)
             count.add_(1)
 
-    def pop(self) -> dict[str, tuple[float, float]]:
+    def pop(self) -> dict[str, list[float]]:
         """The total and the count of each tag that was logged since the last call."""
         used = self._view[: len(_tags)]
         sums = used.tolist()
         used[...] = 0
-        return {tag: (total, count) for tag, (total, count) in zip(_tags, sums, strict=True) if count}
+        return {tag: pair for tag, pair in zip(_tags, sums, strict=True) if pair[1]}
 
 
 _MOST_TAGS = 256

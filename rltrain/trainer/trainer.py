@@ -63,6 +63,7 @@ class Trainer:
         else:
             self.envs, self.policy = collector.envs, collector.policy
             self.learner.before_update = collector.check  # a worker's fault need not wait for a long run of updates
+        self._transforms = self.policy.transforms  # asking a module for a part shows in the time of a frame
         self._episodes = EpisodeMetrics(self.metrics, self.envs.tasks)
         self.frames = self._frames_before = 0
         self.timers, self.signals = Timers(), StopSignals()
@@ -75,7 +76,7 @@ class Trainer:
         self._begun = self._has_run = False
         self._left_off: dict[str, Any] | None = None  # what another ``train`` needs, beside the parts that stay open
         self._iteration_end_owed = False  # a signal cut this iteration's evaluation short
-        self.changes = Changes({"loss": self.loss, "transforms": self.policy.transforms, "learning": self.learning})
+        self.changes = Changes({"loss": self.loss, "transforms": self._transforms, "learning": self.learning})
 
     @property
     def learning(self) -> Sampler:
@@ -343,11 +344,11 @@ class Trainer:
         # statistics, and a critic that is fitted to raw values stays far off long after they are normalised.
         is_first = self._frames_before == 0
         if is_first:
-            self.policy.transforms.update(rollout, self.learner.device, self.ranks)
+            self._transforms.update(rollout, self.learner.device, self.ranks)
         self.sampler.add(rollout)
         self.learner.learn(own_frames, self._frames_before / self.total_frames)
         if not is_first:
-            self.policy.transforms.update(rollout, self.learner.device, self.ranks)
+            self._transforms.update(rollout, self.learner.device, self.ranks)
         if self.loss.on_policy:
             move_statistics(self.policy, rollout)
         collector.publish_policy()
@@ -357,7 +358,7 @@ class Trainer:
         width = self.envs.num_envs  # the transforms' statistics cover the envs of all ranks
         everyones = enumerate(self.ranks.gather(np.fromiter(envs, np.int64)))
         if ended := np.concatenate([rank * width + own for rank, own in everyones]).tolist():
-            self.policy.transforms.end_episodes(ended)
+            self._transforms.end_episodes(ended)
 
     def _end_iteration(self) -> None:
         self._iteration_end_owed = False

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from rltrain.core.specs import ActionSpec
+from rltrain.core.specs import ActionSpec, Field
 from rltrain.losses import Batch, make_ppo_loss
 from rltrain.losses.functional import explained_variance, generalised_advantages
 from tests.losses.linear import LINEAR, ONE_BY_ONE, column, set_lines, tensor
@@ -95,6 +95,21 @@ def test_the_advantage_at_a_truncation_ignores_the_next_episode():
     batch = rollout(obs=[1, 1, 100], next_obs=[1, 1, 100], reward=[0, 0, 7], discount=[1, 1, 1], done=[0, 1, 0])
 
     assert prepared(batch, gamma=1, normalize_advantage=False)["advantage"] == [0, 0, 7]
+
+
+def test_the_critic_sees_a_successor_only_if_it_is_not_the_next_observation():
+    fields = {"near": Field("numbers", (2, 2)), "far": Field("numbers", ())}
+    loss = make_ppo_loss(replace(ONE_BY_ONE, obs=fields), gae_lambda=0, normalize_advantage=False)
+    steps = {name: torch.randn(7, 3, *field.shape) for name, field in fields.items()}
+    obs, next_obs = ({name: each[part].clone() for name, each in steps.items()} for part in (slice(6), slice(1, 7)))
+    next_obs["near"][1, 2, 1, 0] = next_obs["far"][3, 0] = obs["far"][1, 1] = 5  # as a hook might, in mid-episode
+    zeros, seen = torch.zeros(6, 3), []
+    batch = Batch(obs=obs, next_obs=next_obs, action=zeros[..., None], reward=zeros, discount=1, done=zeros.bool())
+    with torch.no_grad():
+        expected = loss.critic({name: each.flatten(0, 1) for name, each in next_obs.items()})
+        loss.critic.register_forward_hook(lambda critic, inputs, values: seen.append(len(values)))
+        torch.testing.assert_close(loss.prepare(batch)["value_target"].flatten(), expected)
+    assert seen == [6 * 3, 3 + 3]  # the last step's, and those that were changed
 
 
 def test_a_rollout_longer_than_one_pass_keeps_its_order():

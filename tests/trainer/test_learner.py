@@ -41,8 +41,9 @@ class Fixed(Sampler):
         return Batch(obs=self.obs)
 
 
-def learner_of(loss, runtime="eager", optimizer=None):
-    learner = Learner(loss, Transforms(), Fixed(), {}, Runtime(runtime), optimizer=check_optimizer(optimizer))
+def learner_of(loss, runtime="eager", optimizer=None, sampler=None):
+    sampler = sampler or Fixed()
+    learner = Learner(loss, Transforms(), sampler, {}, Runtime(runtime), optimizer=check_optimizer(optimizer))
     learner.set_learning_rates(0.0)
     return learner
 
@@ -101,7 +102,7 @@ def test_an_objective_steps_at_its_interval_only():
     assert learner.optimiser("fit").steps == 2
 
 
-def test_reports_are_means_since_the_last_one():
+def test_reports_are_sums_since_the_last_one():
     loss = Regression(lr=0.1)
     learner, values = learner_of(loss), []
     learner.update()
@@ -109,7 +110,7 @@ def test_reports_are_means_since_the_last_one():
     for _ in range(3):
         values.append(loss.error(learner.sampler).item())
         learner.update()
-    assert learner.report()["loss/fit"] == pytest.approx(sum(values) / 3)
+    assert learner.report()["loss/fit"] == pytest.approx([sum(values), 3])
 
 
 def test_a_loss_that_is_not_finite_is_an_error():

@@ -1,0 +1,95 @@
+"""Updates that run together in one call are those that would run one by one."""
+
+import numpy as np
+import pytest
+import torch
+
+from rltrain.losses import Batch
+from rltrain.replay import Sampler
+from rltrain.trainer.learner import Learner
+from tests.support import assert_same_run, tiny, train
+from tests.trainer.test_learner import Regression, flat, learner_of
+
+PENDULUM, CARTPOLE = "env.id=Pendulum-v1", "env.id=CartPole-v1"
+RUNS = {
+    "ppo": [*tiny("ppo", 192), PENDULUM, "trainer.batch_size=10", "trainer.epochs=9", "loss.target_kl=1e-4"],
+    "td3": [*tiny("td3", 128), PENDULUM, "loss.actor_interval=5", "loss.target_interval=3"],
+    "dqn": [*tiny("dqn", 128), CARTPOLE, "trainer.updates_per_frame=2.3", "replay_buffer.n_step=3"],
+}
+
+
+class Adding(Sampler):
+    def add(self, rollout):
+        super().add(rollout)
+
+
+class Settling(Sampler):
+    def settle(self):
+        self.context.log("settled", 1)
+
+
+class Writing(Sampler):
+    def write_back(self, batch):
+        """It passes nothing on, so the sampler inside never learns that a batch was used."""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_is_the_same_under_a_sampler_that_needs_each_update_by_itself(name, monkeypatch):
+    counts, update = [], Learner.update
+    monkeypatch.setattr(Learner, "update", lambda learner, count: (counts.append(count), update(learner, count)))
+
+    def under(sampler):
+        counts.clear()
+        run = train(*RUNS[name], "runtime=native", f"+trainer.sampler._target_={__name__}:{sampler}")
+        assert sum(counts) == run.summary["updates"] > 0
+        return run.folder, max(counts)
+
+    (together, most), (apart, one) = under("Adding"), under("Writing")
+    assert (most, one) == ({"ppo": 6, "td3": 8, "dqn": 37}[name], 1)
+    assert_same_run(together, apart)
+
+
+@pytest.mark.parametrize("runtime", ["eager", "native"])
+def test_objectives_and_targets_keep_their_intervals_within_a_call(runtime):
+    results = []
+    for counts in ([1] * 45, [3, 42]):
+        torch.manual_seed(0)
+        learner = learner_of(loss := Regression(interval=4, target_interval=7, lr=0.1, tau=0.5), runtime)
+        for count in counts:
+            learner.update(count)
+        assert (learner.updates, learner.optimiser("fit").steps) == (45, 11)
+        results.append(flat(loss))
+    assert torch.equal(*results)
+
+
+class Counting(Sampler):
+    """Its batch is the number of the update."""
+
+    def __init__(self):
+        super().__init__()
+        self.number, self.calls = torch.zeros(1, 3), []
+
+    def refill(self):
+        self.refill_many(1)
+
+    def refill_many(self, updates):
+        self.number.fill_(sum(self.calls))
+        self.calls.append(min(updates, 4))
+        return self.calls[-1]
+
+    def read(self):
+        batch = Batch(obs=self.number)
+        batch.log("number", self.number)
+        return batch
+
+    def write_back(self, batch):
+        self.number.add_(1)
+
+
+@pytest.mark.parametrize(("wrapper", "calls"), [(Adding, [4, 4, 2]), (Settling, [1] * 10), (Writing, [1] * 10)])
+def test_a_sampler_of_ones_own_may_refill_for_many_updates(wrapper, calls):
+    learner = learner_of(Regression(), sampler=wrapper(own := Counting()))
+    learner.learn(10, 0.0)
+    assert own.calls == calls
+    assert learner.metrics.pop_means(10, learner.ranks)["number"] == np.mean(range(10))
