@@ -13,6 +13,7 @@ from rltrain.core.tree import leaves, map_leaves
 from rltrain.losses import Batch, Loss
 from rltrain.models import Policy
 from rltrain.models.modes import layers_with_statistics
+from rltrain.transforms.transform import overrides
 
 _ROWS_AT_ONCE = 1024  # bounds the memory that a pass over a whole rollout takes
 
@@ -28,6 +29,11 @@ def layers_in_eval_mode(loss: Loss, batch: Batch) -> dict[str, set[nn.Module]]:
         return {each.name: keeping | acting for each in objectives}
     keeping &= _layers([each.trains for each in objectives] + [target for target, _ in loss.targets()])
     return {each.name: keeping - (_layers([each.trains]) - _layers([each.excludes])) | acting for each in objectives}
+
+
+def keeps_statistics(policy: Policy) -> bool:
+    """Whether a transform or a layer of the policy learns from the rollout itself."""
+    return any(overrides(each, "update") for each in policy.transforms) or bool(layers_with_statistics(policy))
 
 
 @torch.no_grad()

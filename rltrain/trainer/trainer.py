@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, SupportsFloat
 
@@ -32,7 +32,7 @@ from rltrain.trainer.agent import Agent, live_agent
 from rltrain.trainer.hook import Hook
 from rltrain.trainer.learner import Learner
 from rltrain.trainer.metrics import EpisodeMetrics, Timers
-from rltrain.trainer.modes import move_statistics
+from rltrain.trainer.modes import keeps_statistics, move_statistics
 
 
 class Trainer:
@@ -202,13 +202,19 @@ class Trainer:
             raise PauseError(received)
         self.learner.schedules.advance(self.frames, self.total_frames)  # before acting, whose noise may have one
         if self.collector is None:
-            self._frames_before, self.frames = self.frames, self.frames + self.ranks.count
-            learn = partial(self.learner.learn, 1, self._frames_before / self.total_frames)
+            self._frames_before, self.frames, rollout = self.frames, self.frames + self.ranks.count, None
         else:
-            learn = partial(self._learn, self.collector, self._collect(self.collector))
+            rollout = self._collect(self.collector)
         with self.timers("update"):
             try:
-                learn()
+                own_frames = 1 if rollout is None else self._add(rollout)
+                if self.loss.on_policy and not keeps_statistics(self.policy):
+                    rollout = None  # which frees its images before the epochs
+                self.learner.learn(own_frames, self._frames_before / self.total_frames)
+                if rollout is not None:
+                    self._move_statistics(rollout)
+                if self.collector is not None:
+                    self.collector.publish_policy()
             except RunError as error:
                 raise RunError(f"At frame {self.frames:,} of {self.envs.id}: {error}") from error
         self._end_iteration()
@@ -335,23 +341,23 @@ class Trainer:
             _call(hook.on_batch, self, rollout)
         return rollout
 
-    def _learn(self, collector: Collector, rollout: TensorDict) -> None:
-        random_frames = min(self.frames, collector.init_random_frames) - self._frames_before  # of all ranks
+    def _add(self, rollout: TensorDict) -> int:
+        """Give the rollout to the sampler, and return how many of its frames call for updates."""
+        assert self.collector is not None
+        random_frames = min(self.frames, self.collector.init_random_frames) - self._frames_before  # of all ranks
         own_frames = rollout.numel() - max(0, math.ceil(random_frames / self.ranks.count))
-        if self.loss.on_policy and random_frames > 0:  # those actions are not the policy's
-            own_frames = 0
         # An on-policy loss must see observations normalised as they were when it acted. But the first rollout had no
         # statistics, and a critic that is fitted to raw values stays far off long after they are normalised.
-        is_first = self._frames_before == 0
-        if is_first:
+        if self._frames_before == 0:
             self._transforms.update(rollout, self.learner.device, self.ranks)
         self.sampler.add(rollout)
-        self.learner.learn(own_frames, self._frames_before / self.total_frames)
-        if not is_first:
+        return 0 if self.loss.on_policy and random_frames > 0 else own_frames  # those actions are not the policy's
+
+    def _move_statistics(self, rollout: TensorDict) -> None:
+        if self._frames_before > 0:
             self._transforms.update(rollout, self.learner.device, self.ranks)
         if self.loss.on_policy:
             move_statistics(self.policy, rollout)
-        collector.publish_policy()
 
     def _end_episodes(self, envs: Collection[int]) -> None:
         self.sampler.end_episodes(envs)

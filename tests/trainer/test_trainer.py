@@ -1,5 +1,6 @@
 import json
 import re
+import weakref
 
 import gymnasium as gym
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 import rltrain
 from rltrain.cli.main import run_command
 from rltrain.core.errors import InputError
+from rltrain.replay import Sampler
 from tests.support import assert_same_run, curve, read_metrics, series, tiny, train
 
 
@@ -22,6 +24,24 @@ def test_updates_follow_the_ratio_after_the_warm_up(ratio, updates):
     batches = ["collector.frames_per_batch=20", "collector.init_random_frames=50"]
     summary = train("env.id=Pendulum-v1", *tiny("ddpg", 200), *batches, f"trainer.updates_per_frame={ratio}").summary
     assert summary["updates"] == updates
+
+
+@pytest.mark.parametrize(("transforms", "is_kept"), [([], False), ([rltrain.VecNorm], True)])
+def test_a_rollout_is_freed_before_its_epochs_unless_statistics_need_it(transforms, is_kept):
+    class Watching(Sampler):
+        def add(self, rollout):
+            self.obs, self.alive = weakref.ref(rollout["obs"]), set()
+            super().add(rollout)
+
+        def settle(self):
+            self.alive.add(self.obs() is not None)
+
+    envs = rltrain.make_env("Pendulum-v1", transforms=[kind() for kind in transforms])
+    loss = rltrain.make_ppo_loss(envs.specs)
+    collector = rltrain.make_collector(envs, loss.actor, frames_per_batch=8, runtime="eager")
+    trainer = rltrain.make_trainer(collector, loss, total_frames=16, epochs=1, sampler=Watching)
+    trainer.train()
+    assert trainer.sampler.alive == {is_kept}
 
 
 def test_ppo_leaves_a_rollout_at_the_target_kl():
