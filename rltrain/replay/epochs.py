@@ -89,7 +89,8 @@ class EpochSampler(Sampler):
         most = min(_ROWS_OF_A_PASS, _BYTES_OF_A_PASS // row_bytes + 1)
         if self.context.device.type != "cpu":
             most = max(most, self.batch_size)
-        return math.ceil(self._frames / math.ceil(self._frames / most))  # so that few rows are done twice
+        parts = max(2, math.ceil(self._frames / most))  # a single one would not be recorded
+        return math.ceil(self._frames / parts)
 
     @torch.no_grad()
     def _prepare(self, rollout: TensorDict) -> None:

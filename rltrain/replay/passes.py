@@ -29,7 +29,7 @@ class Passes:
     def __call__(self, function: Callable[..., Tensor], inputs: dict[str, Any]) -> Tensor:
         """``function(*inputs.values())``, for a function that treats each row by itself."""
         count, rows = len(next(leaves(inputs))[1]), self._rows
-        if count < rows:  # too few to be worth a recording of their own
+        if count <= rows:  # not worth a recording, and a hook's change before every call would make that step eager
             return function(*inputs.values())
         given, step, result = self._recorded.get(function) or self._record(function, inputs)
         results = result.new_empty(count, *result.shape[1:])

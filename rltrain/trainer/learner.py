@@ -88,6 +88,8 @@ class Learner:
         """Updates on the sampler's next ``count`` batches. Those in a row that have the same work are one call."""
         layouts, last = tuple([each.layout for each in self._samplers]), self.updates + count
         intervals = [each for each in (*self._intervals.values(), self.loss.target_interval) if each > 1]
+        # The first goes alone. The runtime gives up on a step that a hook has changed before each of its calls.
+        most = 1
         while self.updates < last:
             self.before_update()
             number = self.updates + 1
@@ -95,8 +97,8 @@ class Learner:
             key = layouts, due, number % self.loss.target_interval == 0
             if key not in self._steps:
                 self._steps[key] = self._make_step(*key[1:])
-            alike = min(last - self.updates, _UPDATES_IN_A_CALL, *[-number % each or 1 for each in intervals])
-            self.updates += alike
+            alike = min(last - self.updates, most, *[-number % each or 1 for each in intervals])
+            self.updates, most = self.updates + alike, _UPDATES_IN_A_CALL
             self._steps[key](alike)
 
     def reset_networks(self, networks: Iterable[torch.nn.Module | torch.nn.Parameter]) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+import rltrain
 from rltrain.losses import Batch
 from rltrain.replay import Sampler
 from rltrain.trainer.learner import Learner
@@ -48,6 +49,21 @@ def test_a_run_is_the_same_under_a_sampler_that_needs_each_update_by_itself(name
     (together, most), (apart, one) = under("Adding"), under("Writing")
     assert (most, one) == ({"ppo": 6, "td3": 8, "dqn": 37}[name], 1)
     assert_same_run(together, apart)
+
+
+def rename(trainer):
+    trainer.loss.note = f"at {trainer.frames}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", ["ppo", "ddpg"])
+def test_a_change_in_every_iteration_leaves_the_steps_replayed(loss):
+    envs = rltrain.make_env("Pendulum-v1")
+    made = getattr(rltrain, f"make_{loss}_loss")(envs.specs, torch.nn.Linear)
+    collector = rltrain.make_collector(envs, made.actor, frames_per_batch=4, init_random_frames=0)
+    settings = {"epochs": 1} if made.on_policy else {"replay_buffer": rltrain.make_replay_buffer(envs, size=50)}
+    trainer = rltrain.make_trainer(collector, made, total_frames=48, batch_size=2, hooks=[rename], **settings)
+    assert trainer.train()["runtime"] == "native"
 
 
 @pytest.mark.parametrize("runtime", ["eager", "native"])

@@ -8,7 +8,7 @@ from tests.support import assert_same_run, series, tiny, train
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("count", [3, 8, 11])
+@pytest.mark.parametrize("count", [3, 4, 8, 11])
 def test_a_recorded_pass_covers_every_row_and_follows_the_weights(count):
     network, runtime = torch.nn.Linear(2, 3), Runtime("native")
     passes = Passes(runtime, network, rows=4)
@@ -17,7 +17,7 @@ def test_a_recorded_pass_covers_every_row_and_follows_the_weights(count):
             rows = torch.randn(count, 2)
             expected = rows @ network.weight.normal_().T + network.bias
             torch.testing.assert_close(passes(network, {"obs": rows}), expected)
-    assert runtime.left_to_torch() == ({"a pass over a rollout": []} if count >= 4 else {})
+    assert runtime.left_to_torch() == ({"a pass over a rollout": []} if count > 4 else {})
 
 
 @pytest.mark.slow

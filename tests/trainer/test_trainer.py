@@ -38,7 +38,7 @@ def test_a_rollout_is_freed_before_its_epochs_unless_statistics_need_it(transfor
 
     envs = rltrain.make_env("Pendulum-v1", transforms=[kind() for kind in transforms])
     loss = rltrain.make_ppo_loss(envs.specs)
-    collector = rltrain.make_collector(envs, loss.actor, frames_per_batch=8, runtime="eager")
+    collector = rltrain.make_collector(envs, loss.actor, frames_per_batch=8)
     trainer = rltrain.make_trainer(collector, loss, total_frames=16, epochs=1, sampler=Watching)
     trainer.train()
     assert trainer.sampler.alive == {is_kept}
