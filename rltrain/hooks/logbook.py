@@ -74,6 +74,7 @@ class Logbook(Hook):
             log.info(f"The run's folder has moved, and the run goes on in {trainer.folder}.")
             self.close(trainer)
             self._open_loggers(trainer)
+        trainer.learner.report()
         totals = {name: trainer.timers.seconds[name] for name in _ACTIVITIES} | {"all": perf_counter() - self._start}
         spent = {name: total - self._spent.get(name, 0.0) for name, total in totals.items()}
         new_frames, self._spent = trainer.frames - trainer.metrics.frames, totals

@@ -348,6 +348,7 @@ def _fault_of_another_env(envs: EnvFactory) -> str | None:
 
 def _coming_line(trainer: Trainer) -> dict[str, float]:
     """What has been logged since the last line of the log, on all ranks."""
+    trainer.learner.report()
     line = Metrics()
     line.load_state_dict(copy.deepcopy(trainer.metrics.state_dict()))
     return line.pop_means(trainer.frames, trainer.ranks)

@@ -69,8 +69,15 @@ class Ring:
             self._pools[path] = ImagePool(layout, obs, next_obs, pictures, self._storage)
         self.schema = {**self.schema, **new}
         self._fields, self._columns = dict(leaves(self.schema)), columns_of(self.rows)
-        self._pool_of = {(key, *path): pool for path, pool in self._pools.items() for key in ("obs", "next_obs")}
         self.summed = [path[0] for path, field in self._fields.items() if field.step == "sum"]
+        # Sorted once, since looking each up would show in the time of a frame.
+        pool_of = {(key, *path): pool for path, pool in self._pools.items() for key in ("obs", "next_obs")}
+        self._plain = [(path, column) for path, column in self._columns.items() if path not in pool_of]
+        self._of_one_step = [
+            (path, self._columns[path], field.step == "last", pool_of.get(path))
+            for path, field in self._fields.items()
+            if field.step != "sum" or self.n_step == 1
+        ]
 
     def __len__(self) -> int:
         return min(self.added, self.size)
@@ -135,15 +142,11 @@ class Ring:
         first = last = frames % self.size
         if self.n_step > 1:
             last = self._follow(frames, out)
-        for path, column in self._columns.items():
-            step = self._fields[path].step
-            if path not in out or (step == "sum" and self.n_step > 1):
-                continue
-            rows = last if step == "last" else first
-            if path in self._pool_of:
-                self._pool_of[path].gather(column.take(rows, 0), out[path])
+        for path, column, from_last, pool in self._of_one_step:
+            if pool:
+                pool.gather(column.take(last if from_last else first, 0), out[path])
             else:  # clipping never applies, but numpy's default mode would copy everything twice
-                column.take(rows, 0, out[path], "clip")
+                column.take(last if from_last else first, 0, out[path], "clip")
 
     def state_dict(self) -> dict[str, Any]:
         self.fetch()
@@ -169,7 +172,7 @@ class Ring:
     def close(self) -> None:
         """Files close with the last view of them. Closing them outright would leave such views dangling."""
         if self._storage.holds_files and not self.gone:
-            del self.rows, self._columns, self._pools, self._pool_of
+            del self.rows, self._columns, self._pools, self._plain, self._of_one_step
             self.gone = True
 
     def _settings(self) -> dict[str, int]:
@@ -180,31 +183,26 @@ class Ring:
         batch_shape = tuple(rollout.batch_size)
         if batch_shape[-1:] != (self.num_envs,):
             raise InputError(f"Replay takes rollouts of shape [time, {self.num_envs}], not {list(batch_shape)}.")
-        source = {}
+        source, given = {}, dict(rollout.items())  # which is far quicker to index
         for path, field in self._fields.items():
-            shape = batch_shape + tuple(field.shape)
             try:
-                tensor = leaf_at(rollout, path)
+                source[path] = tensor = leaf_at(given, path)
             except KeyError:
                 tensor = None
-            if tensor is None or tensor.shape != shape:
-                raise InputError(f"The rollout needs '{'.'.join(path)}' with shape {list(shape)}.")
-            source[path] = tensor
+            if tensor is None or tensor.shape != (*batch_shape, *field.shape):
+                raise InputError(f"The rollout needs '{'.'.join(path)}' with shape {[*batch_shape, *field.shape]}.")
         return source
 
     def _add_on_host(self, given: dict[KeyPath, Tensor], count: int) -> None:
         source = {path: given[path].numpy().reshape(count, *field.shape) for path, field in self._fields.items()}
-        for path in self._pool_of:  # compared and kept as bytes, so nothing else would convert them
-            source[path] = source[path].astype(np.uint8, copy=False)
         if self.resident:
             self.resident.fetch()
             self.resident.on_host += count
         for rows, part in self.stretches(self.added, self.added + count):
-            for path, column in self._columns.items():
-                if path not in self._pool_of:
-                    column[rows] = source[path][part]
-            for path, pool in self._pools.items():
-                obs, next_obs = source["obs", *path][part], source["next_obs", *path][part]
+            for path, column in self._plain:
+                column[rows] = source[path][part]
+            for path, pool in self._pools.items():  # compared and kept as bytes, so nothing else would convert them
+                obs, next_obs = (source[key, *path][part].astype(np.uint8, copy=False) for key in ("obs", "next_obs"))
                 pool.add(range(rows.start, rows.stop), self.num_envs, obs, next_obs)
 
     def _follow(self, frames: np.ndarray, out: Columns) -> np.ndarray:

@@ -30,6 +30,7 @@ from rltrain.trainer.schedules import Schedules
 from rltrain.transforms import Transforms
 
 _UPDATES_IN_A_CALL = 32  # more would save nothing, and keep ``before_update`` waiting
+_UPDATES_IN_A_REPORT = 32  # few enough to be summed in float32
 
 
 class Learner:
@@ -64,14 +65,17 @@ class Learner:
         for tag, value in self.schedules.metrics().items():
             self.metrics.add(tag, value)
         for updates in self.sampler.plan(frames, progress):
+            is_due = (self.updates + updates) // _UPDATES_IN_A_REPORT > self.updates // _UPDATES_IN_A_REPORT
             while updates > 0:
                 ready = self.sampler.refill_many(updates)
                 self.update(ready)
                 self.sampler.settle()
                 updates -= ready
-            sums = self.report()
-            if self.loss.on_policy and self.loss.has_drifted(partial(_mean_of, self.ranks.gather(sums))):
-                break
+            if self.loss.on_policy:
+                if self.loss.has_drifted(partial(_mean_of, self.ranks.gather(self.report()))):
+                    break
+            elif is_due or not self._logged.are_finite():
+                self.report()
 
     def set_learning_rates(self, progress: float) -> None:
         """The loss is read anew, since a hook may have changed it."""
@@ -87,19 +91,18 @@ class Learner:
     def update(self, count: int = 1) -> None:
         """Updates on the sampler's next ``count`` batches. Those in a row that have the same work are one call."""
         layouts, last = tuple([each.layout for each in self._samplers]), self.updates + count
-        intervals = [each for each in (*self._intervals.values(), self.loss.target_interval) if each > 1]
-        # The first goes alone. The runtime gives up on a step that a hook has changed before each of its calls.
-        most = 1
+        most = 1  # the first goes alone: the runtime gives up on a step that a hook has changed before each call
         while self.updates < last:
             self.before_update()
-            number = self.updates + 1
+            number, target_interval = self.updates + 1, self.loss.target_interval
             due = tuple([name for name, interval in self._intervals.items() if number % interval == 0])
-            key = layouts, due, number % self.loss.target_interval == 0
+            key = layouts, due, number % target_interval == 0
             if key not in self._steps:
                 self._steps[key] = self._make_step(*key[1:])
-            alike = min(last - self.updates, most, *[-number % each or 1 for each in intervals])
-            self.updates, most = self.updates + alike, _UPDATES_IN_A_CALL
+            alike = most if most == 1 else _alike(number, most, [*self._intervals.values(), target_interval])
+            self.updates += alike
             self._steps[key](alike)
+            most = min(last - self.updates, _UPDATES_IN_A_CALL)
 
     def reset_networks(self, networks: Iterable[torch.nn.Module | torch.nn.Parameter]) -> None:
         """Fresh weights, targets and optimiser state. The seed is a draw from torch, so a resumed run repeats it."""
@@ -132,6 +135,7 @@ class Learner:
             "transforms": self.transforms.state_dict(),
             "optimisers": {name: self.optimiser(name).saved() for name in self._places},
             "schedules": self.schedules.state_dict(),
+            "logged": self._logged.state_dict(),  # a report now would change the rounding of the next line
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> list[str]:
@@ -144,6 +148,7 @@ class Learner:
         except RuntimeError as error:
             raise InputError(f"The checkpoint no longer fits the code that the run's config names. {error}") from None
         self.schedules.load_state_dict(state.get("schedules", {}))
+        self._logged.load_state_dict(state.get("logged", {}))
         for name in self._places.keys() & state["optimisers"].keys():
             self.optimiser(name).load(state["optimisers"][name])
         self._rates.clear()
@@ -207,6 +212,11 @@ class Learner:
             many.lerp_(list(target.parameters()), list(source.parameters()), self.loss.tau)
             for name, buffer in target.named_buffers():  # such as batch norm's statistics
                 buffer.copy_(source.get_buffer(name))
+
+
+def _alike(number: int, most: int, intervals: list[int]) -> int:
+    """How many updates, from the one with this number on, have the same work."""
+    return min([most, *(-number % interval or 1 for interval in intervals if interval > 1)])
 
 
 def _mean_of(reports: list[dict[str, list[float]]], tag: str) -> float:

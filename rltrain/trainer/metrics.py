@@ -1,5 +1,6 @@
 """What a run measures: figures that are averaged until the next line of the log, and where the time goes."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -14,6 +15,7 @@ from torch import Tensor
 from rltrain.core.errors import InputError
 from rltrain.core.transfers import widened
 from rltrain.distributed.ranks import Ranks
+from rltrain.runtime.shortcuts import squares_are_finite
 
 
 class Metrics:
@@ -96,12 +98,23 @@ class StepMetrics:
             total.add_(value)
             count.add_(1)
 
+    def are_finite(self) -> bool:
+        """A quick test, which very large sums fail too."""
+        return math.isfinite(self._sums.square().sum()) if self._view is self._sums else squares_are_finite(self._view)
+
     def pop(self) -> dict[str, list[float]]:
         """The total and the count of each tag that was logged since the last call."""
-        used = self._view[: len(_tags)]
-        sums = used.tolist()
-        used[...] = 0
-        return {tag: pair for tag, pair in zip(_tags, sums, strict=True) if pair[1]}
+        sums = self.state_dict()
+        self._view[...] = 0
+        return sums
+
+    def state_dict(self) -> dict[str, list[float]]:
+        return {tag: pair for tag, pair in zip(_tags, self._view[: len(_tags)].tolist(), strict=True) if pair[1]}
+
+    def load_state_dict(self, state: Mapping[str, list[float]]) -> None:
+        self._sums.zero_()
+        for tag, pair in state.items():
+            self._sums[_slot(tag)].copy_(torch.tensor(pair))
 
 
 _MOST_TAGS = 256

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal, SupportsFloat
 
@@ -444,10 +444,15 @@ class Trainer:
 
 def _call(method: Callable[..., Any], *arguments: Any) -> Any:
     """A hook's method. Only the user's are isolated, since rltrain's run on every frame and need not pay for it."""
-    if str(getattr(method, "__module__", "")).startswith("rltrain."):
+    if _is_rltrains(getattr(method, "__module__", None)):
         return method(*arguments)
     with HOOKS:
         return method(*arguments)
+
+
+@cache
+def _is_rltrains(module: str | None) -> bool:
+    return str(module).startswith("rltrain.")
 
 
 def _checkpointed_frames(folder: Path) -> list[int]:

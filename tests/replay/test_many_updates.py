@@ -107,5 +107,6 @@ class Counting(Sampler):
 def test_a_sampler_of_ones_own_may_refill_for_many_updates(wrapper, calls):
     learner = learner_of(Regression(), sampler=wrapper(own := Counting()))
     learner.learn(10, 0.0)
+    learner.report()
     assert own.calls == calls
     assert learner.metrics.pop_means(10, learner.ranks)["number"] == np.mean(range(10))
