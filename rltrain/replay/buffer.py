@@ -12,6 +12,7 @@ from rltrain.core.devices import require_memory
 from rltrain.core.errors import InputError
 from rltrain.core.tree import KeyPath
 from rltrain.replay.ring import INDEX, WEIGHT, Columns, Ring, columns_of
+from rltrain.runtime.shortcuts import draw_from_range
 
 
 class ReplayBuffer:
@@ -100,9 +101,9 @@ class ReplayBuffer:
 
     def draw(self, sample: Columns) -> None:
         """Choose the ``index`` and ``weight`` of a sample."""
-        index = sample[INDEX]
-        index[:] = self._generator.random(len(index)) * len(self.ring)  # rounds down; twice as quick as `integers`
-        index += self.ring.oldest
+        index, oldest, count = sample[INDEX], self.ring.oldest, len(self.ring)
+        if not draw_from_range(self._generator.bit_generator.capsule, oldest, count, index):
+            index[:] = oldest + (self._generator.random(len(index)) * count).astype(np.int64)
         sample[WEIGHT].fill(1)
 
     def _columns_for(self, out: TensorDict, batch_size: int) -> Columns:

@@ -81,7 +81,8 @@ class EpochSampler(Sampler):
         self._frames, device = rollout.numel(), self.context.device
         order = torch.zeros(self._frames, dtype=torch.int64)
         self._host_order, self._order, self._cursor = order.numpy(), Mirror(order, device), Cursor(device)
-        self._passes = self._runtime and Passes(self._runtime, self.context.loss, self._rows_of_a_pass(rollout))
+        rows = self._rows_of_a_pass(rollout)
+        self._passes = Passes(self._runtime, self.context.loss, rows) if self._runtime else None
 
     def _rows_of_a_pass(self, rollout: TensorDict) -> int:
         """Few enough to stay in a CPU's cache. A GPU takes more if a minibatch has more."""

@@ -17,6 +17,7 @@ from rltrain.core.tree import KeyPath, leaf_at, leaves, map_leaves, map_with_pat
 from rltrain.replay.images import ImagePool, Layout
 from rltrain.replay.resident import ResidentFrames
 from rltrain.replay.storage import Storage
+from rltrain.runtime.shortcuts import put_rows, take_rows
 
 Columns: TypeAlias = dict[KeyPath, np.ndarray]
 
@@ -70,14 +71,12 @@ class Ring:
         self.schema = {**self.schema, **new}
         self._fields, self._columns = dict(leaves(self.schema)), columns_of(self.rows)
         self.summed = [path[0] for path, field in self._fields.items() if field.step == "sum"]
-        # Sorted once, since looking each up would show in the time of a frame.
-        pool_of = {(key, *path): pool for path, pool in self._pools.items() for key in ("obs", "next_obs")}
-        self._plain = [(path, column) for path, column in self._columns.items() if path not in pool_of]
-        self._of_one_step = [
-            (path, self._columns[path], field.step == "last", pool_of.get(path))
-            for path, field in self._fields.items()
-            if field.step != "sum" or self.n_step == 1
-        ]
+        self._pool_of = {(key, *path): pool for path, pool in self._pools.items() for key in ("obs", "next_obs")}
+        self._plain = [(path, column) for path, column in self._columns.items() if path not in self._pool_of]
+        self._plain_by_step = {
+            step: [(path, column) for path, column in self._plain if self._fields[path].step == step]
+            for step in ("first", "last")
+        }
 
     def __len__(self) -> int:
         return min(self.added, self.size)
@@ -142,11 +141,12 @@ class Ring:
         first = last = frames % self.size
         if self.n_step > 1:
             last = self._follow(frames, out)
-        for path, column, from_last, pool in self._of_one_step:
-            if pool:
-                pool.gather(column.take(last if from_last else first, 0), out[path])
-            else:  # clipping never applies, but numpy's default mode would copy everything twice
-                column.take(last if from_last else first, 0, out[path], "clip")
+            _take(self._plain_by_step["first"], out, first)
+            _take(self._plain_by_step["last"], out, last)
+        else:
+            _take(self._plain, out, first)
+        for path, pool in self._pool_of.items():
+            pool.gather(self._columns[path].take(first if path[0] == "obs" else last, 0), out[path])
 
     def state_dict(self) -> dict[str, Any]:
         self.fetch()
@@ -172,7 +172,7 @@ class Ring:
     def close(self) -> None:
         """Files close with the last view of them. Closing them outright would leave such views dangling."""
         if self._storage.holds_files and not self.gone:
-            del self.rows, self._columns, self._pools, self._plain, self._of_one_step
+            del self.rows, self._columns, self._pools, self._pool_of, self._plain, self._plain_by_step
             self.gone = True
 
     def _settings(self) -> dict[str, int]:
@@ -194,10 +194,13 @@ class Ring:
         return source
 
     def _add_on_host(self, given: dict[KeyPath, Tensor], count: int) -> None:
-        source = {path: given[path].numpy().reshape(count, *field.shape) for path, field in self._fields.items()}
+        source = {path: tensor.numpy() for path, tensor in given.items()}
         if self.resident:
             self.resident.fetch()
             self.resident.on_host += count
+        if not self._pools and put_rows(self._plain, source, self.added % self.size):
+            return
+        source = {path: source[path].reshape(count, *field.shape) for path, field in self._fields.items()}
         for rows, part in self.stretches(self.added, self.added + count):
             for path, column in self._plain:
                 column[rows] = source[path][part]
@@ -219,6 +222,12 @@ class Ring:
             self._columns[name,].take(rows, 0, out[name,], "clip")
             out[name,][self._strides > reach[:, None]] = 0
         return (frames + reach) % self.size
+
+
+def _take(columns: list[tuple[KeyPath, np.ndarray]], out: Columns, rows: np.ndarray) -> None:
+    if not take_rows(columns, out, rows):
+        for path, column in columns:  # clipping never applies, but numpy's default mode would copy everything twice
+            column.take(rows, 0, out[path], "clip")
 
 
 def _allocate_together(wanted: Mapping[KeyPath, tuple[tuple[int, ...], np.dtype]], storage: Storage) -> Columns:

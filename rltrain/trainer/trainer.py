@@ -1,7 +1,6 @@
 """The one loop that serves every algorithm."""
 
 import copy
-import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -345,7 +344,7 @@ class Trainer:
         """Give the rollout to the sampler, and return how many of its frames call for updates."""
         assert self.collector is not None
         random_frames = min(self.frames, self.collector.init_random_frames) - self._frames_before  # of all ranks
-        own_frames = rollout.numel() - max(0, math.ceil(random_frames / self.ranks.count))
+        own_frames = (self.frames - self._frames_before - max(0, random_frames)) // self.ranks.count
         # An on-policy loss must see observations normalised as they were when it acted. But the first rollout had no
         # statistics, and a critic that is fitted to raw values stays far off long after they are normalised.
         if self._frames_before == 0:
