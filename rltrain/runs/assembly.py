@@ -111,8 +111,8 @@ def assemble_trainer(
             log.info(f"That policy plays the {frames:,} warm-up frames, in place of a random one.")
     if not loss.on_policy and replay_buffer is None and sampler is None:
         raise InputError(f"{type(loss).__name__} learns from replay. Use replay_buffer=uniform.")
-    passes_on = runtime if envs.gives_tensors else None  # recorded passes round differently from released runs'
-    standard = make_sampler(loss, replay_buffer, batch_size, epochs, updates_per_frame, seed, passes_on)
+    frames_per_batch = 1 if collector is None else collector.frames_per_batch
+    standard = make_sampler(loss, replay_buffer, batch_size, epochs, updates_per_frame, seed, runtime, frames_per_batch)
     chosen = sampler(standard) if sampler else standard
     learner = Learner(loss, envs.transforms, chosen, schema, runtime, ranks, check_optimizer(optimizer))
     shown = config.get("user_config") or config

@@ -67,7 +67,8 @@ class Learner:
         for updates in self.sampler.plan(frames, progress):
             is_due = (self.updates + updates) // _UPDATES_IN_A_REPORT > self.updates // _UPDATES_IN_A_REPORT
             while updates > 0:
-                ready = self.sampler.refill_many(updates)
+                if not 0 < (ready := self.sampler.refill_many(updates)) <= updates:
+                    raise InputError(f"A sampler's refill_many({updates}) must return 1 to {updates}, not {ready}.")
                 self.update(ready)
                 self.sampler.settle()
                 updates -= ready

@@ -164,7 +164,7 @@ def test_nothing_in_an_algorithms_steps_stands_in_the_way_of_a_capture(loss, opt
     monkeypatch.setattr(Runtime, "step", record_only)
     monkeypatch.setattr(Runtime, "repeated", record_only)
     # It reads values, but outside any step.
-    monkeypatch.setattr(PPOLoss, "_next_value", lambda loss, rollout, value: value, raising=False)
+    monkeypatch.setattr(PPOLoss, "_next_value", lambda loss, rollout, value: value)
     monkeypatch.setattr(Recording, "_check_buffers_are_apart", lambda *_: None)  # all have the address 0
     monkeypatch.setattr(torch, "_fused_adam_", lambda *tensors, **settings: None)  # it has no meta kernel
     envs = rltrain.make_env(env_for(loss), transforms=[rltrain.VecNorm()])

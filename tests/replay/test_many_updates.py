@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import rltrain
+from rltrain.core.errors import InputError
 from rltrain.losses import Batch
 from rltrain.replay import Sampler
 from rltrain.trainer.learner import Learner
@@ -110,3 +111,11 @@ def test_a_sampler_of_ones_own_may_refill_for_many_updates(wrapper, calls):
     learner.report()
     assert own.calls == calls
     assert learner.metrics.pop_means(10, learner.ranks)["number"] == np.mean(range(10))
+
+
+@pytest.mark.parametrize("ready", [0, 3])
+def test_a_refill_for_no_updates_or_too_many_is_refused(ready):
+    sampler = Counting()
+    sampler.refill_many = lambda updates: ready
+    with pytest.raises(InputError, match=f"must return 1 to 2, not {ready}"):
+        learner_of(Regression(), sampler=sampler).learn(2, 0.0)
