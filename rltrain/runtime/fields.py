@@ -34,7 +34,7 @@ def words_of(tensor: Tensor, with_requires_grad: bool) -> list[int]:
     at = _places()
     if not at or type(tensor) not in (Tensor, torch.nn.Parameter):
         return []
-    impl, storage = tensor._cdata, torch._C._storage_address(tensor)
+    impl, storage = tensor._cdata, tensor.untyped_storage()._cdata
     # The two words after the data's address say who owns it, which a copy-on-write clone changes.
     owner = [storage + at.data + _WORD * word for word in range(3)]
     addresses = [id(tensor) + at.impl, impl + at.storage, impl + at.offset, *owner]
@@ -66,7 +66,8 @@ def _word_changed_by(address: int, action: Callable[[], object]) -> int:
 @torch.inference_mode(False)
 @torch.enable_grad()
 def _places() -> _Places | None:
-    x = torch.zeros(2000, dtype=torch.float32, device="cpu")[1237:].detach()
+    offset = 1237  # like no other number in it
+    x = torch.zeros(2000, dtype=torch.float32, device="cpu")[offset:].detach()
     storage = x.untyped_storage()
     try:
         in_impl = _words(x._cdata, 20)
@@ -78,7 +79,7 @@ def _places() -> _Places | None:
         grad_fn_at = _word_changed_by(autograd, lambda: x.add_(x.new_zeros((), requires_grad=True)))
         impl_at = _words(id(x), torch._C.TensorBase.__basicsize__ // _WORD).index(x._cdata)
         data_at = _words(storage._cdata, 4).index(storage.data_ptr())
-        found = impl_at, storage_at, in_impl.index(x.storage_offset()), autograd_at, data_at, flag_at, grad_fn_at
+        found = impl_at, storage_at, in_impl.index(offset), autograd_at, data_at, flag_at, grad_fn_at
     except ValueError:
         return None
     return _Places(*(_WORD * word for word in found))

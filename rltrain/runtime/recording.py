@@ -26,6 +26,7 @@ from rltrain.runtime.uses import Uses
 from rltrain.runtime.views import Buffer, View
 
 aten = torch.ops.aten
+_storage_identity = torch._C._storage_address  # type: ignore[attr-defined]
 
 _LIBRARIES = tuple(f"{Path(file).parent}/" for file in (torch.__file__, np.__file__, __file__))
 
@@ -156,11 +157,11 @@ class Recording:
         return View(self._buffer(tensor), tensor.dtype, tuple(tensor.shape), tensor.stride(), offset)
 
     def _buffer(self, tensor: Tensor) -> Buffer:
-        return self._buffers[torch._C._storage_address(tensor)]
+        return self._buffers[_storage_identity(tensor)]
 
     def _meet(self, tensor: Tensor, temporary: bool) -> bool:
         """Give the tensor's storage a buffer, and say whether it was new."""
-        if torch._C._storage_address(tensor) in self._buffers:
+        if _storage_identity(tensor) in self._buffers:
             return False
         storage = tensor.untyped_storage()
         buffer = Buffer(len(self._buffers), None if temporary else storage.data_ptr())

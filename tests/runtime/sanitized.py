@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from rltrain.runtime import _native, program
+from rltrain.runtime import _native
+from rltrain.runtime.arena import Arena
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -17,10 +18,11 @@ def _the_sanitized_build_is_loaded():
 def _each_temporary_has_its_own_memory(monkeypatch):
     """In their shared arena, a write past the end of one would land in the next, unseen."""
 
-    def allocate_apart(operations, allocate=program._allocate):
+    def place_apart(self, operations, place=Arena.__init__):
+        place(self, operations)
         sizes = {}
         for view in (view for operation in operations for view in operation.views if view.buffer.temporary):
             sizes[view.buffer] = max(sizes.get(view.buffer, 0), view.span.stop)
-        return allocate(operations) | {buffer: torch.UntypedStorage(size).fill_(0) for buffer, size in sizes.items()}
+        self.storages = {buffer: torch.UntypedStorage(size).fill_(0) for buffer, size in sizes.items()}
 
-    monkeypatch.setattr(program, "_allocate", allocate_apart)
+    monkeypatch.setattr(Arena, "__init__", place_apart)
