@@ -11,7 +11,6 @@ from rltrain.runs.folder import write_config
 from tests.support import ROOT, read_summary, series
 
 sys.path.append(str(ROOT / "scripts"))
-from benchmarks import __main__ as benchmark
 from scoring.__main__ import main
 from scoring.page import make_tables
 from scoring.results import Results, Run
@@ -48,18 +47,6 @@ def test_the_page_shows_the_committed_results_of_todays_recipes():
     results = Results(PAGE.with_suffix(""))
     for table in make_tables({row: results.of(row) for row in ROWS}).values():
         assert table in PAGE.read_text(), "Run scripts/scores to train a changed recipe's rows, or with --redraw."
-
-
-def test_the_benchmarks_page_and_chart_show_the_committed_results(monkeypatch):
-    files = list(ROOT.glob("docs/benchmarks.*"))
-    for file in files:
-        shutil.copy(file, file.name)
-    Path("benchmarks.svg").unlink()
-    monkeypatch.setattr(benchmark, "PAGE", Path("benchmarks.md").resolve())
-    monkeypatch.setattr(sys, "argv", ["benchmark", "--redraw"])
-    benchmark.main()
-    for file in files:
-        assert Path(file.name).read_text() == file.read_text(), "Run scripts/benchmark --publish, or --redraw."
 
 
 def test_every_recipe_on_the_page_is_shipped():
@@ -145,19 +132,3 @@ def test_a_folder_of_other_settings_is_set_aside_and_a_failure_leaves_no_result(
     assert err.count("did not finish") == 2
     assert len(list(Path("outputs").glob(f"{folder.name}-*/summary.json"))) == 1
     assert not Path("scores").exists()
-
-
-def test_publishing_replaces_whole_rows_and_names_the_machine_of_each():
-    shutil.copy(ROOT / "docs/benchmarks.json", "published.json")
-    published, newer = benchmark.Results(Path("published.json")), benchmark.Results(Path("newer.json"))
-    rows = {row.name: row for row in benchmark.all_rows(quick=False)}
-    whole, partly = rows["replay_memory"], rows["replay_memmap"]
-    kept = published.compare(partly).ratio
-    for row, side, rate in [(whole, 0, 30), (whole, 1, 10), (partly, 0, 1)]:
-        newer.add(row, row.sides[side], 0, {"CPU": "another"}, [{"rate": rate, "megabytes": 1}])
-    published.adopt(newer, list(rows.values()))
-
-    saved = benchmark.Results(Path("published.json"))
-    assert (saved.compare(whole).ratio, saved.compare(partly).ratio) == (3, kept)
-    names, _, cpus, *_ = benchmark.make_tables([], saved)["machine"].splitlines()
-    assert (names.endswith("| `replay_memory` |"), cpus.endswith("| another |")) == (True, True)

@@ -110,13 +110,21 @@ def write_reports(rows: list[Row], results: Results) -> None:
     print(f"Results, tables and chart: {report.with_suffix('.*')}")
 
 
+def publish(results: Results, rows: list[Row], published: Results) -> None:
+    whole = {row.name for row in published.adopt(results, rows)}
+    write_reports(all_rows(quick=False), published)
+    if left_out := ({each["row"] for each in results.measurements} & {row.name for row in rows}) - whole:
+        print(f"Not published, for a missing side, an outdated command or unequal work: {', '.join(sorted(left_out))}")
+
+
 def main() -> None:
     options = parse_options()
     published = Results(PAGE.with_suffix(".json"))
-    if options.publish_from:
-        published.adopt(Results(options.publish_from), all_rows(quick=False))
-    if options.redraw or options.publish_from:
+    if options.redraw:
         write_reports(all_rows(quick=False), published)
+        return
+    if options.publish_from:
+        publish(Results(options.publish_from), all_rows(quick=False), published)
         return
     results, rows, machine = Results(options.results), offered_rows(options.quick), describe(options.peers_python)
     if any(other != machine for other, _ in results.by_machine()):
@@ -142,8 +150,7 @@ def main() -> None:
     faults += [f"{row.name}: unequal work.\n    {work}" for row in rows if (work := results.unequal_work(row))]
     write_reports(rows, results)
     if options.publish:
-        published.adopt(results, chosen)
-        write_reports(all_rows(quick=False), published)
+        publish(results, chosen, published)
     if faults:
         sys.exit("\n".join(["These did not succeed:", *faults]))
 

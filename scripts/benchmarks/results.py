@@ -77,12 +77,13 @@ class Results:
     def forget(self, rows: list[Row]) -> None:
         self.measurements = [each for each in self.measurements if each["row"] not in {row.name for row in rows}]
 
-    def adopt(self, newer: "Results", rows: list[Row]) -> None:
+    def adopt(self, newer: "Results", rows: list[Row]) -> list[Row]:
         """Replace each of these rows of which ``newer`` has every side, and all of them did the same work."""
         whole = [row for row in rows if all(newer.of(row, side) for side in row.sides) and not newer.unequal_work(row)]
         self.forget(whole)
         self.measurements += [each for row in whole for side in row.sides for each in newer.of(row, side)]
         self.save()
+        return whole
 
     def save(self) -> None:
         groups = []

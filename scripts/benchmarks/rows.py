@@ -27,9 +27,9 @@ SAC = Workload("sac", CHEETAH, 256, 256, frames_per_batch=1, random_frames=512, 
 DDPG = replace(SAC, algorithm="ddpg", frames=500)
 TQC = replace(SAC, algorithm="tqc", frames=300)
 SMALL_SAC = Workload("sac", "Pendulum-v1", 64, 100, frames_per_batch=1, random_frames=100, warm_up=200, frames=9800)
-# Two rollouts of warm-up, since rltrain checks a recording on its second call.
+# Both warm up until rltrain's early checks of a recording are over, as SAC does.
 PPO_PONG = Workload("ppo", PONG, 512, 256, frames_per_batch=1024, warm_up=2048, frames=1024, num_envs=8)
-DQN_PONG = Workload("dqn", PONG, 512, 32, frames_per_batch=4, random_frames=256, warm_up=320, frames=400)
+DQN_PONG = Workload("dqn", PONG, 512, 32, frames_per_batch=4, random_frames=256, warm_up=576, frames=400)
 # Four frames of warm-up, to pass the early checks of a recording. Later ones come at 1% of the time.
 REDQ = replace(SAC, algorithm="redq", warm_up=516, frames=12)
 # So few updates that collecting is much of the work. 74 rollouts are the first whole number past 300,000 frames.
@@ -180,7 +180,7 @@ def _rltools(name: str, title: str, work: Workload) -> Row:
 
 def _pong(name: str, title: str, work: Workload, cores: int = 1) -> Row:
     ours, theirs = ON_PONG[work.algorithm]
-    seconds = 27 / cores**0.5 if work.algorithm == "ppo" else 11
+    seconds = 27 / cores**0.5 if work.algorithm == "ppo" else 14
     relaid = sb3_on(work, cores, settings=theirs, channels_last=True)
     sides = [
         Side("rltrain", rltrain_on(work, cores=cores, more=ours), 0.6 * seconds),
@@ -188,7 +188,7 @@ def _pong(name: str, title: str, work: Workload, cores: int = 1) -> Row:
         Side("SB3, `channels_last`", relaid, seconds, once=True, aside=True),
     ]
     if work.algorithm == "dqn":
-        sides.append(Side("SBX, inline, no `scan`", sbx_on(work, inline=True, settings=theirs), 18))
+        sides.append(Side("SBX, inline, no `scan`", sbx_on(work, inline=True, settings=theirs), 20))
     return Row(name, title, sides)
 
 
