@@ -21,7 +21,7 @@ from rltrain.runtime.delegated import DeviceRecording
 from rltrain.runtime.outward import outward_operation
 from rltrain.runtime.recording import Recording
 from rltrain.trainer.learner import Learner
-from rltrain.trainer.metrics import Metrics
+from rltrain.trainer.metrics import Metrics, StepMetrics
 from rltrain.trainer.optimizers import check_optimizer
 from tests.support import LOSSES, env_for, shipped_loss
 
@@ -175,6 +175,7 @@ def test_nothing_in_an_algorithms_steps_stands_in_the_way_of_a_capture(loss, opt
         Player(batch, policy, runtime, explore)
     monkeypatch.setattr(Metrics, "add", lambda *_: None)
     monkeypatch.setattr(Learner, "report", lambda _: {})
+    monkeypatch.setattr(StepMetrics, "are_finite", lambda _: True)
     monkeypatch.setattr("rltrain.replay.replay_sampler.free_memory", lambda device: 10**9)
     buffer = rltrain.make_replay_buffer(envs, size=8, n_step=2)
     sampler = EpochSampler(4, epochs=1, seed=0) if made.on_policy else ReplaySampler(buffer, 4, updates_per_frame=5)
