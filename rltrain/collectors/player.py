@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from tensordict import TensorDict
 
@@ -21,8 +20,6 @@ from rltrain.runtime.shortcuts import copy_to_row, either
 from rltrain.transforms import Transforms
 
 Copies = tuple[list[Any], list[Any]]  # pairs of a rollout's field and the batch's: before the envs step, and after
-
-_MOST_BLANKS, _BYTES_OF_BLANKS, _ALIGNMENT = 64, 2**17, 64
 
 
 class Player:
@@ -95,12 +92,13 @@ class RolloutPlayer(Player):
         warm_up = Policy(Transforms(), RandomActor(envs.spaces.specs.action))
         self._act_randomly = self._acting_step(warm_up, runtime, True, "the random action")
         self._shape = torch.Size((setup.frames_per_batch // envs.num_envs, len(self.first)))
-        self._blanks: list[tuple[TensorDict, Copies]] = []  # a worker is given its memory instead
+        self._lent: tuple[TensorDict, Copies] | None = None
 
-    def rollout(self) -> TensorDict:
-        """The next ``[time, env]`` frames, which are the caller's to keep."""
-        self._blanks = self._blanks or self._blank_rollouts()
-        rollout, copies = self._blanks.pop()
+    def rollout(self, lend: bool = False) -> TensorDict:
+        """The next ``[time, env]`` frames. They are the caller's to keep, unless it asks only to be lent them."""
+        if lend and self._lent is None:
+            self._lent = self._new_rollout()
+        rollout, copies = self._lent if lend and self._lent else self._new_rollout()
         self._play_steps(self._shape[0], copies, None)
         return rollout
 
@@ -123,12 +121,12 @@ class RolloutPlayer(Player):
             if after_step:
                 after_step()
 
-    def _blank_rollouts(self) -> list[tuple[TensorDict, Copies]]:
-        """Short ones are made many at a time. Alone, with cold caches, each would take as long as an env's step."""
-        steps = self._shape[0]
-        count = min(_MOST_BLANKS, 1 + _BYTES_OF_BLANKS // (steps * sum(now.nbytes for _, now in self._fields)))
-        fields = map_leaves(lambda now: _blank_columns(now, count, steps), self._now)
-        return [(_as_frames(blank, self._shape), self._copies_into(blank)) for blank in _unbind(fields)]
+    def _new_rollout(self) -> tuple[TensorDict, Copies]:
+        fields = map_leaves(lambda now: now.new_empty(self._shape[0], *now.shape), self._frames)
+        return self._as_frames(fields), self._copies_into(arrays(fields))
+
+    def _as_frames(self, fields: Any) -> TensorDict:
+        return TensorDict._new_unsafe(fields, self._shape)  # its constructor's checks take as long as an env's step
 
     def _copies_into(self, rollout: Any) -> Copies:
         before, after = copies = list[Any](), list[Any]()
@@ -143,23 +141,3 @@ class RolloutPlayer(Player):
             self._act()
         if warming_up:
             self._act_randomly()
-
-
-def _blank_columns(now: np.ndarray, count: int, steps: int) -> np.ndarray:
-    """``[count, steps, ...]``. Each is aligned as a new tensor is, since a BLAS's rounding may depend on that."""
-    stride = steps * now.nbytes + -steps * now.nbytes % _ALIGNMENT
-    memory = torch.empty(count * stride, dtype=torch.uint8, device="cpu").numpy()
-    return np.ndarray((count, steps, *now.shape), now.dtype, memory, strides=(stride, now.nbytes, *now.strides))
-
-
-def _unbind(tree: Any) -> list[Any]:
-    if type(tree) is not dict:
-        return list(tree)
-    return [dict(zip(tree, parts, strict=True)) for parts in zip(*map(_unbind, tree.values()), strict=True)]
-
-
-def _as_frames(tree: dict[str, Any], shape: torch.Size) -> TensorDict:
-    fields: Any = {
-        key: _as_frames(part, shape) if type(part) is dict else torch.from_numpy(part) for key, part in tree.items()
-    }
-    return TensorDict._new_unsafe(fields, shape, nested=False)  # its constructor's checks take several times as long

@@ -47,9 +47,9 @@ class SimulatorPlayer(RolloutPlayer):
             self._after = runtime.repeated(self._after_simulating, name="the writing of frames")
             self._warm_up, self._play = partial(self._step_in_python, True), partial(self._step_in_python, False)
 
-    def rollout(self) -> TensorDict:
+    def rollout(self, lend: bool = False) -> TensorDict:
         self._fill(lambda: None)
-        return TensorDict(map_leaves(torch.clone, self._kept), batch_size=self._shape)
+        return self._as_frames(self._kept if lend else map_leaves(torch.clone, self._kept))
 
     def play(self, rollout: Any, after_step: Callable[[], None] = lambda: None) -> None:
         self._fill(after_step)

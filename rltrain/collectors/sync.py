@@ -40,6 +40,10 @@ class SyncCollector(Collector):
     def collect(self) -> TensorDict:
         return self._player.rollout()
 
+    def lend(self) -> TensorDict:
+        """As ``collect``, but the next call overwrites these frames. New tensors cost as much as a fast env's step."""
+        return self._player.rollout(lend=True)
+
     def warm_up_with_policy(self) -> None:
         self._player.random_frames, self._setup = 0, self._setup._replace(init_random_frames=0)
 

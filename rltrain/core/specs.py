@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, Literal, TypeAlias
 
 import torch
@@ -35,7 +34,6 @@ class Field:
         return sum(self.counts) if self.kind == "choices" else math.prod(self.shape)
 
 
-@cache
 def height_axis(shape: tuple[int, ...]) -> int:
     """Where an image's height is. Its width comes next, and every other axis holds channels or stacked frames."""
     return max(range(len(shape) - 1), key=lambda axis: (min(shape[axis : axis + 2]), axis))

@@ -1,6 +1,7 @@
 """Crops, resizes and greys images, which keep their type."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -12,6 +13,7 @@ from rltrain.runtime.shortcuts import resize, to_grey
 from rltrain.transforms.arrays import ArrayPreprocessing
 
 _LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R 601, as Pillow has it
+_known_height_axis = cache(height_axis)
 
 
 class ImagePreprocessing(ArrayPreprocessing):
@@ -96,4 +98,4 @@ class Grayscale(ImagePreprocessing):
 def _height_axis(array: np.ndarray) -> int:
     if array.ndim < 2:
         raise ValueError("it has no height and width")
-    return height_axis(array.shape)
+    return _known_height_axis(array.shape)

@@ -45,15 +45,14 @@ def test_a_kept_rollout_of_nested_observations_never_changes(kind):
             assert (frames["next_obs"][key] - frames["obs"][key] == 1).all()
 
 
-def test_short_rollouts_have_aligned_memory_of_their_own():
+def test_a_lent_rollout_is_reused_and_a_collected_one_is_not_held():
     with collecting("sync", world("Counter", num_envs=1), steps=1) as collector:
-        kept = [collector.collect() for _ in range(150)]
-        last = weakref.ref(collector.collect()["obs"])
-        assert last() is None
-    assert [rollout["obs"].item() for rollout in kept] == [0, 1, 2] * 50
-    fields = [field for rollout in kept for field in rollout.values()]
-    assert len({field.data_ptr() for field in fields}) == len(fields)
-    assert all(field.data_ptr() % 64 == 0 and field.is_contiguous() for field in fields)
+        lent, kept = collector.lend(), collector.collect()
+        assert (lent["obs"].item(), kept["obs"].item()) == (0, 1)
+        assert collector.lend() is lent
+        assert (lent["obs"].item(), kept["obs"].item()) == (2, 1)
+        dropped = weakref.ref(collector.collect()["obs"])
+        assert dropped() is None
 
 
 @every_kind
