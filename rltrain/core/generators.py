@@ -1,4 +1,4 @@
-"""Swaps the states of two of torch's CPU generators, which ``get_state`` and ``set_state`` take microseconds to do."""
+"""Reaches the state of a CPU generator of torch's in place, since ``get_state`` and ``set_state`` take microseconds."""
 
 import ctypes
 from collections.abc import Callable
@@ -24,15 +24,18 @@ def swapper(one: torch.Generator, other: torch.Generator) -> Callable[[], None]:
         first[:] = second
         second[:] = state
 
-    if (start := _start_of_state()) is None:
+    if (offsets := find_offsets()) is None:
         return swap_states
-    first, second = _memory(one, start, _STATE_BYTES), _memory(other, start, _STATE_BYTES)
+    first, second = (_memory(generator, offsets[0], _STATE_BYTES) for generator in (one, other))
     return swap_memory
 
 
 @cache
-def _start_of_state() -> int | None:
-    """None if this build of torch lays a generator out in another way. Nothing is written until both ends are found."""
+def find_offsets() -> tuple[int, int] | None:
+    """Where a generator holds its seed and its spare normal number. None if this build of torch has another layout.
+
+    Nothing is written until both are found.
+    """
     trial, copy = torch.Generator().manual_seed(seed := 0x0123456789ABCDEF), torch.Generator()
     if seed not in (words := _memory(trial, 0, _LATEST_START).cast("Q").tolist()):
         return None
@@ -47,7 +50,7 @@ def _start_of_state() -> int | None:
         return None
     normal()
     _memory(copy, start, _STATE_BYTES)[:] = state
-    return start if torch.equal(copy.get_state(), trial.get_state()) else None
+    return (start, start + _SPARE_NORMAL_AT) if torch.equal(copy.get_state(), trial.get_state()) else None
 
 
 def _memory(generator: Any, start: int, size: int) -> memoryview:

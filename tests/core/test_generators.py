@@ -12,9 +12,9 @@ def draws(generator, count):
 
 @pytest.mark.parametrize("knows_layout", [True, False])
 def test_swapped_generators_continue_each_others_streams(monkeypatch, knows_layout):
-    assert generators._start_of_state() is not None
+    assert generators.find_offsets() is not None
     if not knows_layout:
-        monkeypatch.setattr(generators, "_start_of_state", lambda: None)
+        monkeypatch.setattr(generators, "find_offsets", lambda: None)
     one, other, like_one, like_other = (torch.Generator().manual_seed(seed) for seed in (1, 2, 1, 2))
     for generator, count in (one, 3), (like_one, 3), (other, 1000), (like_other, 1000):
         draws(generator, count)
