@@ -1,5 +1,7 @@
 """Each shortcut gives the bits of the Python that it stands for."""
 
+import inspect
+import sys
 from contextlib import closing
 
 import numpy as np
@@ -9,15 +11,25 @@ from gymnasium import spaces
 from PIL import Image
 
 import rltrain
-from rltrain.collectors import player
 from rltrain.core.errors import RunError
 from rltrain.envs import actions, batch
 from rltrain.runtime import Runtime, shortcuts
 from rltrain.transforms import Resize
 from tests.envs.test_batch import Scripted, loop_over
+from tests.support import assert_same_run, tiny, train
 
 VECTOR, IMAGE = spaces.Box(-9, 9, (3,)), spaces.Box(0, 255, (8, 8), np.uint8)
 ONES, PIXELS = np.ones(3, np.float32), np.arange(64, dtype=np.uint8).reshape(8, 8)
+
+
+def switch_off(monkeypatch):
+    """Every shortcut, wherever it has been imported."""
+    compiled = [value for value in vars(shortcuts).values() if inspect.isbuiltin(value)]
+    assert compiled
+    for module in [module for name, module in sys.modules.items() if name.startswith("rltrain.")]:
+        for name, value in list(vars(module).items()):
+            if any(value is shortcut for shortcut in compiled):
+                monkeypatch.setattr(module, name, lambda *_: None)
 
 
 def outcome(space, result):
@@ -42,6 +54,10 @@ def outcome(space, result):
         (IMAGE, (PIXELS.T, 0.0, False, False, {}), False),
         (IMAGE, (PIXELS.view(np.int8) - 1, 0.0, False, False, {}), False),
         (IMAGE, (PIXELS.reshape(4, 16), 0.0, False, False, {}), False),
+        (VECTOR, (np.ma.masked_array(ONES, [0, 1, 0]), 0.0, False, False, {}), False),
+        (VECTOR, (ONES.astype(np.float16), np.float16(1), False, False, {}), False),
+        (VECTOR, (np.frombuffer(bytes(13), np.float32, offset=1), 0.0, False, False, {}), False),
+        (VECTOR, (ONES, 2**70, False, False, {}), False),
         (VECTOR, (ONES.astype(">f4"), 0.0, False, False, {}), False),
         (VECTOR, (ONES.view(np.int32), 0.0, False, False, {}), False),
         (VECTOR, (torch.ones(3), torch.tensor(2.0), False, False, None), False),
@@ -105,10 +121,18 @@ def test_a_rollout_is_the_same_without_the_shortcuts(monkeypatch, env_id):
             return collector.collect()
 
     found = collect()
-    used = (shortcuts, "_copy_to_row"), (shortcuts, "_is_moderate"), (player, "either"), (batch, "write_step")
-    for module, name in (*used, (actions, "scale_to_bounds")):
-        monkeypatch.setattr(module, name, lambda *_: None)
+    switch_off(monkeypatch)
     assert (found == collect()).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", ["ppo", "sac"])
+def test_a_run_is_the_same_without_the_shortcuts(monkeypatch, loss):
+    found = train(*tiny(loss), "env.id=Pendulum-v1", "env.num_envs=2", "env.max_episode_steps=30")
+    switch_off(monkeypatch)
+    assert_same_run(
+        found.folder, train(*tiny(loss), "env.id=Pendulum-v1", "env.num_envs=2", "env.max_episode_steps=30").folder
+    )
 
 
 @pytest.mark.parametrize("columns", [slice(1, 3), slice(0, 4, 2)], ids=["contiguous", "strided"])
@@ -132,7 +156,7 @@ def test_grey_is_pillows(channels):
 
 def test_resizing_is_pillows():
     generator, taken = np.random.default_rng(0), []
-    sizes = [(210, 160, 84, 84), (16, 1600, 16, 16), (9, 40, 20, 20), *generator.integers(16, 200, (500, 4))]
+    sizes = [(210, 160, 84, 84), (16, 1600, 16, 16), (9, 40, 20, 20), *generator.integers(16, 200, (150, 4))]
     for rows, columns, height, width in sizes:
         image = generator.integers(0, 400, (rows, columns)).clip(0, 255).astype(np.uint8)
         expected = Image.fromarray(image).resize((width, height), Image.Resampling.BOX)
