@@ -1,19 +1,17 @@
 """Whether the kernels draw as this build of torch does. Some builds take some draws from another library."""
 
 from collections.abc import Callable
-from ctypes import c_double, c_uint64
-from functools import cache, partial
-from typing import Any
+from functools import cache
 
 import torch
 from torch import Tensor
 
+from rltrain.core.generators import find_offsets
 from rltrain.runtime import _native
 from rltrain.runtime.program import Program
 from rltrain.runtime.recording import Recording
 from rltrain.runtime.trace import Trace
 
-_STATE_BYTES = 5056  # of a Mersenne Twister, as torch saves it
 _EXAMPLES: dict[tuple[str, ...], Callable[[Tensor, torch.Generator], object]] = {
     ("rand", "rand_like", "uniform_"): lambda x, g: x.uniform_(generator=g),
     ("randn", "randn_like", "normal", "normal_"): lambda x, g: [part.normal_(generator=g) for part in (x[:3], x[3:])],
@@ -35,7 +33,7 @@ def unlike_draws(trace: Trace) -> set[str]:
 @cache
 def _agrees(names: tuple[str, ...]) -> bool:
     x, generator = torch.ones(40, dtype=torch.float32, device="cpu"), torch.Generator().manual_seed(0)
-    if not _is_laid_out_as_in_c(torch.Generator()):
+    if find_offsets() != (_native.SEED_AT, _native.SPARE_NORMAL_AT):  # the kernels write to the generator's memory
         return False
 
     def draw() -> None:
@@ -47,16 +45,3 @@ def _agrees(names: tuple[str, ...]) -> bool:
     recording.undo()
     Program(recording.trace).run()
     return torch.allclose(x, expected, atol=1e-5) and torch.equal(generator.get_state(), state)
-
-
-def _is_laid_out_as_in_c(generator: Any) -> bool:
-    """The kernels draw from the generator's own memory. Before they write to it, its first and last fields are read."""
-    generator.manual_seed(seed := 0x0123456789ABCDEF)
-    if (
-        len(generator.get_state()) != _STATE_BYTES
-        or c_uint64.from_address(generator._cdata + _native.SEED_AT).value != seed
-    ):
-        return False
-    normal = partial(torch.randn, (), generator=generator, dtype=torch.float64, device="cpu")
-    normal()  # it makes two numbers, and keeps the second for the next call
-    return c_double.from_address(generator._cdata + _native.SPARE_NORMAL_AT).value == normal().item()
