@@ -30,6 +30,18 @@ def test_the_quantile_huber_loss_and_its_gradient():
     assert batch.priority.tolist() == [1.25]
 
 
+def test_the_quantile_huber_loss_keeps_its_precision_for_large_values():
+    quantiles, targets = (1e5 + 2 * torch.randn(shape) for shape in [(2, 4, 3), (7, 3)])
+    inputs = quantiles.requires_grad_(), targets.requires_grad_()
+    value = quantile_td_loss(Batch(weight=torch.ones(3)), *inputs)
+
+    excess, levels = quantiles.double()[:, :, None] - targets.double(), (torch.arange(4)[:, None, None] + 0.5) / 4
+    huber = torch.where(excess.abs() < 1, excess**2 / 2, excess.abs() - 0.5)
+    expected = (torch.where(excess > 0, 1 - levels, levels) * huber).mean()
+    assert value.item() == pytest.approx(expected.item(), rel=1e-5)
+    torch.testing.assert_close(torch.autograd.grad(value, inputs), torch.autograd.grad(expected, inputs))
+
+
 @pytest.mark.parametrize(("dropped", "kept"), [(0, [1, 2, 3, 5, 8, 9]), (1, [1, 2, 3, 5]), (2, [1, 2])])
 def test_the_highest_of_the_pooled_quantiles_are_dropped_whichever_critic_gave_them(dropped, kept):
     loss, batch = with_quantiles([[0] * 3] * 2, [[3, 1, 2], [9, 5, 8]], dropped), replayed()
