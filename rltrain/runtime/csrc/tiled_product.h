@@ -37,10 +37,13 @@ INLINE int sweep(int rows, const Product *p, int64_t top, int64_t step, float *s
     const Matrix a = pack_rows(rows, p, top, spare);
     Matrix panel = p->b;
     for (int64_t j = 0; j < p->columns; j += PANEL, panel.data += step) {
-        if (p->columns - j > PANEL / 2) {
+        const int64_t vectors = (smaller(PANEL, p->columns - j) + LANES - 1) / LANES;  // b may hold no more
+        if (vectors == TILE_VECTORS) {
             multiply_tile(rows, TILE_VECTORS, p, top, j, a, panel);
-        } else if (p->columns - j > LANES) {
-            multiply_tile(rows, TILE_VECTORS / 2, p, top, j, a, panel);
+        } else if (TILE_VECTORS > 3 && vectors == 3) {
+            multiply_tile(rows, 3, p, top, j, a, panel);
+        } else if (TILE_VECTORS > 2 && vectors == 2) {
+            multiply_tile(rows, 2, p, top, j, a, panel);
         } else {
             multiply_tile(rows, 1, p, top, j, a, panel);
         }
