@@ -14,6 +14,7 @@ from tensordict import TensorDict
 from torch import nn
 
 from rltrain.collectors import Collector
+from rltrain.collectors.sync import SyncCollector
 from rltrain.core.changes import Changes
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, Interrupted, PauseError, RunError, brief_fault
@@ -306,12 +307,22 @@ class Trainer:
         return copy.deepcopy({"hyperparameters": self.changes.state_dict(), "learner": self.learner.state_dict()})
 
     def _begin(self) -> None:
-        self._begun = True
+        self._begun, self._lend, self._hooks_at_start = True, self._find_lender(), list(self.hooks)
         if self.collector is not None and self.ranks.count == 1:  # several may only pause together
             self.collector.while_waiting = self.signals.pause_if_received
         self.agree_on_stopping()
         if self._iteration_end_owed:
             self._end_iteration()
+
+    def _find_lender(self) -> Callable[[], TensorDict] | None:
+        """One rollout's memory serves every iteration if only rltrain's code sees it, which keeps nothing of it."""
+        if not isinstance(self.collector, SyncCollector) or self.loss.on_policy:
+            return None
+        stores = [getattr(layer, "buffer", layer) for layer in self.sampler.layers] + self.sampler.layers
+        methods: list[Any] = [self.collector.collect, *(getattr(store, "add", None) for store in stores)]
+        methods += [hook.on_batch for hook in self.hooks] + [transform.update for transform in self._transforms]
+        is_unseen = all(_is_rltrains(getattr(method, "__module__", None)) for method in methods)
+        return self.collector.lend if is_unseen else None
 
     def _finish(self) -> None:
         if self.status == "finished":
@@ -329,7 +340,7 @@ class Trainer:
 
     def _collect(self, collector: Collector) -> TensorDict:
         with self.timers("collect"):
-            rollout = collector.collect()
+            rollout = self._lend() if self._lend and self.hooks == self._hooks_at_start else collector.collect()
         self._frames_before, self.frames = self.frames, self.frames + rollout.numel() * self.ranks.count
         if self.ranks.first_given(collector.restarted_envs):
             self._end_episodes(collector.restarted_envs)
