@@ -16,10 +16,10 @@ from rltrain.envs import EnvBatch
 from rltrain.models import Policy, RandomActor, in_mode
 from rltrain.models.actors import annealing_clock
 from rltrain.runtime import Runtime, Step
-from rltrain.runtime.shortcuts import copy_to_row, either
+from rltrain.runtime.shortcuts import copy_into_row, either
 from rltrain.transforms import Transforms
 
-Copies = tuple[list[Any], list[Any]]  # pairs of a rollout's field and the batch's: before the envs step, and after
+Copies = tuple[Any, Any]  # pairs of a rollout's field and the batch's: before the envs step, and after
 
 
 class Player:
@@ -111,12 +111,16 @@ class RolloutPlayer(Player):
             tensor.copy_(torch.as_tensor(state[name]))
 
     def _play_steps(self, count: int, copies: Copies, after_step: Callable[[], None] | None) -> None:
-        before, after = copies
+        (before, after), act, step_envs = copies, self._act, self._step_envs
+        only_acts = self.frames >= self.random_frames and not self._set_clock
         for time in range(count):
-            self._choose_actions(self.frames, self.frames < self.random_frames)
-            copy_to_row(before, time)
-            self._step_envs()
-            copy_to_row(after, time)
+            if only_acts:  # one call fewer shows beside a fast env
+                act()
+            else:
+                self._choose_actions(self.frames, self.frames < self.random_frames)
+            copy_into_row(before, time)
+            step_envs()
+            copy_into_row(after, time)
             self.frames += self._frames_per_step
             if after_step:
                 after_step()
@@ -129,10 +133,10 @@ class RolloutPlayer(Player):
         return TensorDict._new_unsafe(fields, self._shape)  # its constructor's checks take as long as an env's step
 
     def _copies_into(self, rollout: Any) -> Copies:
-        before, after = copies = list[Any](), list[Any]()
+        before, after = list[Any](), list[Any]()
         for path, now in self._fields:
             (before if path[0] == "obs" else after).append((leaf_at(rollout, path), now))
-        return copies
+        return tuple(before), tuple(after)
 
     def _choose_actions(self, frames: int, warming_up: bool) -> None:
         if self._acts_in_warm_up or not warming_up:

@@ -21,7 +21,7 @@ from rltrain.envs.observations import BadOutputError, ObservationWriter
 from rltrain.envs.repairs import layers
 from rltrain.envs.restore import LONGEST_LOG, EpisodeLog
 from rltrain.envs.spaces import Spaces
-from rltrain.runtime.shortcuts import copy_to_row, squares_are_finite, write_step
+from rltrain.runtime.shortcuts import copy_into_row, is_moderate, squares_are_finite, write_step
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _OUTCOMES = "reward", "terminated", "truncated", "episode_return", "episode_length"
@@ -96,17 +96,19 @@ class EnvLoop(EnvBatch):
         self._obs, self._next_obs = (spaces.reader.writer(self._arrays[key]) for key in ("obs", "next_obs"))
         self._successors = [(now, leaf_at(self._arrays["next_obs"], path)) for path, now in leaves(self._arrays["obs"])]
         self._info_fields = {name: self._arrays[name] for name in info_fields}
+        self._chosen, self._decode = self._arrays["action"], spaces.decode_actions.decode
+        self._has_mask = spaces.specs.action.mask is not None
         self._may_use_torch = any(map(_may_use_torch, envs))
         for layer in () if self._may_use_torch else (layer for env in envs for layer in layers(env)):
             # Once vars() has been taken, Python 3.11 is slower to find an object's attributes than in a new dict.
             layer.__dict__ = dict(vars(layer).items())
         self._logs, self._playing = [EpisodeLog(env) for env in envs], list(range(len(envs)))
-        # A memoryview takes a number, and gives its bytes, several times as fast as the array behind it.
-        self._action_bytes = [row.data.cast("B") for row in self._arrays["action"]]
+        self._action_logs = tuple((log.actions, row.data) for log, row in zip(self._logs, self._chosen, strict=True))
         self._columns: Any = (*map(self._arrays.get, _OUTCOMES), np.zeros(len(envs)), np.zeros(len(envs), np.int64))
+        # A memoryview takes a number several times as fast as the array behind it.
         *self._outcomes, self._returns, self._lengths = (column.data for column in self._columns)
-        self._moves = [(obs[None], next_obs) for obs, next_obs in self._successors]
-        self._find_targets()
+        self._moves = tuple((obs[None], next_obs) for obs, next_obs in self._successors)
+        self._plan_shortcut()
 
     @ENVS
     def reset(self, seeds: Sequence[int]) -> None:
@@ -116,28 +118,24 @@ class EnvLoop(EnvBatch):
         self._check(self._obs)
         self._check_mask()
 
-    def step(self) -> None:
-        if self._may_use_torch:
-            with ENVS:
-                self._step()
-        else:  # isolation takes microseconds, which shows beside Gymnasium's fastest envs
-            self._step()
-
-    def actions(self) -> Sequence[Any]:
-        """Those for the next step, as the envs take them."""
-        chosen = self._arrays["action"]
-        if not squares_are_finite(chosen):
+    def check_actions(self) -> None:
+        """Those for the next step."""
+        if not squares_are_finite(self._chosen):
             raise action_error(self.names[0], (self._steps + 1) * self._frames_per_step)
-        return self.spaces.decode_actions.decode(chosen)
 
-    def _step(self) -> None:
-        actions, ended, is_checked = self.actions(), [], True
+    def step(self, is_isolated: bool = False) -> None:
+        # Isolation, and each call of a Python function, shows beside Gymnasium's fastest envs.
+        if self._may_use_torch and not is_isolated:
+            with ENVS:
+                EnvLoop.step(self, is_isolated=True)
+            return
+        if not is_moderate(self._chosen):
+            self.check_actions()
+        actions, ended, is_checked = self._decode(self._chosen), [], True
         self._steps += 1
         for row in self._playing:
-            if self._lengths[row] < LONGEST_LOG:
-                self._logs[row].actions += self._action_bytes[row]
             result = self.envs[row].step(actions[row])
-            has_ended = write_step(self._targets, self._columns, TERMINATED_WITHOUT_RESET, row, result)
+            has_ended = write_step(self._plan, row, result)
             if has_ended is None:
                 has_ended, is_checked = self._write_step(row, result), False
             if has_ended:
@@ -145,17 +143,17 @@ class EnvLoop(EnvBatch):
         if not is_checked:
             self._check(self._next_obs)
             if ended:  # now and then
-                self._find_targets()
+                self._plan_shortcut()
         if ended and self.next_seeds:
             for row in [row for row in ended if self.next_seeds[row] is None]:
                 ended.remove(row)
                 self._rest(row)
-        copy_to_row(self._moves, 0)
+        copy_into_row(self._moves, 0)
         if ended:
             for row in ended:
                 self._start_episode(row, self.next_seeds[row] if self.next_seeds else None)
             self._check(self._obs)
-        if self.spaces.specs.action.mask is not None:
+        if self._has_mask:
             self._check_mask()
 
     @ENVS
@@ -230,7 +228,7 @@ class EnvLoop(EnvBatch):
         self._start_episode(row, state["log"]["seed"])
         for action in state["log"]["actions"].reshape(-1, self.spaces.specs.action.size):
             log.journal.catch_up(self._lengths[row])
-            log.actions += action.tobytes()
+            self._chosen[row] = action
             try:
                 if self._write_step(row, self.envs[row].step(self.spaces.decode_actions(action[None])[0])):
                     return differs
@@ -243,8 +241,9 @@ class EnvLoop(EnvBatch):
         saved = [state["return"], [leaf_at(state["obs"], path) for path, _ in leaves(self._arrays["obs"])]]
         return None if _same(reached, [*saved, state["log"]["generators"]]) else differs
 
-    def _find_targets(self) -> None:
-        self._targets = None if self._info_fields else self._next_obs.shortcut_targets()
+    def _plan_shortcut(self) -> None:
+        targets = None if self._info_fields else self._next_obs.shortcut_targets()
+        self._plan = targets, self._columns, TERMINATED_WITHOUT_RESET, self._action_logs, LONGEST_LOG
 
     def _write_step(self, row: int, result: Any) -> bool:
         """Returns whether the episode has ended. ``write_step`` is a shortcut for this and the check that follows."""
@@ -259,6 +258,8 @@ class EnvLoop(EnvBatch):
             raise self._error(row, str(fault)) from None
         rewards[row], truncations[row] = reward, bool(truncated)
         terminations[row] = bool(terminated or (info and info.get(TERMINATED_WITHOUT_RESET)))
+        if self._lengths[row] < LONGEST_LOG:
+            self._logs[row].actions.extend(self._chosen[row].tobytes())
         self._returns[row] += reward
         self._lengths[row] += 1
         ended = bool(terminated or truncated)

@@ -36,7 +36,7 @@ class RowBatch(BatchOverSimulator):
         masked: bool,
     ) -> None:
         super().__init__(simulator, frames)
-        self._masked = masked
+        self.spaces, self._masked = spaces, masked
         space: Any = simulator.observation_space
         self._relays = [_Stateless(space["observation"] if masked else space, simulator.action_space) for _ in names]
         envs = [wrap(relay, row) for row, relay in enumerate(self._relays)]
@@ -51,7 +51,8 @@ class RowBatch(BatchOverSimulator):
     def step(self) -> None:
         simulator, space, rows = self.simulator, self.simulator.action_space, range(len(self._relays))
         simulator.next_seeds, self._is_new = self.next_seeds, False
-        actions = stack_actions(space, self._loop.actions())
+        self._loop.check_actions()
+        actions = stack_actions(space, self.spaces.decode_actions(self.frames["action"].numpy()))
         result = simulator.step(map_space(lambda _, part: as_tensor(part, simulator.device), space, actions))
         outcomes = list(zip(*(each.tolist() for each in result[1:4]), strict=True))
         values = map_leaves(on_host, result.info)

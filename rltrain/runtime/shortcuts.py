@@ -5,30 +5,30 @@ A shortcut returns None for any other case, and without the extension for all. I
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 
-def _shortcut(name: str) -> Callable[..., bool | None]:
+def _shortcut(name: str, otherwise: Callable[..., Any] = lambda *_: None) -> Callable[..., bool | None]:
     try:
         from rltrain.runtime import _native
     except ImportError:
-        return lambda *_: None
-    return getattr(_native, name, lambda *_: None)  # a build that is older than the source
+        return otherwise
+    return getattr(_native, name, otherwise)  # a build that is older than the source
 
 
-_copy_to_row, scale_to_bounds, write_step = map(_shortcut, ("copy_to_row", "scale_to_bounds", "write_step"))
-either, _is_moderate, to_grey, resize = map(_shortcut, ("either", "is_moderate", "to_grey", "resize"))
+def _copy_in_numpy(pairs: tuple[tuple[np.ndarray, np.ndarray], ...], index: int) -> None:
+    for rows, source in pairs:
+        rows[index] = source
+
+
+copy_into_row = _shortcut("copy_into_row", _copy_in_numpy)
+scale_to_bounds, write_step = map(_shortcut, ("scale_to_bounds", "write_step"))
+either, is_moderate, to_grey, resize = map(_shortcut, ("either", "is_moderate", "to_grey", "resize"))
 draw_from_range, put_rows, take_rows = map(_shortcut, ("draw_from_range", "put_rows", "take_rows"))
 
 
 def squares_are_finite(values: np.ndarray) -> bool:
     """Whether their sum is. No other test of a whole array is as quick."""
-    return _is_moderate(values) or math.isfinite(np.vdot(values, values))
-
-
-def copy_to_row(pairs: list[tuple[np.ndarray, np.ndarray]], index: int) -> None:
-    """``rows[index] = source`` for each pair."""
-    if not _copy_to_row(pairs, index):
-        for rows, source in pairs:
-            rows[index] = source
+    return is_moderate(values) or math.isfinite(np.vdot(values, values))

@@ -29,18 +29,22 @@ def switch_off(monkeypatch):
     for module in [module for name, module in sys.modules.items() if name.startswith("rltrain.")]:
         for name, value in list(vars(module).items()):
             if any(value is shortcut for shortcut in compiled):
-                monkeypatch.setattr(module, name, lambda *_: None)
+                monkeypatch.setattr(
+                    module, name, shortcuts._copy_in_numpy if name == "copy_into_row" else lambda *_: None
+                )
 
 
 def outcome(space, result):
     env = Scripted(space, None)
     env.result, loop = result, loop_over(env)
+    loop.frames["action"].fill_(0.25)
     try:
         loop.step()
         loop.step()
     except RunError as error:
         return str(error)
-    return {key: value.tolist() for key, value in loop.frames.exclude("obs").items(True, True)}
+    frames = {key: value.tolist() for key, value in loop.frames.exclude("obs").items(True, True)}
+    return frames, loop.state_dict()[0]["log"]["actions"].tolist()
 
 
 @pytest.mark.parametrize(
@@ -93,7 +97,7 @@ def test_float64_takes_the_shortcut_once_its_resolution_is_known():
         resolution.watch(ONES)
     loop.step()
     obs = np.array([0.1, 1 / 3, -7.7])
-    assert shortcuts.write_step(loop._targets, loop._columns, "", 0, (obs, 0.0, False, False, {})) is False
+    assert shortcuts.write_step(loop._plan, 0, (obs, 0.0, False, False, {})) is False
     assert loop.frames["next_obs"][0].tolist() == obs.astype(np.float32).tolist()
     env.result = np.full(3, 1e39), 0.0, False, False, {}
     with pytest.raises(RunError, match="holds inf"):
@@ -140,10 +144,10 @@ def test_a_row_is_copied_into_some_columns(columns):
     rollout, source = np.zeros((3, 4, 5)), np.arange(10.0).reshape(2, 5)
     expected = rollout.copy()
     expected[1, columns] = source
-    shortcuts.copy_to_row([(rollout[:, columns], source)], 1)
+    shortcuts.copy_into_row(((rollout[:, columns], source),), 1)
     np.testing.assert_array_equal(rollout, expected)
     with pytest.raises(IndexError):
-        shortcuts.copy_to_row([(rollout[:, columns], source)], 3)
+        shortcuts.copy_into_row(((rollout[:, columns], source),), 3)
 
 
 @pytest.mark.parametrize("channels", [3, 4])

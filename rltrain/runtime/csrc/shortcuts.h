@@ -19,19 +19,21 @@ static Py_ssize_t as_index(PyObject *object) {
     return PyLong_CheckExact(object) ? PyLong_AsLongAndOverflow(object, &overflow) : -1;
 }
 
-// copy_to_row(pairs, index) does rows[index] = source for each (rows, source) of a list.
-static PyObject *copy_to_row(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    if (count != 2 || !PyList_Check(args[0])) Py_RETURN_NONE;
-    for (Py_ssize_t i = 0, index = as_index(args[1]); i < PyList_GET_SIZE(args[0]); i++) {
-        PyObject *pair = PyList_GET_ITEM(args[0], i);
-        if (!is_tuple_of(pair, 2)) Py_RETURN_NONE;
-        const Array *rows = as_array(PyTuple_GET_ITEM(pair, 0), WRITABLE);
-        const Array *source = rows ? as_dense(PyTuple_GET_ITEM(pair, 1), rows->dtype->code, 0) : NULL;
+// copy_into_row(pairs, index) does rows[index] = source for each (rows, source) of a tuple. It takes every case.
+static PyObject *copy_into_row(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (count != 2 || !PyTuple_Check(args[0])) return PyErr_Format(PyExc_TypeError, "expected a tuple and an index");
+    for (Py_ssize_t i = 0, index = as_index(args[1]); i < PyTuple_GET_SIZE(args[0]); i++) {
+        if (!is_tuple_of(PyTuple_GET_ITEM(args[0], i), 2)) return PyErr_Format(PyExc_TypeError, "expected pairs");
+        PyObject **pair = PySequence_Fast_ITEMS(PyTuple_GET_ITEM(args[0], i));
+        const Array *rows = as_array(pair[0], WRITABLE),
+                    *source = rows ? as_dense(pair[1], rows->dtype->code, 0) : NULL;
         void *row = row_like(rows, index, source);
-        if (!row) Py_RETURN_NONE;
-        memmove(row, source->data, size_of(source) * item_size(source));
+        if (row)
+            memmove(row, source->data, size_of(source) * item_size(source));
+        else if (PyObject_SetItem(pair[0], args[1], pair[1]))
+            return NULL;
     }
-    Py_RETURN_TRUE;
+    Py_RETURN_NONE;
 }
 
 // either(one, other, out) is the logical or of two arrays of bools.
@@ -111,29 +113,43 @@ static double read_reward(PyObject *reward) {
     return strcmp(Py_TYPE(reward)->tp_name, "numpy.float32") ? NAN : PyFloat_AsDouble(reward);
 }
 
+// Appends the memory of a memoryview to a bytearray, which are given as a pair.
+static bool append_action(PyObject *pair) {
+    PyObject *log = is_tuple_of(pair, 2) ? PyTuple_GET_ITEM(pair, 0) : Py_None;
+    if (!PyByteArray_Check(log) || !PyMemoryView_Check(PyTuple_GET_ITEM(pair, 1))) return PyErr_BadArgument();
+    const Py_buffer *action = PyMemoryView_GET_BUFFER(PyTuple_GET_ITEM(pair, 1));
+    const Py_ssize_t end = PyByteArray_GET_SIZE(log);
+    return !PyByteArray_Resize(log, end + action->len) &&
+           !PyBuffer_ToContiguous(PyByteArray_AS_STRING(log) + end, action, action->len, 'C');
+}
+
+enum { TARGETS, OUTCOMES, UNUSUAL_KEY, LOGS, LONGEST_LOG, PLAN };
 enum { REWARD, TERMINATED, TRUNCATED, EPISODE_RETURN, EPISODE_LENGTH, RETURN_SO_FAR, LENGTH_SO_FAR, COLUMNS };
 
-// write_step(targets, columns, key, row, result) writes what an env's step() has returned, if all of it is sound, and
-// returns whether the episode has ended. `columns` are arrays in the order above. An info with `key` is unusual.
+// write_step(plan, row, result) writes what an env's step() has returned, if all of it is sound, and returns whether
+// the episode has ended. The plan and its outcomes are tuples in the orders above. It has a log for each row.
 static PyObject *write_step(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    if (count != 5 || !PyTuple_Check(args[0]) || !is_tuple_of(args[1], COLUMNS) || !is_tuple_of(args[4], 5))
+    if (count != 3 || !is_tuple_of(args[0], PLAN) || !is_tuple_of(args[2], 5)) Py_RETURN_NONE;
+    PyObject **plan = PySequence_Fast_ITEMS(args[0]), **result = PySequence_Fast_ITEMS(args[2]), *info = result[4];
+    const Py_ssize_t index = as_index(args[1]);
+    if (!PyTuple_Check(plan[TARGETS]) || !is_tuple_of(plan[OUTCOMES], COLUMNS) || !PyTuple_Check(plan[LOGS]) ||
+        index < 0 || index >= PyTuple_GET_SIZE(plan[LOGS]))
         Py_RETURN_NONE;
-    Py_ssize_t index = as_index(args[3]);
-    PyObject **result = PySequence_Fast_ITEMS(args[4]), *info = result[4];
-    if (!PyDict_CheckExact(info) || (PyDict_GET_SIZE(info) && PyDict_GetItem(info, args[2]))) Py_RETURN_NONE;
+    if (!PyDict_CheckExact(info) || (PyDict_GET_SIZE(info) && PyDict_GetItem(info, plan[UNUSUAL_KEY]))) Py_RETURN_NONE;
     double reward = read_reward(result[1]);
     if (!(fabs(reward) <= FLT_MAX)) Py_RETURN_NONE;
     int terminated = PyObject_IsTrue(result[2]), truncated = terminated < 0 ? -1 : PyObject_IsTrue(result[3]);
     if (truncated < 0) return NULL;
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(args[0]); i++)
-        if (!write_part(PyTuple_GET_ITEM(args[0], i), index, result[0])) Py_RETURN_NONE;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(plan[TARGETS]); i++)
+        if (!write_part(PyTuple_GET_ITEM(plan[TARGETS], i), index, result[0])) Py_RETURN_NONE;
     void *cells[COLUMNS];
     for (int i = 0; i < COLUMNS; i++) {
-        const Array *column = as_dense(PyTuple_GET_ITEM(args[1], i), "f??dldl"[i], WRITABLE);
-        if (!column || column->rank != 1 || index < 0 || index >= column->shape[0]) Py_RETURN_NONE;
+        const Array *column = as_dense(PyTuple_GET_ITEM(plan[OUTCOMES], i), "f??dldl"[i], WRITABLE);
+        if (!column || column->rank != 1 || index >= column->shape[0]) Py_RETURN_NONE;
         cells[i] = column->data + index * column->strides[0];
     }
     long length = ++*(long *)cells[LENGTH_SO_FAR];
+    if (length <= as_index(plan[LONGEST_LOG]) && !append_action(PyTuple_GET_ITEM(plan[LOGS], index))) return NULL;
     *(float *)cells[REWARD] = reward;
     *(bool *)cells[TERMINATED] = terminated;
     *(bool *)cells[TRUNCATED] = truncated;
@@ -144,7 +160,7 @@ static PyObject *write_step(PyObject *module, PyObject *const *args, Py_ssize_t 
 
 #define SHORTCUT(name) {#name, (PyCFunction)(void (*)(void))name, METH_FASTCALL, NULL}
 static PyMethodDef shortcuts[] = {
-    SHORTCUT(copy_to_row),
+    SHORTCUT(copy_into_row),
     SHORTCUT(either),
     SHORTCUT(is_moderate),
     SHORTCUT(scale_to_bounds),
