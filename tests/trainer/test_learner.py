@@ -121,6 +121,23 @@ def test_a_loss_that_is_not_finite_is_an_error():
         learner.report()
 
 
+def test_an_iteration_without_a_report_still_notices_that_its_loss_is_not_finite():
+    learner = learner_of(Regression())
+    learner.learn(1, 0.0)
+    learner.sampler.obs[0, 0] = math.nan
+    with pytest.raises(RunError, match="fit became nan"):
+        learner.learn(1, 0.0)
+
+
+def test_a_saved_state_holds_what_is_not_reported_yet():
+    first, second = (learner_of(Regression()) for _ in range(2))
+    first.learn(3, 0.0)
+    second.learn(1, 0.0)
+    second.load_state_dict(first.state_dict())
+    assert (sums := second.report()) == first.report()
+    assert sums["loss/fit"][1] == 3
+
+
 def test_a_rate_for_an_unknown_objective_is_refused():
     with pytest.raises(InputError, match="Did you mean 'fit'"):
         learner_of(Regression(lr_scales={"fitt": 2}))
