@@ -1,9 +1,11 @@
 // A convolution and its two gradients, as products with the matrix of patches, which has a row for each position of
 // the window in each image and a column for each term of the window. It exists only as small pieces, in the L1 cache.
 //
-// Shape: images, positions, channels of the result, terms. Number: how many terms in a row lie side by side.
+// Shape: images, positions, channels of the result, terms. Number: the length of a run, which is terms side by side.
 // Operand 4 lists where each position begins in an image, and then how far from there each term lies.
 // An image is float32 or uint8. Weights and results are contiguous matrices.
+//
+// Terms are summed TERMS at a time, in order, whether or not zeros are skipped. So parts may choose differently.
 #pragma once
 
 #include "sparse_product.h"
@@ -39,8 +41,8 @@ INLINE bool same_runs(const Instruction *in, const char *a, const char *b, int64
 INLINE bool same_patches(const Instruction *in, int64_t one, int64_t other) {
     const int64_t item = in->operand[1].item_size, size = in->number[0] * item;
     const char *a = (char *)in->operand[1].data + one * item, *b = (char *)in->operand[1].data + other * item;
-    return size == 8 ? same_runs(in, a, b, 8)
-                     : same_runs(in, a, b, size);  // the first compiles to one comparison a run
+    if (size == 8) return same_runs(in, a, b, 8);  // the same call, but compiled into one comparison a run
+    return same_runs(in, a, b, size);
 }
 
 // Finds at most `most` patches, from the first of these rows on, and returns how many. With `merge`, one that equals
@@ -140,14 +142,11 @@ OUTLINE void convolve(const Instruction *in, Part part) {
     const int64_t channels = in->shape[2], terms = in->shape[3];
     const Matrix out = {in->operand[0].data, channels, 1}, weights = {in->operand[2].data, channels, 1};
     const Matrix bias = {in->operand[3].data, 0, 1}, other = {in->operand[5].data, channels, 1};
-    for (Range left = share(part, in->shape[0] * in->shape[1], TILE_ROWS); left.start < left.stop;) {
-        const int64_t top = left.start, count = find_patches(in, in->operand[1].stride[0], left,
-                                                             BAND / FEW_ROWS * FEW_ROWS, !other.data, s);
-        multiply_patches(
-            in,
-            (Product){
-                corner(out, top, 0), {0}, weights, bias, corner(other, top, 0), count, channels, terms, in->function},
-            s);
+    const Product p = {out, {0}, weights, bias, other, in->shape[0] * in->shape[1], channels, terms, in->function};
+    const int64_t image_step = in->operand[1].stride[0], most = BAND - BAND % FEW_ROWS;
+    for (Range left = share(part, p.rows, TILE_ROWS); left.start < left.stop;) {
+        const int64_t top = left.start, count = find_patches(in, image_step, left, most, !other.data, s);
+        multiply_patches(in, block_of(p, (Range){top, top + count}, (Range){0, channels}), s);
         for (int64_t n = count - 1; n >= 0; n--)  // each result moves down to all the rows that it stands for
             for (int64_t row = s->row[n + 1] - 1; row >= s->row[n] && row > top + n; row--)
                 memcpy(element(out, row, 0), element(out, top + n, 0), channels * sizeof(float));
@@ -155,7 +154,7 @@ OUTLINE void convolve(const Instruction *in, Part part) {
     }
 }
 
-// Adds `gradient weights` to the patches of operand 0, for at most BAND rows.
+// Adds the gradient times the weights to the patches of operand 0, for at most BAND rows.
 INLINE void add_to_patches(const Instruction *in, Matrix gradient, int64_t rows, Scratch *s) {
     const int64_t channels = in->shape[2], terms = in->shape[3];
     const Matrix weights = {in->operand[2].data, terms, 1}, sums = {s->patches, WIDEST, 1};
