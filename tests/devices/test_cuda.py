@@ -79,7 +79,7 @@ def test_tensor_envs_and_all_kinds_of_spaces_are_captured(loss, env):
 def test_a_simulator_on_the_gpu_is_trained_on(loss):
     env = ["env.id=tests.envs.simulators:InTorch", "+env.kwargs.device=cuda"]
     run = train(*tiny(loss), *ON_DEVICE, *env, "runtime=cudagraph", "recorder.episodes=4")
-    assert run.summary["eval_return_mean"] == (6 + 15) / 2  # half of the envs pay 1 to 3, and the others 1 to 5
+    assert run.summary["eval_return_mean"] == (6 + 15) / 2  # half pay 1 + 2 + 3, and half go on to 5
 
 
 @pytest.mark.parametrize("env", ["env.id=Pendulum-v1", f"{WORLDS}:Drift"])
