@@ -14,6 +14,7 @@ from rltrain.runtime.draws import unlike_draws
 from rltrain.runtime.live import LiveSettings
 from rltrain.runtime.program import Program
 from rltrain.runtime.recording import Recording, source_of
+from rltrain.runtime.signals import handlers_deferred
 from rltrain.runtime.trace import Trace
 from rltrain.runtime.uses import Uses
 from rltrain.runtime.watch import Snapshot
@@ -77,7 +78,8 @@ class NativeStep:
         if self.eager or (self._calls == 1 and _has_lazy_weights(self._watched)):  # those are made by a first call
             self._function()
         elif self.program is None or self._calls >= self._next_check:
-            self._record()
+            with handlers_deferred():
+                self._record()
 
     def _look_into_change(self, program: Program) -> None:
         snapshot = self._take_snapshot(program.trace)

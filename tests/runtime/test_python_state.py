@@ -6,6 +6,7 @@ import functools
 import inspect
 import itertools
 import re
+import signal
 import sys
 import threading
 import types
@@ -361,3 +362,25 @@ def test_the_spread_of_a_constant_is_zero_and_so_is_its_gradient():
     step = lambda: out.copy_(torch.stack([x.std(), torch.autograd.grad(x.std(), x)[0].abs().max()]).detach())  # noqa: E731
     Runtime("native").step(step, name="it")()
     assert out.tolist() == [0, 0]
+
+
+def test_a_signal_handler_that_fires_during_a_recording_is_no_part_of_the_step():
+    total, ticks, heard = torch.zeros(()), torch.zeros(()), []
+
+    def on_timer(number, frame):
+        heard.append(number)
+        ticks.add_(1)
+
+    def add():
+        signal.raise_signal(signal.SIGUSR1)  # which, like printing, happens only on the calls that record
+        total.add_(1)
+
+    before = signal.signal(signal.SIGUSR1, on_timer)
+    try:
+        step = Runtime("native").step(add, name="it")
+        for _ in range(9):
+            step()
+        assert signal.getsignal(signal.SIGUSR1) is on_timer
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert (total.item(), ticks.item(), heard) == (9, 2, [signal.SIGUSR1] * 2)
