@@ -218,7 +218,9 @@ def _factor(call: Call) -> float | None:
     x, number, *_ = *call.args, 1
     if not (isinstance(x, View) and call.writes[0].dtype == torch.float32 and isinstance(number, int | float)):
         return None
-    return None if not 1e-6 < abs(number) < 1e6 else 1 / number if call.name == "div" else number
+    if not 1e-6 < abs(number) < 1e6:  # it might take the weights out of the range of floats
+        return None
+    return 1 / number if call.name == "div" else number
 
 
 def _put_channels_last(calls: Sequence[Call]) -> list[Call]:

@@ -12,7 +12,8 @@
 #include "tiled_product.h"
 
 typedef struct {
-    float piece[TERMS * WIDEST], patches[FEW_ROWS * WIDEST], copy[BAND * TERMS], gradient[TERMS * BAND];
+    float piece[TERMS * WIDEST], patches[FEW_ROWS * (WIDEST > TERMS ? WIDEST : TERMS)];
+    float copy[BAND * TERMS], gradient[TERMS * BAND];
     uint64_t nonzero[BAND];
     int64_t start[BAND], row[BAND + 1];  // of the patches at hand: where each begins, and its first row in the matrix
 } __attribute__((may_alias)) Scratch;
@@ -30,7 +31,7 @@ INLINE bool same_runs(const Instruction *in, const char *a, const char *b, int64
     const int64_t *offset = (const int64_t *)in->operand[4].data + in->shape[1], run = in->number[0];
     for (int64_t k = 0; k < in->shape[3]; k += run) {
         const int64_t at = offset[k] * in->operand[1].item_size, last = at + size - 8;
-        uint64_t differ = size < 8 ? memcmp(a + at, b + at, size) : difference(a + last, b + last);
+        uint64_t differ = size < 8 ? memcmp(a + at, b + at, size) != 0 : difference(a + last, b + last);
         for (int64_t i = at; i < last; i += 8) differ |= difference(a + i, b + i);
         if (differ) return false;
     }
