@@ -27,8 +27,8 @@ static int count_write(PyDict_WatchEvent event, PyObject *dict, PyObject *key, P
 }
 
 static bool keeps_versions(PyObject *dict) {
+    if (Py_Version >> 8 == 0x030D00) return false;  // 3.13.0 does not report an assignment to an attribute
     static int watcher = -1;
-    if (Py_Version >> 8 == 0x030D00) return false;              // 3.13.0 does not report an assignment to an attribute
     if (watcher < 0) watcher = PyDict_AddWatcher(count_write);  // Python has room for only a few
     if (watcher >= 0 && PyDict_Watch(watcher, dict) == 0) return true;
     PyErr_Clear();
