@@ -57,10 +57,10 @@ class EpochSampler(Sampler):
         if self._used == self._frames:
             self._host_order[:], self._used = self._generator.permutation(self._frames), 0
             self._order.upload()
-        self._cursor.set(self._used)
         left = self._frames - self._used
         self.layout = min(self.batch_size, left)
         updates = min(updates, left // self.layout)
+        self._cursor.set(self._used, updates, self.layout)
         self._used += updates * self.layout
         return updates
 
@@ -69,7 +69,7 @@ class EpochSampler(Sampler):
         return Batch(**map_leaves(lambda tensor: tensor.index_select(0, rows), self._data))
 
     def write_back(self, batch: Batch) -> None:
-        self._cursor.advance(self.layout)
+        self._cursor.advance()
 
     def state_dict(self) -> dict[str, Any]:
         return {"generator": self._generator.bit_generator.state}

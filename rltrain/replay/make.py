@@ -92,6 +92,5 @@ def make_sampler(
         raise InputError(f"{name} is off-policy: set trainer.updates_per_frame, not trainer.epochs.")
     if buffer is None:
         return UpdateRate(batch_size, **given)
-    if isinstance(buffer, PrioritizedBuffer):  # each draw depends on the update before it
-        return PrioritySampler(ReplaySampler(buffer, batch_size, **given))
-    return ReplaySampler(buffer, batch_size, frames_per_batch, **given)
+    sampler = ReplaySampler(buffer, batch_size, frames_per_batch, **given)
+    return PrioritySampler(sampler) if isinstance(buffer, PrioritizedBuffer) else sampler

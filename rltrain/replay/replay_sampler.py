@@ -48,7 +48,7 @@ class UpdateRate(Sampler):
 class ReplaySampler(UpdateRate):
     """Stores each rollout, and draws batches from the buffer. ``sample`` is that of the latest ``refill``, raw.
 
-    The batches for up to ``frames_at_once`` new frames are drawn together, if they are small and nothing prefetches.
+    The batches for up to ``frames_at_once`` new frames are drawn together, if they are small and the buffer allows.
     """
 
     def __init__(self, buffer: ReplayBuffer, batch_size: int, frames_at_once: int = 0, **rate: float) -> None:
@@ -62,7 +62,7 @@ class ReplaySampler(UpdateRate):
         buffer.ring.extend(context.schema)
         batch_bytes = self._rows * buffer.zero_sample(1).bytes()
         require_memory(batch_bytes, f"trainer.batch_size={self._rows:,}", "Lower it.")
-        wanted = 1 if buffer.prefetch else math.ceil(self._frames_at_once * self.updates_per_frame)
+        wanted = math.ceil(self._frames_at_once * self.updates_per_frame) if _draws_rows_alike(buffer) else 1
         self._most = max(1, min(wanted, _BYTES_AT_ONCE // batch_bytes))
         self._room, self._cursor = buffer.zero_sample(self._most * self._rows), Cursor(device)
         self.sample = self._room[: self._rows]
@@ -103,7 +103,7 @@ class ReplaySampler(UpdateRate):
             self.buffer.sample(rows, out=self._samples[updates])
         self._moved.upload()
         if self._most > 1:
-            self._cursor.set(0)
+            self._cursor.set(0, updates, self._rows)
         return updates
 
     def read(self) -> Batch:
@@ -115,7 +115,7 @@ class ReplaySampler(UpdateRate):
 
     def write_back(self, batch: Batch) -> None:
         if self._most > 1:
-            self._cursor.advance(self._rows)
+            self._cursor.advance()
 
     def end_episodes(self, envs: Collection[int]) -> None:
         self.buffer.end_episodes(envs)
@@ -146,6 +146,12 @@ class ReplaySampler(UpdateRate):
                 rows = rows.reshape(-1, *[1] * (total.ndim - 1))
                 total = torch.where(rows, total + gamma**step * values[:, step], total)
             setattr(batch, name, total)
+
+
+def _draws_rows_alike(buffer: ReplayBuffer) -> bool:
+    """Whether one large sample equals several small ones, which no other way of sampling promises."""
+    methods = [getattr(method, "__func__", None) for method in (buffer.sample, buffer.draw)]
+    return methods == [ReplayBuffer.sample, ReplayBuffer.draw] and not buffer.prefetch
 
 
 def _continues(last: Any, first: Any) -> bool:

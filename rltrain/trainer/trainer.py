@@ -74,6 +74,8 @@ class Trainer:
         self.closed_collector_state: dict[str, Any] | None = None
         self.around_training: Callable[[Trainer], AbstractContextManager[None]] = lambda _: nullcontext()
         self._begun = self._has_run = False
+        self._lend: Callable[[], TensorDict] | None = None  # in place of ``collect``, while the hooks stay the same
+        self._hooks_at_start: list[Hook] = []
         self._left_off: dict[str, Any] | None = None  # what another ``train`` needs, beside the parts that stay open
         self._iteration_end_owed = False  # a signal cut this iteration's evaluation short
         self.changes = Changes({"loss": self.loss, "transforms": self._transforms, "learning": self.learning})
@@ -318,8 +320,9 @@ class Trainer:
         """One rollout's memory serves every iteration if only rltrain's code sees it, which keeps nothing of it."""
         if not isinstance(self.collector, SyncCollector) or self.loss.on_policy:
             return None
-        stores = [getattr(layer, "buffer", layer) for layer in self.sampler.layers] + self.sampler.layers
-        methods: list[Any] = [self.collector.collect, *(getattr(store, "add", None) for store in stores)]
+        methods: list[Any] = [self.collector.collect]
+        for layer in self.sampler.layers:  # replay's sampler holds the rollout until its ``plan`` is called
+            methods += [layer.add, layer.plan, getattr(getattr(layer, "buffer", layer), "add", None)]
         methods += [hook.on_batch for hook in self.hooks] + [transform.update for transform in self._transforms]
         is_unseen = all(_is_rltrains(getattr(method, "__module__", None)) for method in methods)
         return self.collector.lend if is_unseen else None

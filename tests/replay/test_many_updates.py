@@ -7,7 +7,8 @@ import torch
 import rltrain
 from rltrain.core.errors import InputError
 from rltrain.losses import Batch
-from rltrain.replay import Sampler
+from rltrain.replay import ReplayBuffer, Sampler
+from rltrain.runtime import Runtime
 from rltrain.trainer.learner import Learner
 from tests.support import assert_same_run, tiny, train
 from tests.trainer.test_learner import Regression, flat, learner_of
@@ -50,6 +51,60 @@ def test_a_run_is_the_same_under_a_sampler_that_needs_each_update_by_itself(name
     (together, most), (apart, one) = under("Adding"), under("Writing")
     assert (most, one) == ({"ppo": 6, "td3": 8, "dqn": 37}[name], 1)
     assert_same_run(together, apart)
+
+
+def small_trainer(loss, runtime, change_buffer=lambda buffer: None, **settings):
+    envs = rltrain.make_env("Pendulum-v1")
+    made = getattr(rltrain, f"make_{loss}_loss")(envs.specs, torch.nn.Linear)
+    collector = rltrain.make_collector(envs, made.actor, frames_per_batch=8, init_random_frames=0, runtime=runtime)
+    if made.on_policy:
+        settings["epochs"] = 2
+    else:
+        change_buffer(settings.setdefault("replay_buffer", rltrain.make_replay_buffer(envs, size=50)))
+    return rltrain.make_trainer(collector, made, total_frames=16, batch_size=4, **settings)
+
+
+class Repeating(Sampler):
+    """Uses each batch for two updates."""
+
+    def __init__(self, inner):
+        super().__init__(inner)
+        self.obs, self.seen = torch.zeros(4, 3), []
+
+    def refill(self):
+        if len(self.seen) % 2 == 0:
+            super().refill()
+
+    def read(self):
+        self.obs.copy_((batch := super().read()).obs)
+        return batch
+
+    def settle(self):
+        self.seen.append(self.obs.tolist())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("runtime", ["eager", "native"])
+@pytest.mark.parametrize("loss", ["ppo", "ddpg"])
+def test_an_update_without_a_refill_gets_the_same_batch_again(loss, runtime):
+    (trainer := small_trainer(loss, Runtime(runtime), sampler=Repeating)).train()
+    seen = trainer.sampler.seen
+    assert seen[0] != seen[2]
+    assert seen[::2] == seen[1::2]
+
+
+@pytest.mark.parametrize("method", ["sample", "draw"])
+def test_a_buffer_with_its_own_way_of_sampling_is_asked_for_one_batch_at_a_time(method):
+    calls = []
+
+    def own(buffer, *arguments, **keywords):
+        calls.append(method)
+        return getattr(ReplayBuffer, method)(buffer, *arguments, **keywords)
+
+    def change(buffer):
+        buffer.__class__ = type("Own", (ReplayBuffer,), {method: own})
+
+    assert small_trainer("ddpg", Runtime("eager"), change).train()["updates"] == len(calls) == 16
 
 
 def rename(trainer):

@@ -7,12 +7,12 @@ import rltrain
 from rltrain.replay import Sampler
 
 
-def trainer_with(transforms=(), **settings):
+def trainer_with(transforms=(), n_step=1, **settings):
     torch.manual_seed(0)
     envs = rltrain.make_env("Pendulum-v1", transforms=[rltrain.VecNorm(), *transforms])
     loss = rltrain.make_sac_loss(envs.specs)
     collector = rltrain.make_collector(envs, loss.actor, frames_per_batch=1, init_random_frames=10)
-    replay = rltrain.make_replay_buffer(envs, size=20)
+    replay = rltrain.make_replay_buffer(envs, size=20, n_step=n_step)
     return rltrain.make_trainer(collector, loss, total_frames=6, replay_buffer=replay, **settings)
 
 
@@ -44,6 +44,14 @@ def test_what_the_users_code_keeps_is_never_overwritten(keeper):
         while not trainer.done:
             trainer.step()
     assert len({each.sum().item() for each in kept}) == 6
+
+
+def test_a_sampler_with_a_plan_of_its_own_can_feed_n_step_replay():
+    class Planning(Sampler):
+        def plan(self, frames, progress):
+            return []
+
+    assert trainer_with(n_step=3, sampler=Planning).train()["frames"] == 6
 
 
 @pytest.mark.slow
