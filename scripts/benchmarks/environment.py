@@ -57,15 +57,19 @@ def install_peers() -> None:
 def cpus() -> list[int]:
     """One logical CPU of each core that this process may use, so that two of them never share a core."""
     cores = {}
-    for cpu in sorted(os.sched_getaffinity(0)):
-        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
-        cores.setdefault(siblings.read_text() if siblings.exists() else cpu, cpu)
+    for number in sorted(os.sched_getaffinity(0)):
+        siblings = Path(f"/sys/devices/system/cpu/cpu{number}/topology/thread_siblings_list")
+        cores.setdefault(siblings.read_text() if siblings.exists() else number, number)
     return list(cores.values())
 
 
 def vector_instructions() -> str:
     flags = _cpu_info("flags").split()
     return "AVX-512" if "avx512f" in flags else "AVX2" if "avx2" in flags else platform.machine()
+
+
+def cpu() -> str:
+    return f"{_cpu_info('model name')}, {vector_instructions()}, {len(cpus())} cores"
 
 
 @cache
@@ -82,7 +86,7 @@ def describe(peers_python: Path | None = None) -> dict[str, str]:
     theirs = _versions(peers_python) if peers_python else ours | PEERS
     differing = [name for name in SHARED if theirs.get(name) != ours.get(name)]
     return {
-        "CPU": f"{_cpu_info('model name')}, {vector_instructions()}, {len(cpus())} cores",
+        "CPU": cpu(),
         **({"GPU": gpu()} if gpu() else {}),
         "System": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
         "Every side": _listed(SHARED, ours),

@@ -13,7 +13,7 @@ from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.environment import ROOT, commit, describe
+from benchmarks.environment import ROOT, commit, cpu
 
 from rltrain.core.files import replace_text
 from rltrain.runs.folder import read_config
@@ -109,7 +109,7 @@ def _sitting(folder: Path) -> Iterator[dict]:
     sitting = {
         "commit": commit() + " with edits" * bool(edited),
         "date": date.today().isoformat(),
-        "cpu": describe()["CPU"],
+        "cpu": cpu(),
         "cpu_seconds": None,
     }
     sittings = [*(json.loads(file.read_text()) if file.exists() else []), sitting]
