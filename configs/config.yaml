@@ -5,6 +5,7 @@ defaults:
   - env: gymnasium
   - transforms: none
   - model: mlp
+  - memory: none
   - replay_buffer: uniform
   - collector: sync
   - logger: tensorboard

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
         make_td3_loss,
         make_tqc_loss,
     )
+    from rltrain.models import with_memory
     from rltrain.replay import make_replay_buffer
     from rltrain.runs.policy import load_policy
     from rltrain.trainer import Agent, Hook, Recorder, Trainer, make_trainer
@@ -72,12 +73,14 @@ __all__ = [
     "make_trainer",
     "resume",
     "train",
+    "with_memory",
 ]
 
 _HOMES = (
     "core.frames",
     "transforms",
     "envs",
+    "models",
     "losses",
     "replay",
     "collectors",

@@ -18,7 +18,7 @@ from rltrain.collectors.on_ray import RaySettings
 from rltrain.config.source import GROUPS, read_option
 from rltrain.core.imports import locate
 from rltrain.core.settings import parameters_of
-from rltrain.models import MLP
+from rltrain.models import MLP, with_memory
 from rltrain.replay.epochs import EpochSampler
 from rltrain.replay.prioritized import PrioritizedBuffer
 from rltrain.replay.replay_sampler import UpdateRate
@@ -61,7 +61,8 @@ def with_defaults(file: Path) -> str:
 def _copies(section: yaml.Node, values: dict[str, Any], name: str) -> Iterator[tuple[yaml.Node, Any, Any]]:
     """Each value that a signature has a default for: its node, itself and that default."""
     defaults: dict[str, Any] = {}
-    for taker in [locate(values["_target_"])] if "_target_" in values else TAKERS.get(name, []):
+    takers = [locate(values["_target_"])] if values.get("_target_") else TAKERS.get(name, [])
+    for taker in [*takers, *[with_memory] * (name == "memory")]:
         for key, parameter in parameters_of(taker)[0].items():
             if parameter.default is not parameter.empty and defaults.get(key) is None:
                 defaults[key] = parameter.default

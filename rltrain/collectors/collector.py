@@ -34,7 +34,7 @@ class Collector(ABC):
         self, envs: EnvFactory, policy: Policy, runtime: Runtime, frames_per_batch: int, init_random_frames: int
     ) -> None:
         self.envs, self.policy, self.runtime = envs, policy, runtime
-        self.schema = with_fields(envs.schema, policy.actor.frame_fields, type(policy.actor).__name__)
+        self.schema = with_fields(envs.schema, policy.frame_fields, type(policy.actor).__name__)
         self.shape = frames_per_batch // envs.num_envs, envs.num_envs  # of a rollout
         self.frames_per_batch, self.init_random_frames = frames_per_batch, init_random_frames
         self.restarted_envs: list[int] = []  # those whose last rollout does not continue the one before

@@ -26,7 +26,7 @@ class Player:
     """Keeps what the policy needs between steps: its ``state``, and which envs are at the ``first`` of an episode."""
 
     def __init__(self, batch: EnvBatch, policy: Policy, runtime: Runtime, explore: bool) -> None:
-        count, fields = len(batch.frames), policy.actor.frame_fields
+        count, fields = len(batch.frames), policy.frame_fields
         self.batch, self.state = batch, policy.initial_state(count)
         for name, field in fields.items():
             if name not in self.state or self.state[name].shape != (count, *field.shape):
@@ -40,6 +40,7 @@ class Player:
         view: Any = arrays if self.first.is_cpu else tensors  # numpy is quicker, where it can be had
         self._now, self._first = view(self._frames), view(self.first)
         self._terminated, self._truncated = self._now["terminated"], self._now["truncated"]
+        self._fed_back = policy.fed_back(self.state, self._frames)
         self._act = self._acting_step(policy, runtime, explore, "the policy's action")
 
     def reset(self, seeds: Sequence[int]) -> None:
@@ -54,10 +55,16 @@ class Player:
         self.batch.step()
         if not either(self._terminated, self._truncated, self._first):
             self._first[:] = self._terminated | self._truncated
+        if self._fed_back:
+            self._feed_back()
+
+    def _feed_back(self) -> None:
+        for entry, field in self._fed_back:
+            entry.copy_(field)
 
     def _acting_step(self, policy: Policy, runtime: Runtime, explore: bool, name: str) -> Step:
         """Writes the action and the actor's own fields into the frames, wherever they lie."""
-        device, state, fields = device_of(policy), self.state, list(policy.actor.frame_fields)
+        device, state, fields = device_of(policy), self.state, list(policy.frame_fields)
         given = Mirror({"obs": self._frames["obs"], "first": self.first}, device)
         written = Mirror({key: self._frames[key] for key in ("action", *fields)}, device)
 
@@ -86,7 +93,7 @@ class RolloutPlayer(Player):
         envs, policy, runtime, _, init_random_frames = setup
         super().__init__(batch, policy, runtime, explore=True)
         self.frames, self._frames_per_step, self.random_frames = 0, envs.frames_per_step, init_random_frames
-        self._fields, self._acts_in_warm_up = list(leaves(self._now)), policy.actor.is_stateful
+        self._fields, self._acts_in_warm_up = list(leaves(self._now)), policy.is_stateful
         self._annealing_clock = clock = annealing_clock(self.state)
         self._set_clock: Any = None if clock is None else clock.numpy().fill if clock.is_cpu else clock.fill_
         warm_up = Policy(Transforms(), RandomActor(envs.spaces.specs.action))

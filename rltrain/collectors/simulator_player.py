@@ -91,7 +91,7 @@ class SimulatorPlayer(RolloutPlayer):
         if self._acts_in_warm_up or not warming_up:
             with in_mode(self._policy, training=False):
                 frames["action"].copy_(self._policy.act(frames["obs"], self.first, self.state, explore=True))
-            for key in self._policy.actor.frame_fields:
+            for key in self._policy.frame_fields:
                 frames[key].copy_(self.state[key])
         if warming_up:
             frames["action"].copy_(self._random_actor.explore(frames["obs"], self.first, {}))
@@ -116,6 +116,7 @@ class SimulatorPlayer(RolloutPlayer):
         self.batch.account()
         self._keep(*(key for key in self._frames if key != "obs"))
         self.first.copy_(self.batch.ended)
+        self._feed_back()
         self._time.add_(1)
 
     def _keep(self, *keys: str) -> None:

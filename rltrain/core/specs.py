@@ -2,11 +2,15 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import torch
 
 from rltrain.core.tree import KeyPath, Tree, map_leaves
+
+if TYPE_CHECKING:
+    from rltrain.models.encoder import Features
+    from rltrain.models.memory import MemorySettings
 
 Obs: TypeAlias = Any  # a tensor, or nested dicts of tensors for Dict and Tuple spaces; batch dimensions come first
 
@@ -59,6 +63,11 @@ class Specs:
     # The entries of the observation that each reads unless the loss names others, as a simulator's groups. None: all.
     actor_keys: tuple[str, ...] | None = field(default=None, compare=False)
     critic_keys: tuple[str, ...] | None = field(default=None, compare=False)
+    memory: "MemorySettings | None" = field(default=None, compare=False)  # what ``with_memory`` was given
+
+    def remembering(self, encoder: "Features") -> "Features":
+        """The encoder with the memory that these specs ask for, unless it has one."""
+        return encoder if self.memory is None else self.memory.around(encoder, self.action)
 
     def zero_obs(self, *batch_shape: int) -> Obs:
         return map_leaves(lambda each: torch.zeros(*batch_shape, *each.shape, dtype=each.dtype), self.obs)

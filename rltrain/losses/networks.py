@@ -40,7 +40,7 @@ def actor_and_critics(
     shared = see_the_same(specs, encoders, actor_keys, critic_keys)
     new_encoder = partial(make_encoder, specs, image_encoder, bounded=True, encoders=encoders)
     actor = make_actor(specs, network, encoder=(encoder := new_encoder(keys=actor_keys)))
-    encoder = encoder if shared else new_encoder(keys=critic_keys or specs.critic_keys)
+    encoder = encoder.for_sharing() if shared else new_encoder(keys=critic_keys or specs.critic_keys)
     return actor, make_critics(specs, _changed(network, critic_model) if critic_model else network, encoder=encoder)
 
 

@@ -17,7 +17,6 @@ from rltrain.losses.variants import named_maker
 from rltrain.models import (
     MLP,
     Encoders,
-    Features,
     ImageEncoder,
     Keys,
     Network,
@@ -89,7 +88,8 @@ class PPOLoss(Loss):
     ) -> Self:
         """``actor_keys`` and ``critic_keys`` name the entries of the observation that each reads, by default all.
         With ``shared_trunk`` they are two linear heads on the same hidden layers. By default they share them if they
-        read the same entries, and one is an image. ``init_log_std`` is where the log of the noise's scale starts.
+        read the same entries, and one is an image. With a memory, they then share only the encoder before it.
+        ``init_log_std`` is where the log of the noise's scale starts.
         """
         network = network or partial(MLP, hidden_sizes=(64, 64), activation="tanh")
         may_share = see_the_same(specs, encoders, actor_keys, critic_keys)
@@ -99,15 +99,14 @@ class PPOLoss(Loss):
                 "the critic's inputs. Set it to null."
             )
         new_encoder = partial(make_encoder, specs, image_encoder, encoders=encoders)
-        encoder: Features = new_encoder(keys=actor_keys)
-        if shared_trunk is None:
-            shared_trunk = may_share and bool(image_axes(encoder))
-        if shared_trunk:
+        encoder = new_encoder(keys=actor_keys)
+        shared = may_share and bool(image_axes(encoder)) if shared_trunk is None else shared_trunk
+        if shared_trunk or (shared and not specs.memory):
             encoder, network = Trunk(encoder, network), linear_head
         actor = cls.actor_class(specs, network, encoder, noise, init_log_std)
-        critic_keys = critic_keys or specs.critic_keys
-        critic = cls.critic_class(specs, network, encoder if shared_trunk else new_encoder(keys=critic_keys))
-        return cls(actor, critic, **settings)
+        shared = shared or bool(specs.memory and specs.memory.shared)
+        encoder = encoder.for_sharing() if shared else new_encoder(keys=critic_keys or specs.critic_keys)
+        return cls(actor, cls.critic_class(specs, network, encoder), **settings)
 
     def prepare(self, rollout: Batch) -> dict[str, Any]:
         # Weights and statistics have not moved since the rollout, so these are the probabilities it was drawn with.
@@ -172,7 +171,8 @@ class PPOLoss(Loss):
 
     def _next_value(self, rollout: Batch, value: Tensor) -> Tensor:
         """Most successors equal the next step's observation, whose ``value`` is known. The critic sees the others."""
-        unknown = torch.full_like(rollout.done, any(map(mixes_rows, self.critic.modules())))  # a few would not do
+        # After an episode's end, even an equal observation has another past. With batch statistics, a few would not do.
+        unknown = rollout.done | any(map(mixes_rows, self.critic.modules()))
         unknown[-1] = True
         for path, obs in leaves(rollout.obs):
             differs = (leaf_at(rollout.next_obs, path)[:-1] != obs[1:]).unsqueeze(-1).flatten(2)

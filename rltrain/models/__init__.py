@@ -9,6 +9,7 @@ from rltrain.models.actors import (
     SquashedActor,
     StochasticActor,
 )
+from rltrain.models.cells import GRU, LSTM
 from rltrain.models.critics import QCritics, ValueCritic
 from rltrain.models.encoder import (
     ConvNet,
@@ -22,11 +23,14 @@ from rltrain.models.encoder import (
 )
 from rltrain.models.entries import Encoders, Keys
 from rltrain.models.greedy import GreedyActor, GreedyNoise
+from rltrain.models.memory import with_memory
 from rltrain.models.mlp import MLP, Network
 from rltrain.models.modes import in_mode
 from rltrain.models.policy import Policy
 
 __all__ = [
+    "GRU",
+    "LSTM",
     "MLP",
     "Actor",
     "AddedNoise",
@@ -52,4 +56,5 @@ __all__ = [
     "in_mode",
     "linear_head",
     "make_encoder",
+    "with_memory",
 ]

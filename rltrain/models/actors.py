@@ -92,7 +92,7 @@ class NetworkActor(Actor):
         super().__init__()
         if gsde and not specs.action.continuous:
             raise InputError("loss.noise=gsde needs continuous (Box) actions, and this env's are discrete.")
-        self.spec, self.encoder = specs.action, encoder or Encoder(specs.obs)
+        self.spec, self.encoder = specs.action, specs.remembering(encoder or Encoder(specs.obs))
         if gsde and not isinstance(self.encoder, Trunk):
             self.encoder, network = Trunk(self.encoder, network), linear_head
         self.network = make_network(network, self.encoder.width, outputs)

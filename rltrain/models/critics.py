@@ -19,7 +19,7 @@ class ValueCritic(Remembered, nn.Module):
 
     def __init__(self, specs: Specs, network: Network, encoder: Features | None = None) -> None:
         super().__init__()
-        self.encoder = encoder or Encoder(specs.obs)
+        self.encoder = specs.remembering(encoder or Encoder(specs.obs))
         self.network = init_orthogonal(make_network(network, self.encoder.width, 1), output_gain=1.0)
 
     def forward(self, obs: Obs) -> Tensor:
@@ -37,7 +37,7 @@ class QCritics(Remembered, nn.Module):
         self, specs: Specs, network: Network, count: int, encoder: Features | None = None, quantiles: int | None = None
     ) -> None:
         super().__init__()
-        self.encoder, self.count, self.quantiles = encoder or Encoder(specs.obs), count, quantiles
+        self.encoder, self.count, self.quantiles = specs.remembering(encoder or Encoder(specs.obs)), count, quantiles
         inputs = self.encoder.width + specs.action.size
         self.networks = make_ensemble([make_network(network, inputs, quantiles or 1) for _ in range(count)])
 

@@ -78,6 +78,10 @@ class Features(Remembered, nn.Module):
         """The observations with their features attached, so that the networks that share these compute them once."""
         return obs if next(self.parameters(), None) is None else Encoded(obs, self, self(obs))
 
+    def for_sharing(self) -> "Features":
+        """The encoder for another network that reads the same entries: this one, but for a memory of its own."""
+        return self
+
 
 @dataclass(frozen=True)
 class Encoded:
@@ -143,8 +147,8 @@ def make_encoder(
     bounded: bool = False,
     encoders: Encoders = None,
     keys: Keys = None,
-) -> Encoder:
-    """Make the encoder that the settings of a loss describe.
+) -> Features:
+    """Make the encoder that the settings of a loss describe, with a memory if ``specs`` ask for one.
 
     ``image_encoder`` makes the network for uint8 images, and is given as itself, as ``file.py:Name``, or as None for
     ``ConvNet``, which takes ``bounded``. ``encoders`` gives single entries their own modules, as ``loss.encoders``
@@ -161,7 +165,8 @@ def make_encoder(
     entries = read_encoders(specs, encoders)
     own = {path: partial(EntryFeatures, entry=entry, bounded=bounded) for path, entry in entries.items()}
     usual = partial(ConvNet, bounded=bounded) if made_by is None else made_by
-    return Encoder(specs.obs, usual, paths_named(specs, specs.actor_keys if keys is None else keys, "keys"), own)
+    paths = paths_named(specs, specs.actor_keys if keys is None else keys, "keys")
+    return specs.remembering(Encoder(specs.obs, usual, paths, own))
 
 
 def has_images(specs: Specs) -> bool:

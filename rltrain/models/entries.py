@@ -79,6 +79,8 @@ def see_the_same(specs: Specs, encoders: Encoders, actor_keys: Keys, critic_keys
     used = {entry.setting for path, entry in entries.items() if path in actor + critic}
     for setting in (entry.setting for entry in entries.values() if entry.setting not in used):
         raise InputError(f"{setting} would have no effect: loss.actor_keys and loss.critic_keys both leave it out.")
+    if actor != critic and specs.memory and specs.memory.shared:
+        raise InputError("memory.shared=true needs the same loss.actor_keys and loss.critic_keys. Set it to false.")
     return actor == critic
 
 

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.core.devices import device_of
+from rltrain.core.frames import FrameField
 from rltrain.core.specs import Obs, Specs
 from rltrain.core.tree import KeyPath, leaves, map_leaves
 from rltrain.models.actors import Actor
 from rltrain.models.encoder import Encoder
+from rltrain.models.memory import Recollection, memories_in, with_past
 from rltrain.models.modes import in_mode
 from rltrain.transforms import Transforms
 
@@ -22,15 +24,39 @@ class Policy(nn.Module):
     def __init__(self, transforms: Transforms, actor: Actor) -> None:
         super().__init__()
         self.transforms, self.actor = transforms, actor
+        self.recollection = Recollection(memories) if (memories := memories_in(actor)) else None
+
+    @property
+    def is_stateful(self) -> bool:
+        """Whether it must see every step of an episode."""
+        return self.actor.is_stateful or self.recollection is not None
+
+    @property
+    def frame_fields(self) -> Mapping[str, FrameField]:
+        """The entries of its state that each frame keeps, as ``act`` left them."""
+        own = {"memory": FrameField((sum(self.recollection.sizes),), step=None)} if self.recollection else {}
+        return {**self.actor.frame_fields, **own}
 
     def initial_state(self, count: int) -> dict[str, Tensor]:
         """What the actor remembers for ``count`` envs, on the policy's device."""
-        return {name: tensor.to(device_of(self)) for name, tensor in self.actor.initial_state(count).items()}
+        state = self.actor.initial_state(count) | (self.recollection.initial_state(count) if self.recollection else {})
+        return {name: tensor.to(device_of(self)) for name, tensor in state.items()}
 
     def act(self, obs: Obs, first: Tensor, state: dict[str, Tensor], explore: bool) -> Tensor:
         """One step's actions. ``first`` marks the envs that begin an episode, and ``state`` changes in place."""
         device = device_of(self)  # once, since finding it takes as long as a small network
-        return self.actor.act(self.prepare(obs, device), first.to(device), state, explore)
+        obs, first = self.prepare(obs, device), first.to(device)
+        if self.recollection is None:
+            return self.actor.act(obs, first, state, explore)
+        step = self.recollection.step(state, first, self.transforms.reward)
+        action = self.actor.act(with_past(obs, step), first, state, explore)
+        self.recollection.advance(state, step, obs, action)
+        return action
+
+    def fed_back(self, state: Mapping[str, Tensor], frames: Mapping[str, Tensor]) -> list[tuple[Tensor, Tensor]]:
+        """Pairs of an entry of ``state`` and the field of ``frames`` to copy into it after each step of the envs."""
+        names = ("action", "reward") if self.recollection else ()
+        return [(state[f"last_{name}"], frames[name]) for name in names if f"last_{name}" in state]
 
     def forward(self, obs: Obs) -> Tensor:
         """The deterministic actions of an actor without memory."""

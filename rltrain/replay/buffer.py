@@ -59,19 +59,10 @@ class ReplayBuffer:
 
         ``out`` is an earlier sample or a ``zero_sample``. It gets locked, since its tensors must stay the same ones.
         """
-        self._require_open()
-        if not self.ring.added:
-            raise InputError("The replay buffer is empty: add a rollout before sampling.")
         if out is None:
-            out = self.zero_sample(batch_size)
-            columns = columns_of(out)
+            self._fill(columns_of(out := self.zero_sample(batch_size)), self.draw)
         else:
-            columns = self._columns_for(out, batch_size)
-        if self.prefetch:
-            self._prefetcher.next(columns, self.draw)
-        else:
-            self.draw(columns)
-            self.ring.gather(columns[INDEX], columns)
+            self._fill(self._columns_for(out, batch_size), self.draw)
         return out
 
     def zero_sample(self, batch_size: int) -> TensorDict:
@@ -105,6 +96,28 @@ class ReplayBuffer:
         if not draw_from_range(self._generator.bit_generator.capsule, oldest, count, index):
             index[:] = oldest + (self._generator.random(len(index)) * count).astype(np.int64)
         sample[WEIGHT].fill(1)
+
+    def _draw_sequences(self, sample: Columns, length: int, burn_in: int) -> None:
+        """As ``[step, sequence]``. Each frame that ``draw`` chooses lies anywhere among the ``length`` of its own."""
+        steps = burn_in + length + self.n_step - 1
+        index, weight = (sample[key].reshape(steps, -1) for key in (INDEX, WEIGHT))
+        self.draw({INDEX: index[0], WEIGHT: weight[0]})
+        places = burn_in + self._generator.integers(length, size=index.shape[1])
+        index[:] = self.ring.along(index[0], np.arange(steps)[:, None] - places)
+        weight[:] = self._weigh_sequences(index[burn_in : burn_in + length])
+
+    def _weigh_sequences(self, index: np.ndarray) -> np.ndarray | float:
+        return 1.0
+
+    def _fill(self, sample: Columns, draw: Callable[[Columns], None]) -> None:
+        self._require_open()
+        if not self.ring.added:
+            raise InputError("The replay buffer is empty: add a rollout before sampling.")
+        if self.prefetch:
+            self._prefetcher.next(sample, draw)
+        else:
+            draw(sample)
+            self.ring.gather(sample[INDEX], sample)
 
     def _columns_for(self, out: TensorDict, batch_size: int) -> Columns:
         if out is not self._out or batch_size != len(self._out_columns[INDEX]):

@@ -13,15 +13,19 @@ from rltrain.core.settings import Count, Fraction, Positive, Rule, Whole, checke
 from rltrain.core.tree import without_nulls
 from rltrain.envs import EnvFactory
 from rltrain.losses import Loss
+from rltrain.models.memory import memories_in
 from rltrain.replay.buffer import ReplayBuffer
+from rltrain.replay.chunks import ChunkSampler
 from rltrain.replay.epochs import EpochSampler
 from rltrain.replay.prioritized import PrioritizedBuffer, PrioritySampler, SumTree
 from rltrain.replay.replay_sampler import ReplaySampler, UpdateRate
 from rltrain.replay.ring import Ring
 from rltrain.replay.sampler import Sampler
+from rltrain.replay.sequences import SequenceSampler
 from rltrain.replay.storage import Memory, ScratchFiles
 from rltrain.runtime import Runtime
 
+_ON_POLICY_STEPS, _OFF_POLICY_STEPS, _BURN_IN = 16, 8, 24  # a memory's defaults
 _AT_MOST_1000 = Rule(lambda value: value <= 1000, "at most 1000")
 _Folder = Annotated[Path, Rule(lambda value: isinstance(value, Path), "a path")]
 
@@ -82,15 +86,25 @@ def make_sampler(
 ) -> Sampler:
     """An on-policy loss's passes over a rollout run on ``runtime``, or eagerly without one."""
     name, given = type(loss).__name__, without_nulls({"epochs": epochs, "updates_per_frame": updates_per_frame})
+    memory = next((each.settings for each in memories_in(loss)), None)
     if loss.on_policy:
         if buffer is not None:
             raise InputError(f"{name} learns from fresh rollouts only. Use replay_buffer=none.")
         if updates_per_frame is not None:
             raise InputError(f"{name} is on-policy: set trainer.epochs, not trainer.updates_per_frame.")
-        return EpochSampler(batch_size, seed, **given, runtime=runtime)
+        if memory is None:
+            return EpochSampler(batch_size, seed, **given, runtime=runtime)
+        if memory.burn_in:
+            log.warning(f"memory.burn_in has no effect: {name} is on-policy, so its sequences start from stored state.")
+        return ChunkSampler(batch_size, seed, memory.sequence_length or _ON_POLICY_STEPS, **given, runtime=runtime)
     if epochs is not None:
         raise InputError(f"{name} is off-policy: set trainer.updates_per_frame, not trainer.epochs.")
     if buffer is None:
         return UpdateRate(batch_size, **given)
-    sampler = ReplaySampler(buffer, batch_size, frames_per_batch, **given)
+    if memory is None:
+        sampler = ReplaySampler(buffer, batch_size, frames_per_batch, **given)
+    else:
+        length, burn_in = memory.sequence_length or _OFF_POLICY_STEPS, memory.burn_in
+        sampler = SequenceSampler(buffer, batch_size, length, _BURN_IN if burn_in is None else burn_in, **given)
+        log.info(f"Each update learns from {sampler.describe()}.")
     return PrioritySampler(sampler) if isinstance(buffer, PrioritizedBuffer) else sampler

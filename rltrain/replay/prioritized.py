@@ -153,6 +153,11 @@ class PrioritizedBuffer(ReplayBuffer):
         sample[INDEX][:] = oldest + (rows - oldest) % self.size
         sample[WEIGHT][:] = (priorities.min() / priorities) ** self.beta
 
+    def _weigh_sequences(self, index: np.ndarray) -> np.ndarray:
+        """Any of its frames may have been the one drawn, so a sequence's chance follows their mean priority."""
+        priorities = self._tree.leaves.take(index % self.size).mean(0)
+        return (priorities.min() / priorities) ** self.beta
+
 
 class PrioritySampler(Sampler):
     """Turns the errors that the loss leaves in ``batch.priority`` into the priorities of the buffer inside."""

@@ -58,7 +58,7 @@ class ReplaySampler(UpdateRate):
 
     def setup(self, context: SamplerContext) -> None:
         super().setup(context)
-        buffer, self._rows, device = self.buffer, self.batch_size, context.device
+        buffer, self._rows, device = self.buffer, self._rows_to_draw(), context.device
         buffer.ring.extend(context.schema)
         batch_bytes = self._rows * buffer.zero_sample(1).bytes()
         require_memory(batch_bytes, f"trainer.batch_size={self._rows:,}", "Lower it.")
@@ -107,11 +107,7 @@ class ReplaySampler(UpdateRate):
         return updates
 
     def read(self) -> Batch:
-        frames = map_leaves(self._own_rows, self._moved.tensors)
-        batch = self.context.batch(frames | (self._resident.read(self._own_rows) if self._resident else {}))
-        if self.buffer.n_step > 1:
-            self._sum_steps(batch)
-        return batch
+        return self._batch_of(self._frames())
 
     def write_back(self, batch: Batch) -> None:
         if self._most > 1:
@@ -130,6 +126,19 @@ class ReplaySampler(UpdateRate):
 
     def close(self) -> None:
         self.buffer.close()
+
+    def _rows_to_draw(self) -> int:
+        return self.batch_size
+
+    def _frames(self) -> dict[str, Any]:
+        frames = map_leaves(self._own_rows, self._moved.tensors)
+        return frames | (self._resident.read(self._own_rows) if self._resident else {})
+
+    def _batch_of(self, frames: dict[str, Any]) -> Batch:
+        batch = self.context.batch(frames)
+        if self.buffer.n_step > 1:
+            self._sum_steps(batch)
+        return batch
 
     def _own_rows(self, drawn: Tensor) -> Tensor:
         return self._cursor.take(drawn, self._rows) if self._most > 1 else drawn

@@ -100,6 +100,12 @@ class Ring:
             yield slice(row, row + length), slice(frame - first, frame - first + length)
             frame += length
 
+    def along(self, frames: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """The frames that lie ``steps`` after ``frames`` in their envs. After an env's newest comes its oldest."""
+        oldest = self.oldest + (frames - self.oldest) % self.num_envs
+        held = (self.added - 1 - oldest) // self.num_envs + 1
+        return oldest + ((frames - oldest) // self.num_envs + steps) % held * self.num_envs
+
     def add(self, rollout: TensorDict) -> None:
         source = self._read(rollout)
         count = source[_REWARD].numel()

@@ -61,13 +61,14 @@ _IF_IT_STOPS = ("recorder.interval", "recorder.episodes", "recorder.metric", "re
 _MADE_BY = {
     "loss": "_target_",
     "model": "_target_",
+    "memory": "_target_",
     "optimizer": "_target_",
     "collector": "kind",
     "replay_buffer": "kind",
 }
 _CONFIGS = resources.files("rltrain.configs")
 _KEYS_SHOWN = 3
-_SECTIONS = ("loss", "model", "optimizer", "trainer", "collector", "replay_buffer", "env")  # the most telling first
+_SECTIONS = ("loss", "memory", "model", "optimizer", "trainer", "collector", "replay_buffer", "env")  # by importance
 
 
 def partition(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:

@@ -25,8 +25,9 @@ from rltrain.envs import EnvFactory, make_env
 from rltrain.hooks.recorder import Recorder
 from rltrain.loggers import Logger
 from rltrain.losses import Loss, maker_of
-from rltrain.models import has_images
+from rltrain.models import has_images, with_memory
 from rltrain.models.encoder import image_axes
+from rltrain.models.memory import memories_in
 from rltrain.models.precision import set_precision
 from rltrain.replay import make_replay_buffer
 from rltrain.runs.assembly import assemble_trainer
@@ -121,7 +122,15 @@ def build_transforms(config: Config) -> list[Transform]:
 
 def build_loss(config: Config, specs: Specs) -> Loss:
     network = [_bind(config["model"], "model")] if config["model"] else []
-    return _build(config["loss"], "loss", Loss, specs, *network)
+    if not (memory := copy_containers(config.get("memory"))):
+        return _build(config["loss"], "loss", Loss, specs, *network)
+    loss = _build(config["loss"], "loss", Loss, with_memory(specs, memory.pop("_target_"), **memory), *network)
+    if not memories_in(loss.actor):
+        raise InputError(
+            f"memory has no effect on {type(loss.actor).__name__}, which reads the observations itself. Have it read "
+            "them through rltrain.models.make_encoder(specs, None), which holds the memory."
+        )
+    return loss
 
 
 def build_all(entries: Config, key: str, kind: Any) -> list[Any]:

@@ -23,7 +23,7 @@ from rltrain.envs.info import LoggedInfo
 from rltrain.hooks.recorder import Recorder
 from rltrain.loggers import Logger
 from rltrain.losses import Loss, maker_of
-from rltrain.models import MLP
+from rltrain.models import MLP, with_memory
 from rltrain.models.precision import Precision
 from rltrain.replay import make_replay_buffer
 from rltrain.runs.assembly import NOT_SETTINGS
@@ -62,6 +62,7 @@ def config_root(
     trainer: Section,
     recorder: Section,
     transforms: Section | list[Any] | None = None,
+    memory: Section | None = None,
     replay_buffer: Section | None = None,
     logger: Section | list[Any] | None = None,
     optimizer: Any = None,
@@ -124,7 +125,19 @@ def check_policy(config: Mapping[str, Any]) -> Section:
         "loss": loss,
         "transforms": _check_named(config.get("transforms"), "transforms"),
         "model": model and _check_target(model, "model", "in_features", "out_features"),
+        "memory": _check_memory(config.get("memory") or {}),
     }
+
+
+def _check_memory(section: Section) -> Section | None:
+    """Its keys are those of ``with_memory``, and any that the cell takes."""
+    if section.get("_target_") is None:
+        for key in (key for key in section if key != "_target_"):
+            raise InputError(f"memory.{key} needs a memory. Add memory=gru, or another of its options.")
+        return None
+    known = parameters_of(with_memory)[0].keys() - {"specs", "cell"}
+    own = check_settings(with_memory, {key: section[key] for key in section if key in known}, "memory.", ["specs"])
+    return _check_target({key: section[key] for key in section if key not in known}, "memory", "inputs", "size") | own
 
 
 def _refuse_stray_keys(config: Mapping[str, Any]) -> None:

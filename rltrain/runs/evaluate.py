@@ -70,7 +70,7 @@ def evaluate_run(
     changes, given = _parted(_with_launch_dir(changes, saved))
     with in_launch_dir(changes), ExitStack() as stack:
         config = with_objects(_without_replaced_objects(saved, changes, given), changes, FOR_PLAYING)
-        with saying_how_to_find_code({key: config[key] for key in FOR_ACTING}):
+        with saying_how_to_find_code({key: config.get(key) for key in FOR_ACTING}):
             policy, spaces, frames, _ = read_saved_policy(run, config, checkpoint)
         own_seed = {"seed": check_value(config["seed"], Whole, "seed")}
         recorder = Recorder(**own_seed | check_settings(Recorder, config["recorder"], "recorder."))

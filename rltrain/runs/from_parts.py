@@ -120,7 +120,11 @@ def _loss_sections(loss: Loss) -> dict[str, Any]:
     network, keywords = unbound(settings.pop(others[0], None) if others else None)
     if type(loss).targets is Loss.targets:  # a config refuses them
         settings = {key: value for key, value in settings.items() if key not in ("tau", "target_interval")}
-    return {"loss": {"_target_": target, **settings}, "model": network and {"_target_": network, **keywords}}
+    sections = {"loss": {"_target_": target, **settings}, "model": network and {"_target_": network, **keywords}}
+    if memory := origin.arguments[specs].memory:
+        own = {key: value for key, value in vars(memory).items() if key != "cell"}
+        sections["memory"] = {"_target_": memory.cell.func, **own, **memory.cell.keywords}
+    return sections
 
 
 @contextmanager

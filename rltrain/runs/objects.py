@@ -24,7 +24,7 @@ from rltrain.runs.folder import in_launch_dir, read_config
 
 Config = Mapping[str, Any]
 
-FOR_ACTING = ("loss", "model", "transforms")  # the sections that a policy is built from
+FOR_ACTING = ("loss", "model", "memory", "transforms")  # the sections that a policy is built from
 FOR_PLAYING = (*FOR_ACTING, "env", "recorder")
 
 _GIVEN = "given"

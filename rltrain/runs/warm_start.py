@@ -106,7 +106,7 @@ def _changed_settings(run: Path | None, config: Mapping[str, Any], loss: Loss) -
 
 
 def _meaning(config: Mapping[str, Any], loss: Loss) -> dict[str, Any]:
-    sections = {name: config.get(name) or {} for name in ("model", "transforms")}
+    sections = {name: config.get(name) or {} for name in ("model", "memory", "transforms")}
     of_loss = "_target_", "alpha", *loss.built_from  # what SAC learns is a factor of alpha
     return {
         **{f"loss.{key}": value for key, value in config.get("loss", {}).items() if key in of_loss},
