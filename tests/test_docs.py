@@ -6,7 +6,7 @@ from tests import pages
 from tests.support import ROOT, read_summary
 
 # Each command on these pages needs only the page's files. A page that tells one story has a test with pages.follow.
-EXAMPLES = ["docs/extending.md", "docs/optimizers.md", "docs/stable-baselines3.md"]
+EXAMPLES = ["docs/extending.md", "docs/memory.md", "docs/optimizers.md", "docs/stable-baselines3.md"]
 
 
 def examples():

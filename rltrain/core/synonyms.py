@@ -50,6 +50,8 @@ _TABLE = {
     "policy_kwargs": "the keys of `model`, such as `model.hidden_sizes`",
     "net_arch": "`model.hidden_sizes`",
     "activation_fn": "`model.activation`",
+    "lstm_hidden_size": "`memory.size`, with `memory=lstm`",
+    "shared_lstm": "`memory.shared`, with `memory=lstm`",
     "log_std_init": "PPO's `loss.init_log_std`",
     "ortho_init": "always on for PPO, unless `model._target_` names a network of your own",
     "features_extractor_class features_extractor_kwargs": "`loss.image_encoder`, or `loss.encoders` for a Dict",

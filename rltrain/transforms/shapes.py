@@ -51,6 +51,21 @@ class Flatten(ArrayPreprocessing):
         return array.reshape(*shape[:first], -1, *shape[last + 1 :])
 
 
+class SelectIndices(ArrayPreprocessing):
+    """Keeps the elements at these ``indices`` of the last axis, as when a task's velocities are to be hidden."""
+
+    @checked
+    def __init__(self, indices: Sequence[int], keys: Sequence[str] | None = None) -> None:
+        super().__init__(keys)
+        self.indices = list(indices)
+
+    def change(self, array: np.ndarray) -> np.ndarray:
+        count = array.shape[-1] if array.ndim else 0
+        if not self.indices or not all(-count <= index < count for index in self.indices):
+            raise ValueError(f"indices must name some of its {count} elements, counted from 0, not {self.indices}")
+        return array.take(self.indices, -1)
+
+
 class FrameStack(ArrayPreprocessing):
     """The last ``frames`` values on a new leading axis, oldest first. An episode's first value fills the stack."""
 

@@ -15,6 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PEERS_PYTHON = ROOT / ".venv-peers/bin/python"
 PEERS = {
     "stable-baselines3": "2.9.2",
+    "sb3-contrib": "2.9.2",
     "sbx-rl": "0.28.0",
     "jax": "0.10.2",
     "jaxlib": "0.10.2",

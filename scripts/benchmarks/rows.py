@@ -1,6 +1,6 @@
 """Everything that is measured, in the order in which it runs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from operator import itemgetter
 
 from benchmarks.measure import Command, Result
@@ -36,6 +36,10 @@ REDQ = replace(SAC, algorithm="redq", warm_up=516, frames=12)
 LIGHT_PPO = replace(PPO_PENDULUM, batch_size=256, frames=74 * 4096)
 LIGHT = {"epochs": 2, "gamma": 0.9}
 LIGHT_ON_TWIN = "env.backend=tensor trainer.epochs={epochs} loss.gamma={gamma}".format_map(LIGHT)
+
+RECURRENT_PPO = Workload("ppo", "CartPole-v1", 64, 256, frames_per_batch=256, warm_up=1024, frames=4096, num_envs=8)
+# As sb3-contrib's networks: the cell reads the observation alone, and one hidden layer reads the cell alone.
+WITH_LSTM = "memory=lstm memory.size=64 memory.sequence_length=32 memory.last_action=false memory.skip=false"
 
 # The same further settings in rltrain's words and in SB3's, by algorithm. DQN explores as it does late in a run,
 # since SB3 and SBX skip the network for a random action.
@@ -92,10 +96,10 @@ class Row:
 
 def all_rows(quick: bool, avx512: bool = True, gpu: bool = True) -> list[Row]:
     """``quick`` makes each just long enough to show that it works. The others add the rows that need such hardware."""
-    works = [PPO_PENDULUM, PPO_CHEETAH, SAC, DDPG, TQC, REDQ, SMALL_SAC, LIGHT_PPO, PPO_PONG, DQN_PONG]
+    works = [PPO_PENDULUM, PPO_CHEETAH, SAC, DDPG, TQC, REDQ, SMALL_SAC, LIGHT_PPO, PPO_PONG, DQN_PONG, RECURRENT_PPO]
     if quick:
         works = [replace(work, frames=work.frames_per_batch) for work in works]
-    ppo_pendulum, ppo_cheetah, sac, ddpg, tqc, redq, small_sac, light_ppo, ppo_pong, dqn_pong = works
+    ppo_pendulum, ppo_cheetah, sac, ddpg, tqc, redq, small_sac, light_ppo, ppo_pong, dqn_pong, recurrent = works
     on_twin, on_twin_whole = _light_ppo(light_ppo)
     one_core = [
         _ppo("ppo_pendulum", "PPO Pendulum", ppo_pendulum, eager=True),
@@ -113,6 +117,7 @@ def all_rows(quick: bool, avx512: bool = True, gpu: bool = True) -> list[Row]:
         *one_core,
         _off_policy("sac_two_cores", "SAC HalfCheetah, two cores", sac, cores=2),
         _pong("ppo_pong_two_cores", "PPO Pong, two cores", ppo_pong, cores=2),
+        _recurrent(recurrent),
         _redq(redq),
         on_twin_whole,
         _to_score("ppo", 4096, 30, quick),
@@ -190,6 +195,12 @@ def _pong(name: str, title: str, work: Workload, cores: int = 1) -> Row:
     if work.algorithm == "dqn":
         sides.append(Side("SBX, inline, no `scan`", sbx_on(work, inline=True, settings=theirs), 20))
     return Row(name, title, sides)
+
+
+def _recurrent(work: Workload) -> Row:
+    ours = rltrain_on(work, more=f"{WITH_LSTM} model.hidden_sizes=[{work.width}] trainer.epochs=20")
+    theirs = probe("baselines", "recurrent_ppo", peer=True, seed=..., settings={"n_epochs": 20}, **asdict(work))
+    return Row("ppo_recurrent", "Recurrent PPO", [Side("rltrain", ours, 4), Side("sb3-contrib", theirs, 20)])
 
 
 def _with_two_envs(work: Workload) -> Workload:

@@ -21,6 +21,7 @@ SHORT = ["runtime=eager", "recorder.episodes=1", "recorder.max_steps=3", "traine
 FEW = ["collector.init_random_frames=16", "collector.frames_per_batch=4", "trainer.updates_per_frame=0.5"]
 WRAPPING = ["replay_buffer=prioritized", "replay_buffer.size=21", "replay_buffer.n_step=3"]
 ON_HOST = ["replay_buffer.storage=memmap", "replay_buffer.prefetch=2"]
+REMEMBERING = ["memory.size=8", "memory.sequence_length=4", "memory.last_reward=true"]
 SCHEDULED = ["loss.schedules.tau=linear", f"+trainer.hooks.own._target_={__name__}:Reset"]
 
 
@@ -38,6 +39,8 @@ RUNS = {
     "ddpg": [*tiny("ddpg", 24), *PENDULUM, *FEW, "loss.noise=ou", "loss.final_noise_std=0.05"],
     "adamw": [*tiny("sac", 24), *PENDULUM, *FEW, "optimizer=adamw", "optimizer.amsgrad=true", *SCHEDULED],
     "sgd": [*tiny("td3", 24), *PENDULUM, *FEW, "optimizer=sgd", "optimizer.momentum=0.5", "optimizer.dampening=0.1"],
+    "ppo-memory": [*tiny("ppo", 32), *PENDULUM, "collector.frames_per_batch=16", "memory=lstm", *REMEMBERING],
+    "sac-memory": [*tiny("sac", 24), *PENDULUM, *FEW, *WRAPPING, "memory=gru", *REMEMBERING, "memory.burn_in=2"],
     "ddpg-images": [*tiny("ddpg", 20), "env.id=ReplayFilm-v0", *FEW, "replay_buffer.size=50"],
 }
 

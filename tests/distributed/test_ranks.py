@@ -116,6 +116,16 @@ def test_a_signal_to_one_rank_saves_all_and_the_run_resumes_exactly(namespace, c
 
 
 @slow
+def test_each_rank_keeps_the_memories_of_its_own_envs_through_a_stop(namespace):
+    settings = [*tiny("ppo", 640), *QUIET, "memory=gru", "memory.size=8", witness(act="terminate", at=256)]
+    assert_all_end_with(143, bare_ranks(namespace, *settings, "hydra.run.dir=stopped"))
+    assert_all_end_with(0, bare_ranks(namespace, "resume", "stopped"))
+    assert_ranks_agree()
+    assert_all_end_with(0, bare_ranks(namespace, *settings, "hydra.run.dir=whole"))
+    assert_same_run("stopped", "whole")
+
+
+@slow
 def test_a_hook_on_one_rank_stops_all_and_they_start_from_rank_0_s_weights(namespace):
     settings = *tiny("ppo", 1024), *QUIET, "trainer.epochs=10", "loss.lr=0.01", "loss.target_kl=0.002"
     ranks = bare_ranks(namespace, *settings, witness(act="stop", at=768, nudge=True), "hydra.run.dir=run")

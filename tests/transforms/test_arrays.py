@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 from rltrain import make_env
 from rltrain.core.errors import InputError, RunError
-from rltrain.transforms import Crop, Flatten, FrameStack, Grayscale, Resize, SelectKeys, Unsqueeze
+from rltrain.transforms import Crop, Flatten, FrameStack, Grayscale, Resize, SelectIndices, SelectKeys, Unsqueeze
 from tests.envs.samples import HERE, Camera, Still, play
 
 GRID = np.arange(8 * 12, dtype=np.uint8).reshape(8, 12) * 2
@@ -53,6 +53,10 @@ def test_grayscale_weighs_colours_by_their_brightness(colour, grey):
     np.testing.assert_array_equal(apply(Grayscale(), np.stack([image, image * 0])), [expected, expected * 0])
 
 
+def test_select_indices_keeps_elements_of_the_last_axis_in_the_order_given():
+    assert apply(SelectIndices([2, 0]), np.arange(6.0).reshape(2, 3)).tolist() == [[2, 0], [5, 3]]
+
+
 def test_unsqueeze_and_flatten_move_no_value():
     cube = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
     np.testing.assert_array_equal(apply(Unsqueeze(-1), cube), cube[..., None], strict=True)
@@ -92,6 +96,7 @@ def test_a_mask_in_the_observation_is_neither_dropped_nor_stacked_and_the_envs_d
     [
         ("CartPole-v1", Resize(), "resize finds nothing to change.*env.from_pixels=true"),
         ("CartPole-v1", SelectKeys(["a"]), "select_keys finds no 'a'.* single array"),
+        ("CartPole-v1", SelectIndices([0, 4]), "some of its 4 elements"),
         ("CartPole-v1", Unsqueeze(5), "unsqueeze cannot change observation"),
         ("CartPole-v1", Flatten(1, 2), "no axes from 1 to 2"),
         (f"{HERE}:Camera", SelectKeys(["eyes.lft"]), "Did you mean 'eyes.left'"),

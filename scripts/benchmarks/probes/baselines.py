@@ -43,6 +43,20 @@ def sb3(seed: int, settings: Settings = None, channels_last: bool = False, **wor
     report_training(start, end, [parameter for each in optimisers for parameter in each.state], model.batch_size)
 
 
+def recurrent_ppo(seed: int, settings: dict[str, Any], **workload: Any) -> None:
+    """An LSTM and one hidden layer, for actor and critic each."""
+    from sb3_contrib import RecurrentPPO
+
+    work = Workload(**workload)
+    policy = {"net_arch": [work.width], "lstm_hidden_size": work.width, "optimizer_kwargs": _fused_adam("ppo")}
+    sizes = {"n_steps": work.frames_per_batch // work.num_envs, "batch_size": work.batch_size}
+    envs = _envs(work.env_id, work.num_envs)
+    model = RecurrentPPO("MlpLstmPolicy", envs, policy_kwargs=policy, seed=seed, device="cpu", **sizes, **settings)
+    state = model.policy.optimizer.state
+    start, end = _train(model, work, lambda: [int(next(iter(state.values()))["step"])])
+    report_training(start, end, list(state), model.batch_size)
+
+
 def sbx(seed: int, inline: bool, settings: Settings = None, **workload: Any) -> None:
     import jax
 

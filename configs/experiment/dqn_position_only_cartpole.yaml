@@ -1,0 +1,30 @@
+# @package _global_
+# DQN with a memory plays POPGym's PositionOnlyCartPoleEasy. It needs: pip install popgym
+defaults:
+  - override /loss: dqn
+  - override /memory: gru
+  - override /transforms: vecnorm
+
+env:
+  id: popgym:popgym-PositionOnlyCartPoleEasy-v0
+  num_envs: 8
+model:
+  hidden_sizes: [64, 64]
+memory:
+  burn_in: 8
+loss:
+  epsilon_anneal_frames: 10_000
+  final_epsilon: 0.1
+  lr: 2e-3
+  lr_schedule: linear
+  tau: 0.02
+replay_buffer:
+  n_step: 10
+collector:
+  frames_per_batch: 64
+trainer:
+  total_frames: 80_000
+  batch_size: 128
+  updates_per_frame: 0.125
+recorder:
+  interval: 20_000
