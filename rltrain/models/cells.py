@@ -6,9 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from rltrain.core.errors import InputError
 from rltrain.models.modes import in_mode
+from rltrain.runtime.recurrences import GRURecurrence, LSTMRecurrence, Recurrence
 
 
 class Cell(nn.Module):
@@ -17,19 +19,26 @@ class Cell(nn.Module):
     size: int
     state_size: int
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "forward" in vars(cls) and "unroll" not in vars(cls):  # a parent's quick unroll knows nothing of this step
+            cls.unroll = Cell.unroll  # type: ignore[method-assign]
+
     def forward(self, inputs: Tensor, state: Tensor) -> Tensor:
         raise NotImplementedError
 
     def unroll(self, inputs: Tensor, first: Tensor, state: Tensor) -> Tensor:
         """The state after each of ``[time, batch]`` steps. It is set to 0 before each step that is a ``first``."""
         states = []
-        for step, kept in zip(inputs.unbind(), (~first).to(state.dtype).unsqueeze(-1).unbind(), strict=True):
-            states.append(state := self(step, state * kept))
+        for step, resets in zip(inputs.unbind(), first.unsqueeze(-1).unbind(), strict=True):
+            states.append(state := self(step, state.masked_fill(resets, 0)))
         return torch.stack(states)
 
 
 class _Gated(Cell):
     """The weights are named and laid out as in torch's cells."""
+
+    _recurrence: type[Recurrence]
 
     def __init__(self, inputs: int, size: int, gates: int) -> None:
         super().__init__()
@@ -46,34 +55,32 @@ class _Gated(Cell):
         nn.init.zeros_(self.bias_ih)
         nn.init.zeros_(self.bias_hh)
 
+    def forward(self, inputs: Tensor, state: Tensor) -> Tensor:
+        held = linear(state[:, : self.size], self.weight_hh, self.bias_hh)
+        return self._recurrence.step(linear(inputs, self.weight_ih, self.bias_ih), held, state)[0]
+
+    def unroll(self, inputs: Tensor, first: Tensor, state: Tensor) -> Tensor:
+        given = linear(inputs, self.weight_ih, self.bias_ih)
+        return self._recurrence.unroll(given, first, state, self.weight_hh, self.bias_hh)
+
 
 class GRU(_Gated):
     """A gated recurrent unit (Cho et al., 2014), as ``torch.nn.GRUCell`` computes it."""
 
+    _recurrence = GRURecurrence
+
     def __init__(self, inputs: int, size: int) -> None:
         super().__init__(inputs, size, gates=3)
-
-    def forward(self, inputs: Tensor, state: Tensor) -> Tensor:
-        given, given_new = torch.addmm(self.bias_ih, inputs, self.weight_ih.T).split(2 * self.size, dim=1)
-        held, held_new = torch.addmm(self.bias_hh, state, self.weight_hh.T).split(2 * self.size, dim=1)
-        reset, update = (given + held).sigmoid().chunk(2, dim=1)
-        new = (given_new + reset * held_new).tanh()
-        return new + update * (state - new)
 
 
 class LSTM(_Gated):
     """Long short-term memory (Hochreiter and Schmidhuber, 1997), as ``torch.nn.LSTMCell`` computes it."""
 
+    _recurrence = LSTMRecurrence
+
     def __init__(self, inputs: int, size: int) -> None:
         super().__init__(inputs, size, gates=4)
         self.state_size = 2 * size
-
-    def forward(self, inputs: Tensor, state: Tensor) -> Tensor:
-        hidden, cell = state.chunk(2, dim=1)
-        gates = torch.addmm(self.bias_ih + self.bias_hh, inputs, self.weight_ih.T).addmm(hidden, self.weight_hh.T)
-        write, keep, new, read = gates.chunk(4, dim=1)
-        cell = keep.sigmoid() * cell + write.sigmoid() * new.tanh()
-        return torch.cat([read.sigmoid() * cell.tanh(), cell], dim=1)
 
 
 class OwnCell(Cell):

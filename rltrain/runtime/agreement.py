@@ -12,12 +12,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from rltrain.runtime.outward import rehearsing
 from rltrain.runtime.recording import Recording
+from rltrain.runtime.trace import flatten
 
 # A tensor may differ by these shares of how far the step moves it, and of its size.
 _SHARE_OF_CHANGE, _SHARE_OF_SIZE = 0.02, 1e-5
 _FLUSHED = 1e-30  # the kernels take denormal numbers for 0
 _NUDGE, _NUDGES, _MARGIN = 1e-5, 8, 4
-_SATURATING = {"tanh", "sigmoid", "_softmax", "exp", "erf", "sin", "cos"}
+_SATURATING = {"tanh", "sigmoid", "_softmax", "exp", "erf", "sin", "cos", "recur"}
 _SATURATING |= {"randn", "randn_like", "normal"}  # which no input moves either
 
 
@@ -77,9 +78,10 @@ class _OtherRounding(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **(kwargs or {}))
-        if op.overloadpacket.__name__.removesuffix("_") in _SATURATING and result.is_floating_point():
-            bits = torch.randint(3, result.shape, generator=self._generator, device="cpu").to(result)
-            result.mul_(1 - bits * torch.finfo(result.dtype).eps)  # towards 0, so that it stays in its range
+        for x in flatten(result) if op.overloadpacket.__name__.removesuffix("_") in _SATURATING else ():
+            if x.is_floating_point():
+                bits = torch.randint(3, x.shape, generator=self._generator, device="cpu").to(x)
+                x.mul_(1 - bits * torch.finfo(x.dtype).eps)  # towards 0, so that it stays in its range
         return result
 
     def run(self, function: Callable[[], None]) -> None:

@@ -31,12 +31,16 @@ FUNCTIONS = {
     "map_doubles": _native.DOUBLE_FUNCTIONS.split(),
     **dict.fromkeys(("reduce", "reduce_wide"), (_native.REDUCTIONS + _native.WIDE_REDUCTIONS).split()),
     "draw": _native.DRAWS.split(),
+    **dict.fromkeys(("recur", "recur_backward"), _native.RECURRENCES.split()),
 }
+
+_WRITTEN = {"adam": 3, "normalise": 3, "recur": 2, "recur_backward": 2, "require": 0}  # operands; the others write one
 
 # By kernel, the product of a shape that takes a few microseconds: less is not worth handing to another thread.
 _LEAST_PART = {"matmul": 200_000, "transpose": 16_384, "reduce": 16_384, "adam": 4096}
 _LEAST_PART |= dict.fromkeys((*MAPS, "normalise", "normalise_backward"), 8192)
 _LEAST_PART |= dict.fromkeys(("convolve", "convolve_to_input", "convolve_to_weight"), _LEAST_PART["matmul"])
+_LEAST_PART |= dict.fromkeys(("recur", "recur_backward"), _LEAST_PART["matmul"])
 _LEAST_SIDE = 8  # a product with a shorter side is bound by memory, and takes as long
 
 _DRAWN_TYPES = dict.fromkeys(("uniform_floats", "normal_blocks"), torch.float32)
@@ -70,7 +74,7 @@ class Instruction:
 
     @property
     def writes(self) -> list[View]:
-        return self.views[: {"adam": 3, "normalise": 3, "require": 0}.get(self.kernel, 1)]
+        return self.views[: _WRITTEN.get(self.kernel, 1)]
 
     @property
     def has_effect(self) -> bool:

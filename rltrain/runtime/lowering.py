@@ -16,6 +16,7 @@ from rltrain.runtime import (
     rules_layers,
     rules_memory,
     rules_random,
+    rules_recurrence,
     rules_reductions,
 )
 from rltrain.runtime.instructions import Builder, Instruction, NoKernelError, Operation, literal, need
@@ -23,7 +24,7 @@ from rltrain.runtime.trace import Call, schema_of
 from rltrain.runtime.views import Buffer, View
 
 RULES = rules_elementwise.RULES | rules_layers.RULES | rules_memory.RULES | rules_reductions.RULES
-RULES |= rules_convolution.RULES
+RULES |= rules_convolution.RULES | rules_recurrence.RULES
 RULES |= rules_random.RULES  # by their exact names, since a draw in place takes other arguments
 
 _CONSTANT = ("arange", "linspace", "eye")  # made once, by torch
@@ -46,7 +47,7 @@ def lower(calls: Sequence[Call], untouched: Collection[str] = ()) -> list[Instru
 
 
 def _lower_call(builder: Builder, call: Call) -> None:
-    need(call.op.namespace == "aten")
+    need(call.op.namespace in ("aten", "rltrain"))
     name = call.name if call.name in RULES else call.name.removesuffix("_")
     kwargs = {key: value for key, value in call.kwargs.items() if key not in schema_of(call.op).out_arguments}
     if name in _CONSTANT:

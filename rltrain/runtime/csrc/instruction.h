@@ -13,10 +13,12 @@
 // clang-format off
 #define KERNELS(X)                                                                                              \
     X(map) X(map_integers) X(map_doubles) X(reduce) X(reduce_wide) X(matmul) X(normalise) X(normalise_backward) \
-    X(gather) X(scatter) X(scatter_add) X(adam) X(draw) X(require) X(transpose) X(convolve) X(convolve_to_input) X(convolve_to_weight)
+    X(gather) X(scatter) X(scatter_add) X(adam) X(draw) X(require) X(transpose) X(convolve) X(convolve_to_input) \
+    X(convolve_to_weight) X(recur) X(recur_backward)
 #define REDUCTIONS(X) X(sum) X(sum_squares) X(amax) X(amin) X(argmax) X(argmin)
 #define WIDE_REDUCTIONS(X) X(prod) X(cumsum)  // `reduce_wide` has these, and those above but for sum_squares
 #define DRAWS(X) X(uniform_floats) X(uniform_doubles) X(normal_blocks) X(normal_doubles) X(integers) X(permutation)
+#define RECURRENCES(X) X(gru) X(lstm) X(linear)
 #define TYPES(X) X(float32) X(float64) X(int64) X(int32) X(uint8) X(bool)
 #define LAYOUTS(X) X(scalar) X(dense) X(strided)  // the first is also that of an absent operand
 
@@ -162,6 +164,7 @@
 #define AS_INTEGER_FUNCTION(name, formula) INTEGER_##name,
 #define AS_DOUBLE_FUNCTION(name, formula) DOUBLE_##name,
 #define AS_DRAW(name) DRAW_##name,
+#define AS_RECURRENCE(name) RECUR_##name,
 enum { KERNELS(AS_KERNEL) };
 enum { REDUCTIONS(AS_REDUCTION) WIDE_REDUCTIONS(AS_REDUCTION) };
 enum { TYPES(AS_TYPE) };
@@ -170,6 +173,7 @@ enum { FUNCTIONS(AS_FUNCTION) };
 enum { INTEGER_FUNCTIONS(AS_INTEGER_FUNCTION) };
 enum { DOUBLE_FUNCTIONS(AS_DOUBLE_FUNCTION) };
 enum { DRAWS(AS_DRAW) };
+enum { RECURRENCES(AS_RECURRENCE) };
 // clang-format on
 
 // Torch's at::CPUGeneratorImpl. draws.py checks this layout before any kernel relies on it.

@@ -9,6 +9,7 @@
 #include "map.h"
 #include "matmul.h"
 #include "normalise.h"
+#include "recurrence.h"
 #include "reduce.h"
 #include "wide.h"
 
@@ -26,6 +27,8 @@ bool RUN(const Instruction *in, Part part, int64_t *bad_index) {
         case KERNEL_convolve_to_weight: convolve_to_weight(in, part); break;
         case KERNEL_normalise: normalise(in, part); break;
         case KERNEL_normalise_backward: normalise_backward(in, part); break;
+        case KERNEL_recur:
+        case KERNEL_recur_backward: recur(in, part); break;
         case KERNEL_adam: adam(in, part); break;
         case KERNEL_draw: draw(in); break;
         case KERNEL_gather:

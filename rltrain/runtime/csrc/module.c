@@ -79,7 +79,7 @@ PyMODINIT_FUNC PyInit__native(void) {
         ADD_NAMES(LAYOUTS, AS_WORD) || ADD_NAMES(FUNCTIONS, FUNCTION_AS_WORD) || PyModule_AddIntMacro(module, RANK) ||
         PyModule_AddIntMacro(module, OPERANDS) || ADD_NAMES(WIDE_REDUCTIONS, AS_WORD) || ADD_NAMES(DRAWS, AS_WORD) ||
         ADD_NAMES(INTEGER_FUNCTIONS, FUNCTION_AS_WORD) || ADD_NAMES(DOUBLE_FUNCTIONS, FUNCTION_AS_WORD) ||
-        PyModule_AddIntConstant(module, "GENERATOR_BYTES", sizeof(Generator)) ||
+        ADD_NAMES(RECURRENCES, AS_WORD) || PyModule_AddIntConstant(module, "GENERATOR_BYTES", sizeof(Generator)) ||
         PyModule_AddIntConstant(module, "SEED_AT", offsetof(Generator, seed)) ||
         PyModule_AddIntConstant(module, "SPARE_NORMAL_AT", offsetof(Generator, spare_normal)))
         Py_CLEAR(module);

@@ -5,29 +5,6 @@
 
 #include "vector.h"
 
-// Runs the statements for each vector of a row: `count` floats from `j` on, fewer than LANES only at its end.
-#define ALONG_ROW(width, ...)                    \
-    {                                            \
-        int64_t j = 0;                           \
-        for (; j + LANES <= width; j += LANES) { \
-            const int64_t count = LANES;         \
-            __VA_ARGS__;                         \
-        }                                        \
-        if (j < width) {                         \
-            const int64_t count = width - j;     \
-            __VA_ARGS__;                         \
-        }                                        \
-    }
-
-// The lanes past `count`, and all of an absent row, read as `otherwise`.
-INLINE vec load_or(const float *row, int64_t j, int64_t count, float otherwise) {
-    vec v = splat(otherwise);
-    if (row) memcpy(&v, row + j, count * sizeof(float));
-    return v;
-}
-
-INLINE void store_some(float *to, int64_t count, vec v) { memcpy(to, &v, count * sizeof(float)); }
-
 OUTLINE void normalise(const Instruction *in, Part part) {
     const Operand *operand = in->operand;
     const int64_t width = in->shape[1];

@@ -93,6 +93,29 @@ INLINE uint64_t nonzero_lanes(vec x) {
 
 INLINE vec splat(float x) { return x - (vec){0}; }  // subtracting keeps the sign of a zero, so it compiles to nothing
 
+// Runs the statements for each vector of a row: `count` floats from `j` on, fewer than LANES only at its end.
+#define ALONG_ROW(width, ...)                    \
+    {                                            \
+        int64_t j = 0;                           \
+        for (; j + LANES <= width; j += LANES) { \
+            const int64_t count = LANES;         \
+            __VA_ARGS__;                         \
+        }                                        \
+        if (j < width) {                         \
+            const int64_t count = width - j;     \
+            __VA_ARGS__;                         \
+        }                                        \
+    }
+
+// The lanes past `count`, and all of an absent row, read as `otherwise`.
+INLINE vec load_or(const float *row, int64_t j, int64_t count, float otherwise) {
+    vec v = splat(otherwise);
+    if (row) memcpy(&v, row + j, count * sizeof(float));
+    return v;
+}
+
+INLINE void store_some(float *to, int64_t count, vec v) { memcpy(to, &v, count * sizeof(float)); }
+
 INLINE vec choose(mask where, vec yes, vec no) { return (vec)((where & (mask)yes) | (~where & (mask)no)); }
 
 INLINE vec truth(mask where) { return (vec)(where & (mask)splat(1)); }
