@@ -53,16 +53,24 @@ class StandIns:
 
 
 class RawReader:
-    """Follows the episodes of ``count`` envs, each with a frame stack of its own."""
+    """Follows the episodes of ``count`` envs, each with a frame stack of its own.
+
+    It ``remembers`` their latest observations if there is such a stack, or if the networks have a memory.
+    """
 
     def __init__(
-        self, env_spaces: PreprocessedSpaces, transforms: Iterable[Transform], stand_ins: StandIns, count: int
+        self,
+        env_spaces: PreprocessedSpaces,
+        transforms: Iterable[Transform],
+        stand_ins: StandIns,
+        count: int,
+        has_memory: bool,
     ) -> None:
         self._spaces, self._stand_ins = env_spaces, stand_ins
-        self._stacked_stand_ins: dict[int, list[Place]] = {}  # by row, in this episode
+        self._earlier_stand_ins: dict[int, list[Place]] = {}  # by row, in this episode
         first = Preprocessor(env_spaces, transforms)
-        self.remembers, self._needs_mask = first.remembers, first.needs_mask
-        others = (Preprocessor(env_spaces, transforms) if self.remembers else first for _ in range(count - 1))
+        self.remembers, self._needs_mask = first.remembers or has_memory, first.needs_mask
+        others = (Preprocessor(env_spaces, transforms) if first.remembers else first for _ in range(count - 1))
         self._preprocessors = [first, *others]
         self._latest: list[Any] = [None] * count  # of each env: its raw observation and mask, and what they became
         self._obs = env_spaces.specs.zero_obs(count)
@@ -73,42 +81,51 @@ class RawReader:
         for row in rows:
             self._preprocessors[row].reset()
             self._latest[row] = None
-            self._stacked_stand_ins.pop(row, None)
+            self._earlier_stand_ins.pop(row, None)
 
-    def read(self, observations: Sequence[Any], masks: Sequence[Any] | None, use: Use) -> Obs:
-        """Only to act advances the episodes. The next call reuses the tensors."""
+    def repeated(self, observations: Sequence[Any], masks: Sequence[Any] | None) -> list[bool]:
+        """For each row, whether it equals the one that was just acted on."""
+        given = zip(observations, [None] * len(observations) if masks is None else masks, strict=True)
+        return [latest is not None and _equal(latest[0], now) for latest, now in zip(self._latest, given, strict=True)]
+
+    def read(
+        self, observations: Sequence[Any], masks: Sequence[Any] | None, use: Use, repeated: Sequence[bool] = ()
+    ) -> Obs:
+        """Only to act advances the episodes. A question is about the next step, but for its ``repeated`` rows.
+
+        The next call reuses the tensors.
+        """
         if self._needs_mask and masks is None:
             raise InputError("This policy was trained with env.action_mask=true. Call policy(obs, action_mask=mask).")
         if masks is not None and not self._needs_mask:
             raise InputError("This policy was trained without env.action_mask=true, so it takes no action_mask.")
+        advances, seen = self.remembers and use == "act", []
         try:
             for row, obs in enumerate(observations):
-                self._writer.write(row, self._preprocess(row, obs, None if masks is None else masks[row], use))
+                given = obs, None if masks is None else masks[row]
+                given = copy.deepcopy(given) if advances else given  # an env may reuse its arrays
+                seen.append((given, self._preprocess(row, *given, use, is_repeated=bool(repeated) and repeated[row])))
+                self._writer.write(row, seen[-1][1])
         except (BadOutputError, RunError) as fault:
             amount = "one observation" if len(observations) == 1 else "observations"
             reason = str(fault).removesuffix(".")
             raise InputError(f"The policy takes {amount} of {self._spaces.raw}, but {reason}.") from None
         if invalid := self._writer.first_invalid() or self._spaces.first_stuck(self._arrays):
             raise InputError(f"The policy cannot act{f' on row {invalid[0]}' * (len(observations) > 1)}: {invalid[1]}.")
+        self._latest = seen if advances else self._latest
         return self._obs
 
-    def _preprocess(self, row: int, obs: Any, mask: Any, use: Use) -> Any:
-        if self.remembers and use == "act":
-            obs, mask = copy.deepcopy((obs, mask))  # an env may reuse its arrays
-        preprocessor, latest = self._preprocessors[row], self._latest[row]
+    def _preprocess(self, row: int, obs: Any, mask: Any, use: Use, is_repeated: bool) -> Any:
         whole, filled = self._stand_ins.complete(obs)
-        if use == "ask critics" and (missing := filled or self._stacked_stand_ins.get(row)):
-            where = "" if filled else ", in every observation of the episode, for its frame stack"
+        if use == "ask critics" and (missing := filled or self._earlier_stand_ins.get(row)):
+            where = "" if filled else ", in every observation of the episode, for its frame stack or memory"
             raise InputError(f"The policy acts without {shown(missing[0])}, but a value needs it{where}.")
-        if not self.remembers:
-            return preprocessor(whole, mask)
-        if use == "act":
-            self._latest[row] = (obs, mask), (processed := preprocessor(whole, mask))
-            self._stacked_stand_ins |= {row: filled} if filled else {}
-            return processed
-        if latest is not None and _equal(latest[0], (obs, mask)):  # it is in the stack already
-            return latest[1]
-        return copy.deepcopy(preprocessor)(whole, mask)
+        if is_repeated:  # it is in the stack already
+            return self._latest[row][1]
+        if filled and self.remembers and use == "act":
+            self._earlier_stand_ins[row] = filled
+        preprocessor = self._preprocessors[row]
+        return (copy.deepcopy(preprocessor) if preprocessor.remembers and use != "act" else preprocessor)(whole, mask)
 
 
 def is_batch(space: Space, value: Any) -> bool:
