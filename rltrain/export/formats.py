@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from rltrain.core.errors import InputError
-from rltrain.export.module import ExportedPolicy, pack, unpack
+from rltrain.export.module import ExportedPolicy
 
 Run = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]  # from a file's inputs to its outputs
 
@@ -48,8 +48,8 @@ def _load_pt2(module: ExportedPolicy, content: bytes) -> Run:
 
     @torch.no_grad()
     def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        actions = loaded(pack(module.inputs, [torch.tensor(array) for array in inputs]))
-        return [tensor.numpy() for tensor in unpack(module.outputs, actions)]
+        returned = loaded(*module.arguments([torch.tensor(array) for array in inputs]))
+        return [tensor.numpy() for tensor in module.results(returned)]
 
     return run
 
@@ -98,14 +98,14 @@ FORMATS = {"onnx": Format(_write_onnx, _load_onnx), "pt2": Format(_write_pt2, _l
 
 
 def _trace(module: ExportedPolicy) -> torch.export.ExportedProgram:
-    example = pack(module.inputs, [port.zeros(_TRACED_ROWS) for port in module.inputs])
-    free = pack(module.inputs, [{0: torch.export.Dim("batch")}] * len(module.inputs))
+    example = module.arguments([port.zeros(_TRACED_ROWS) for port in module.inputs])
+    free = module.arguments([{0: torch.export.Dim("batch")}] * len(module.inputs))
     fix = (
         "A network or transform must be plain torch that takes any batch size: no numpy, .item(), len(tensor) or "
         "branch on a tensor's values. rltrain.load_policy runs the policy as it is."
     )
     with _explained("be traced by torch.export", fix):
-        program = torch.export.export(module, (example,), dynamic_shapes=(free,))
+        program = torch.export.export(module, example, dynamic_shapes=free)
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # the paths of this machine have no place in a file that is passed on
     return program

@@ -9,8 +9,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from rltrain.core.specs import Obs
 from rltrain.core.tree import leaf_at, map_with_paths
 from rltrain.envs.preprocessing import ACTION_MASK, PreprocessedSpaces
+from rltrain.export.state import PackedState
 from rltrain.models import Policy
 from rltrain.models.policy import unread_fields, without_fields
 from rltrain.transforms.arrays import MASK_KEY, Place, parts_of
@@ -44,11 +46,13 @@ class ExportedPolicy(nn.Module):
 
     def __init__(self, policy: Policy, env_spaces: PreprocessedSpaces) -> None:
         super().__init__()
-        unread, (inputs, self.outputs) = unread_fields(policy, env_spaces.specs), _ports(env_spaces)
+        self._names: set[str] = set()
+        unread, (inputs, self.actions) = unread_fields(policy, env_spaces.specs), _ports(env_spaces, self._names)
         self.policy, self.fields = policy, without_fields(env_spaces.specs.obs, unread)
-        self.inputs = [port for port in inputs if port.path not in unread]
+        self.observations = [port for port in inputs if port.path not in unread]
+        self.inputs, self.outputs = self.observations, self.actions
         self.decoders, number, choice = nn.ModuleList(), 0, env_spaces.specs.action.continuous
-        for port in self.outputs:
+        for port in self.actions:
             size = math.prod(port.space.shape)
             if isinstance(port.space, spaces.Box):
                 self.decoders.append(_Scale(port, slice(number, number := number + size)))
@@ -56,20 +60,60 @@ class ExportedPolicy(nn.Module):
                 self.decoders.append(_Offset(port, slice(choice, choice := choice + size)))
 
     def forward(self, observation: Any) -> Any:
-        given = dict(zip((port.path for port in self.inputs), unpack(self.inputs, observation), strict=True))
-        action = self.policy(map_with_paths(lambda path, field: given[path].to(field.dtype), self.fields))
-        return pack(self.outputs, [decode(action) for decode in self.decoders])
+        return self._decoded(self.policy(self._stored(observation)))
 
-    def input_arrays(self, obs: Any) -> list[np.ndarray]:
+    def arguments(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
+        """Those of ``forward``, from a value for each input."""
+        count = len(self.observations)
+        return _pack(self.observations, inputs[:count]), *inputs[count:]
+
+    def results(self, returned: Any) -> list[Tensor]:
+        """A tensor for each output, from what ``forward`` returns."""
+        return _unpack(self.actions, returned)
+
+    def input_arrays(self, obs: Obs) -> list[np.ndarray]:
         """Stored observations, back in the types of the env's space."""
-        return [leaf_at(obs, port.path).numpy().astype(port.dtype) for port in self.inputs]
+        return [leaf_at(obs, port.path).numpy().astype(port.dtype) for port in self.observations]
+
+    def _stored(self, observation: Any) -> Obs:
+        parts = _unpack(self.observations, observation)
+        given = dict(zip((port.path for port in self.observations), parts, strict=True))
+        return map_with_paths(lambda path, field: given[path].to(field.dtype), self.fields)
+
+    def _decoded(self, action: Tensor) -> Any:
+        return _pack(self.actions, [decode(action) for decode in self.decoders])
 
 
-def pack(ports: Sequence[Port], values: Sequence[Any]) -> Any:
+class StatefulExport(ExportedPolicy):
+    """It also takes the policy's state, and any reward that the policy reads, and returns the next state."""
+
+    def __init__(self, policy: Policy, env_spaces: PreprocessedSpaces) -> None:
+        super().__init__(policy, env_spaces)
+        self.state = PackedState(policy)
+
+        def port(name: str, *shape: int) -> Port:
+            return Port(_free_name(name, self._names), (), spaces.Box(-np.inf, np.inf, shape))
+
+        before, after = port("state", self.state.width), port("next_state", self.state.width)
+        reward = [port("reward")] if self.state.takes_reward else []
+        self.inputs, self.outputs = [*self.observations, before, *reward], [*self.actions, after]
+        self.roles = {"input": before.name, "output": after.name, "reward": reward[0].name if reward else None}
+
+    def forward(self, observation: Any, state: Tensor, reward: Tensor | None = None) -> Any:  # type: ignore[override]
+        first, entries = self.state.begin(state)
+        entries |= {} if reward is None else {"last_reward": reward}
+        action = self.policy.act(self._stored(observation), first, entries, explore=False)
+        return self._decoded(action), self.state.pack(entries, first)
+
+    def results(self, returned: Any) -> list[Tensor]:
+        return [*super().results(returned[0]), returned[1]]
+
+
+def _pack(ports: Sequence[Port], values: Sequence[Any]) -> Any:
     return {port.name: value for port, value in zip(ports, values, strict=True)} if ports[0].place else values[0]
 
 
-def unpack(ports: Sequence[Port], packed: Any) -> list[Any]:
+def _unpack(ports: Sequence[Port], packed: Any) -> list[Any]:
     return [packed[port.name] for port in ports] if ports[0].place else [packed]
 
 
@@ -117,15 +161,17 @@ class _Offset(_Decoder):
         return columns.long() + self.start
 
 
-def _ports(env_spaces: PreprocessedSpaces) -> tuple[list[Port], list[Port]]:
-    taken: set[str] = set()
+def _free_name(name: str, taken: set[str]) -> str:
+    """An observation may well have a key "action" or "state". The name is added to those ``taken``."""
+    while not name or name in taken:
+        name += "_"
+    taken.add(name)
+    return name
 
+
+def _ports(env_spaces: PreprocessedSpaces, taken: set[str]) -> tuple[list[Port], list[Port]]:
     def port(words: Place, place: Place, space: Any) -> Port:
-        name = ".".join(map(str, words))
-        while not name or name in taken:  # an observation may well have a key "action"
-            name += "_"
-        taken.add(name)
-        return Port(name, place, space)
+        return Port(_free_name(".".join(map(str, words)), taken), place, space)
 
     seen: Any = env_spaces.observation
     # env.action_mask puts the observation under a key of its own, which the env's user never sees.

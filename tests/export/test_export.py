@@ -24,7 +24,7 @@ from tests.support import ROOT, tiny, train
 
 FIXTURES = ROOT / "tests" / "fixtures" / "format-1"
 PAGE = (ROOT / "docs" / "export.md").read_text()
-EXAMPLES = dict(zip(["onnx", "pt2"], re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL), strict=True))
+EXAMPLES = dict(zip(["onnx", "pt2", "memory"], re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL), strict=True))
 
 
 def trained(env, *overrides, loss="ppo", network=None):
@@ -65,6 +65,7 @@ def printed_difference(text):
 def pendulum_returns(policy):
     env, returns = gym.make("Pendulum-v1"), [0, 0, 0]
     for seed in range(3):
+        policy.reset()
         obs, _ = env.reset(seed=seed)
         for _ in range(200):
             obs, reward, *_ = env.step(policy(obs))

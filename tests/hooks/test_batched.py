@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 import rltrain
 from rltrain.core.errors import InputError
 from rltrain.envs import TensorEnv
-from rltrain.export.exporting import real_observations
+from rltrain.export.samples import real_observations
 from rltrain.hooks.evaluation import evaluate
 from rltrain.models import Policy
 from tests.support import shipped_loss, tiny, train

@@ -66,7 +66,8 @@ def test_an_n_step_transition_takes_each_field_from_the_step_that_it_names():
     assert torch.equal(batch.target, batch.memory[:, 0] / 2)
 
 
-def test_a_stateful_actor_is_resumed_in_mid_episode_evaluated_and_loaded(capsys):
+@pytest.mark.slow
+def test_a_stateful_actor_is_resumed_in_mid_episode_evaluated_loaded_and_exported(capsys):
     Path("conf/loss").mkdir(parents=True)
     Path("conf/loss/mine.yaml").write_text(f"_target_: {OUTSIDE}:Imitation\ntarget: answer\n")
     setting = ["--config-dir=conf", "loss=mine", f"env.id={OUTSIDE}:Cue", "collector.frames_per_batch=3"]
@@ -81,8 +82,11 @@ def test_a_stateful_actor_is_resumed_in_mid_episode_evaluated_and_loaded(capsys)
     for cue in (1, -1):
         assert [policy([obs])[0] for obs in (cue, 0, 0)] == pytest.approx([cue] * 3, abs=0.01)
         policy.reset()
-    assert run_command(["export", str(run), "--format", "pt2"]) == 2
-    assert "Remembering keeps state between steps" in capsys.readouterr().err
+    assert run_command(["export", str(run), "--format", "pt2"]) == 0
+    exported, state = torch.export.load(run / "policy.pt2").module(), torch.zeros(2, 2)
+    for obs in ([[1.0], [-1.0]], [[0.0], [0.0]]):
+        actions, state = exported(torch.tensor(obs), state)
+        assert actions[:, 0].tolist() == pytest.approx([1, -1], abs=0.01)
 
 
 @pytest.mark.slow
