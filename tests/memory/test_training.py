@@ -27,7 +27,8 @@ def learning(loss, env, frames=1600):
 
 def own_loss(name):
     Path("conf/loss").mkdir(parents=True)
-    Path("conf/loss/own.yaml").write_text(f"_target_: {CUES}:{name}\nlr: 1e-3\ngamma: 0.9\ntau: 0.1\n")
+    sections = {"loss": {"_target_": f"{CUES}:{name}"}, "trainer": {"updates_per_frame": 1}}
+    Path("conf/loss/own.yaml").write_text(f"# @package _global_\n{yaml.safe_dump(sections)}")
     return ["--config-dir=conf", *learning("own", "Cue")]
 
 
