@@ -9,7 +9,7 @@ from rltrain.models.actors import (
     SquashedActor,
     StochasticActor,
 )
-from rltrain.models.cells import GRU, LSTM
+from rltrain.models.cells import GRU, LSTM, DelayLine
 from rltrain.models.critics import QCritics, ValueCritic
 from rltrain.models.encoder import (
     ConvNet,
@@ -35,6 +35,7 @@ __all__ = [
     "Actor",
     "AddedNoise",
     "ConvNet",
+    "DelayLine",
     "DeterministicActor",
     "Encoder",
     "Encoders",

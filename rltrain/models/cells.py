@@ -2,15 +2,18 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
+from torch.nn.functional import linear, pad
 
 from rltrain.core.errors import InputError
+from rltrain.core.settings import Count, Rule
 from rltrain.models.modes import in_mode
 from rltrain.runtime.recurrences import GRURecurrence, LSTMRecurrence, Recurrence
+
+_AT_MOST_256 = Rule(lambda value: value <= 256, "at most 256")
 
 
 class Cell(nn.Module):
@@ -18,6 +21,7 @@ class Cell(nn.Module):
 
     size: int
     state_size: int
+    burn_in = 24  # the steps that it takes to fill, where `memory.burn_in` does not say
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -83,6 +87,36 @@ class LSTM(_Gated):
         self.state_size = 2 * size
 
 
+class DelayLine(Cell):
+    """A linear memory that holds the last ``size`` steps exactly, and nothing older.
+
+    It learns to sum each step's inputs up in at most ``channels`` numbers, and its output is all that it holds.
+    """
+
+    def __init__(self, inputs: int, size: int, channels: Annotated[Count, _AT_MOST_256] = 8) -> None:
+        super().__init__()
+        self.steps, self.burn_in = size, size - 1
+        self.weight = nn.Parameter(torch.empty(min(channels, inputs), inputs))
+        self.size = self.state_size = len(self.weight) * size  # for each channel, from the oldest step to the newest
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.orthogonal_(self.weight)
+
+    def forward(self, inputs: Tensor, state: Tensor) -> Tensor:
+        return torch.cat([self._kept(state), linear(inputs, self.weight).unsqueeze(-1)], dim=-1).flatten(1)
+
+    def unroll(self, inputs: Tensor, first: Tensor, state: Tensor) -> Tensor:
+        """Each state is a window on one long line, without the steps of earlier episodes."""
+        line = torch.cat([self._kept(state), linear(inputs, self.weight).permute(1, 2, 0)], dim=-1)
+        episodes = pad(first.T.cumsum(1).float(), (self.steps - 1, 0)).unsqueeze(1)
+        values, episodes = (each.unfold(-1, self.steps, 1).permute(2, 0, 1, 3) for each in (line, episodes))
+        return (values.contiguous() * (episodes.contiguous() == episodes[..., -1:]).to(values.dtype)).flatten(2)
+
+    def _kept(self, state: Tensor) -> Tensor:
+        return state.unflatten(1, (len(self.weight), self.steps))[..., 1:]
+
+
 class OwnCell(Cell):
     """A user's module that is called as torch's cells are. A state of several tensors is kept side by side."""
 
@@ -112,7 +146,7 @@ class OwnCell(Cell):
         return torch.cat(self.module(inputs, state.split(self.sizes, dim=1)), dim=1)
 
 
-CELLS: dict[str, type[Cell]] = {"gru": GRU, "lstm": LSTM}
+CELLS: dict[str, type[Cell]] = {"gru": GRU, "lstm": LSTM, "linear": DelayLine}
 
 
 def make_cell(kind: Callable[[int, int], nn.Module], inputs: int, size: int) -> Cell:

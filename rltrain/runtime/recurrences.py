@@ -16,12 +16,11 @@ Tensors = tuple[Tensor, ...]
 
 
 class Recurrence:
-    """How a state follows from ``given``, which is a function of the input, and ``held``, which is the product of a
-    weight and the first numbers of the state before. The "gates" are what the backward pass needs of a step.
+    """How a state follows from ``given``, which is a function of the input, and ``held``, which a weight and a
+    bias make of the first numbers of the state before. The four "gates" are what the backward pass needs of a step.
     """
 
     name: ClassVar[str]
-    gate_count: ClassVar[int]
 
     @staticmethod
     def step(given: Tensor, held: Tensor, state: Tensor) -> tuple[Tensor, Tensors]:
@@ -38,16 +37,17 @@ class Recurrence:
 
     @staticmethod
     def given_part(grad_sums: Tensor) -> Tensor:
+        """The gradient of ``given``."""
         return grad_sums
 
     @classmethod
-    def unroll(cls, given: Tensor, first: Tensor, start: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    def unroll(cls, given: Tensor, first: Tensor, start: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         """The state after each of ``[time, batch]`` steps. It is set to 0 before each step that is a ``first``."""
         return _Differentiable.apply(cls, given, first, start, weight, bias)
 
 
 class GRURecurrence(Recurrence):
-    name, gate_count = "gru", 4
+    name = "gru"
 
     @staticmethod
     def step(given: Tensor, held: Tensor, state: Tensor) -> tuple[Tensor, Tensors]:
@@ -71,7 +71,7 @@ class GRURecurrence(Recurrence):
 
 
 class LSTMRecurrence(Recurrence):
-    name, gate_count = "lstm", 4
+    name = "lstm"
 
     @staticmethod
     def step(given: Tensor, held: Tensor, state: Tensor) -> tuple[Tensor, Tensors]:
@@ -93,27 +93,14 @@ class LSTMRecurrence(Recurrence):
         )
 
 
-class LinearRecurrence(Recurrence):
-    name, gate_count = "linear", 1
-
-    @staticmethod
-    def step(given: Tensor, held: Tensor, state: Tensor) -> tuple[Tensor, Tensors]:
-        return given + held, (held,)
-
-    @staticmethod
-    def step_backward(grad: Tensor, gates: Tensors, state: Tensor) -> tuple[Tensor, Tensors]:
-        return torch.zeros_like(grad), (grad,)
-
-
-_BY_NAME = {kind.name: kind for kind in (GRURecurrence, LSTMRecurrence, LinearRecurrence)}
+_BY_NAME = {kind.name: kind for kind in (GRURecurrence, LSTMRecurrence)}
 
 
 def _room_for_forward(name: str, given: Tensor, first: Tensor, start: Tensor, weight: Tensor, *_: Any) -> Tensors:
-    widths = start.shape[1], _BY_NAME[name].gate_count * weight.shape[1]
-    return tuple(given.new_empty(*first.shape, width) for width in widths)
+    return given.new_empty(*first.shape, start.shape[1]), given.new_empty(*first.shape, 4 * weight.shape[1])
 
 
-def _forward(name: str, given: Tensor, first: Tensor, state: Tensor, weight: Tensor, bias: Tensor | None) -> Tensors:
+def _forward(name: str, given: Tensor, first: Tensor, state: Tensor, weight: Tensor, bias: Tensor) -> Tensors:
     states, gates = _room_for_forward(name, given, first, state, weight)
     for time, resets in enumerate(first.unsqueeze(-1)):
         state = state.masked_fill(resets, 0)
@@ -149,7 +136,7 @@ def _operation(name: str, arguments: str, function: Any, room_for_results: Any) 
 
 
 _recur = _operation(
-    "recur", "Tensor given, Tensor first, Tensor start, Tensor weight, Tensor? bias", _forward, _room_for_forward
+    "recur", "Tensor given, Tensor first, Tensor start, Tensor weight, Tensor bias", _forward, _room_for_forward
 )
 _recur_backward = _operation(
     "recur_backward",
@@ -162,7 +149,7 @@ _recur_backward = _operation(
 class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, kind: type[Recurrence], given: Tensor, first: Tensor, start: Tensor, weight: Tensor, bias: Any
+        ctx: Any, kind: type[Recurrence], given: Tensor, first: Tensor, start: Tensor, weight: Tensor, bias: Tensor
     ) -> Tensor:
         states, gates = _recur(kind.name, given, first, start, weight, bias)
         ctx.kind = kind
@@ -180,7 +167,4 @@ class _Differentiable(torch.autograd.Function):
         before = torch.cat([start[None], states[:-1]]).masked_fill_(first[..., None], 0)
         grad_sums, grad_start = _recur_backward(ctx.kind.name, grad, first, before, gates, weight)
         grad_held, hidden = grad_sums.flatten(0, 1)[:, : len(weight)], before.flatten(0, 1)[:, : weight.shape[1]]
-        *_, learns_weight, learns_bias = ctx.needs_input_grad
-        grad_weight = grad_held.T @ hidden if learns_weight else None
-        grad_bias = grad_held.sum(0) if learns_bias else None
-        return None, ctx.kind.given_part(grad_sums), None, grad_start, grad_weight, grad_bias
+        return None, ctx.kind.given_part(grad_sums), None, grad_start, grad_held.T @ hidden, grad_held.sum(0)

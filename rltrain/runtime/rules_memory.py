@@ -9,6 +9,8 @@ import torch
 from rltrain.runtime.instructions import Builder, Error, Rule, Value, constant, literal, need
 from rltrain.runtime.views import Shape, View
 
+_MOST_WINDOWS = 10_000  # of an unfold, since each takes an instruction
+
 
 def _leave_empty(b: Builder, out: View, *_: Any, **options: Any) -> None:
     pass
@@ -78,6 +80,15 @@ def _slice_backward(b: Builder, out: View, grad: View, shape: list[int], dim: in
     start, _, step = slice(*bounds).indices(shape[dim])
     b.copy(0, out)
     b.copy(grad, out.narrow(dim, start, grad.shape[dim], step))
+
+
+def _unfold_backward(b: Builder, out: View, grad: View, shape: list[int], dim: int, size: int, step: int) -> None:
+    need(shape and out.dtype == torch.float32 and grad.shape[dim % len(shape)] <= _MOST_WINDOWS)
+    dim, last = dim % len(shape), len(shape) - 1
+    b.copy(0, out)
+    for window in range(grad.shape[dim]):
+        place = out.narrow(dim, window * step, size).permute([*range(dim), *range(dim + 1, last + 1), dim])
+        b.map("add", place, grad.select(dim, window), out=place)
 
 
 def _out_of_bounds(kind: type[Exception], b: Builder, x: View, dim: int) -> Error:
@@ -189,6 +200,7 @@ RULES: dict[str, Rule] = {
     "constant_pad_nd": _pad,
     "select_backward": _select_backward,
     "slice_backward": _slice_backward,
+    "unfold_backward": _unfold_backward,
     "gather": _gather,
     "index_select": _index_select,
     "embedding": _embedding,

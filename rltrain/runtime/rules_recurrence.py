@@ -7,10 +7,10 @@ from rltrain.runtime.views import View, contiguous_strides
 
 
 def _recur(
-    b: Builder, outs: list[View], name: str, given: View, first: View, start: View, weight: View, bias: View | None
+    b: Builder, outs: list[View], name: str, given: View, first: View, start: View, weight: View, bias: View
 ) -> None:
     (sums, size), (states, gates) = weight.shape, outs
-    need(given.shape == (*first.shape, sums) and start.shape == states.shape[1:] and (not bias or bias.size == sums))
+    need(given.shape == (*first.shape, sums) and start.shape == states.shape[1:] and bias.shape == (sums,))
     need(weight.dtype == torch.float32)
     # Once for all steps, where each step's product would do it again.
     turned = b.temporary((1, size, sums))
@@ -25,9 +25,9 @@ def _recur_backward(
     _emit(b, "recur_backward", name, first, weight, [*outs, grad, before, gates, weight])
 
 
-def _emit(b: Builder, kernel: str, name: str, first: View, weight: View, floats: list[View | None]) -> None:
-    need(first.dtype == torch.bool and all(x.dtype == torch.float32 and x.size for x in floats if x))
-    operands = [x and _as_matrices(b, x) for x in floats]
+def _emit(b: Builder, kernel: str, name: str, first: View, weight: View, floats: list[View]) -> None:
+    need(first.dtype == torch.bool and all(x.dtype == torch.float32 and x.size for x in floats))
+    operands = [_as_matrices(b, x) for x in floats]
     b.emit(Instruction(kernel, (*first.shape, *weight.shape), [*operands, first], name))
 
 

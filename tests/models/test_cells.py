@@ -79,3 +79,22 @@ def test_a_subclass_that_changes_the_step_is_unrolled_by_that_step():
 
     cell, *arguments = example(Halved)
     torch.testing.assert_close(cell.unroll(*arguments), step_by_step(cell, *arguments))
+
+
+@pytest.mark.parametrize("size", [1, 3, 9])
+def test_the_linear_memory_holds_the_last_steps_of_its_episode_exactly(size):
+    cell = CELLS["linear"](1, size)
+    nn.init.ones_(cell.weight)
+    inputs, first = torch.arange(1.0, 8).view(7, 1, 1), torch.arange(7).view(7, 1) == 5
+    episodes = [[1], [1, 2], [1, 2, 3], [1, 2, 3, 4], [1, 2, 3, 4, 5], [6], [6, 7]]
+    for unroll in (type(cell).unroll, step_by_step):
+        states = unroll(cell, inputs, first, torch.zeros(1, size))
+        assert states[:, 0].tolist() == [([0] * size + seen)[-size:] for seen in episodes]
+
+
+@pytest.mark.parametrize(("dim", "size", "step"), [(0, 2, 1), (1, 3, 2), (-1, 1, 3), (-2, 7, 1)])
+def test_the_gradient_of_windows_along_any_dimension_runs_natively(dim, size, step):
+    def gradient(x):
+        return torch.autograd.grad((x := x.detach().requires_grad_()).unfold(dim, size, step).sin().sum(), x)
+
+    assert_replays(gradient, torch.randn(4, 7, 5))

@@ -2,14 +2,13 @@
 
 import pytest
 import torch
-from torch import nn
 
 from rltrain.core.errors import InputError
-from rltrain.runtime.recurrences import GRURecurrence, LinearRecurrence, LSTMRecurrence
+from rltrain.runtime.recurrences import GRURecurrence, LSTMRecurrence
 from tests.runtime.precise import assert_close_on_any_threads
 from tests.runtime.replaying import assert_replays
 
-KINDS = {"gru": (GRURecurrence, 3, 1), "lstm": (LSTMRecurrence, 4, 2), "linear": (LinearRecurrence, 1, 1)}
+KINDS = {"gru": (GRURecurrence, 3, 1), "lstm": (LSTMRecurrence, 4, 2)}
 
 
 def torchs_step(name, given, state, weight, bias):
@@ -17,9 +16,7 @@ def torchs_step(name, given, state, weight, bias):
     identity, zeros = torch.eye(len(weight), dtype=weight.dtype), torch.zeros_like(bias)
     if name == "gru":
         return torch.gru_cell(given, state, identity, weight, zeros, bias)
-    if name == "lstm":
-        return torch.cat(torch.lstm_cell(given, state.chunk(2, dim=1), identity, weight, zeros, bias), dim=1)
-    return given + nn.functional.linear(state, weight, bias)
+    return torch.cat(torch.lstm_cell(given, state.chunk(2, dim=1), identity, weight, zeros, bias), dim=1)
 
 
 def by_torch(name, first, grad, *inputs):
@@ -77,10 +74,10 @@ def test_not_even_a_nan_crosses_the_start_of_an_episode(name):
     def unroll(*inputs):
         return KINDS[name][0].unroll(*inputs)[2:]
 
-    first, _, given, start, weight, _ = example(name, 4, 3, 5)
+    first, _, given, *others = example(name, 4, 3, 5)
     first[2], given[:2] = True, torch.nan
-    assert unroll(given, first, start, weight).isfinite().all()
-    assert_replays(unroll, given, first, start, weight)
+    assert unroll(given, first, *others).isfinite().all()
+    assert_replays(unroll, given, first, *others)
 
 
 def test_another_type_is_left_to_torch():

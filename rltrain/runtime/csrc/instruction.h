@@ -18,7 +18,7 @@
 #define REDUCTIONS(X) X(sum) X(sum_squares) X(amax) X(amin) X(argmax) X(argmin)
 #define WIDE_REDUCTIONS(X) X(prod) X(cumsum)  // `reduce_wide` has these, and those above but for sum_squares
 #define DRAWS(X) X(uniform_floats) X(uniform_doubles) X(normal_blocks) X(normal_doubles) X(integers) X(permutation)
-#define RECURRENCES(X) X(gru) X(lstm) X(linear)
+#define RECURRENCES(X) X(gru) X(lstm)
 #define TYPES(X) X(float32) X(float64) X(int64) X(int32) X(uint8) X(bool)
 #define LAYOUTS(X) X(scalar) X(dense) X(strided)  // the first is also that of an absent operand
 

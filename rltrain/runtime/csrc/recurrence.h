@@ -1,6 +1,6 @@
 // A recurrence over time, and its backward pass. recurrences.py has the same in torch, and explains the words.
 // Shape: steps, batch, and the rows and columns of the weight. `function` is one of RECURRENCES.
-// recur: the states and the gates (both written), given, start, the transposed weight, bias (optional), first.
+// recur: the states and the gates (both written), given, start, the transposed weight, bias, first.
 // recur_backward: the gradients of the sums and of the start (both written), that of the states, the states before
 // each step, the gates, the weight, first.
 // Each operand but `first` is contiguous, and is a matrix for each step, or else one. Parts share the rows of the
@@ -34,10 +34,6 @@ INLINE void lstm(int64_t size, int64_t j, int64_t count, float *state, float *ga
     PUT(gates, 0, write), PUT(gates, 1, keep), PUT(gates, 2, fresh), PUT(gates, 3, read);
 }
 
-INLINE void linear(int64_t size, int64_t j, int64_t count, float *state, float *gates, const float *given) {
-    PUT(state, 0, GET(given, 0) + GET(gates, 0));
-}
-
 // One row of the backward pass. `carried`, the gradient from the later steps, moves a step back in place.
 typedef struct {
     float *grad_sums, *carried;
@@ -63,10 +59,6 @@ INLINE void lstm_backward(int64_t size, int64_t j, int64_t count, Backward x) {
     PUT(x.grad_sums, 2, through_tanh(grad_cell * write, fresh));
     PUT(x.grad_sums, 3, through_sigmoid(grad_hidden * squashed, read));
     PUT(x.carried, 0, splat(0)), PUT(x.carried, 1, grad_cell * keep);
-}
-
-INLINE void linear_backward(int64_t size, int64_t j, int64_t count, Backward x) {
-    PUT(x.grad_sums, 0, GET(x.grad, 0) + GET(x.carried, 0)), PUT(x.carried, 0, splat(0));
 }
 
 #undef GET
