@@ -31,9 +31,15 @@ def why_not_row_by_row(network: nn.Module, input_shape: tuple[int, ...]) -> str 
 
 
 def _differ(network: nn.Module, calls_of_each_copy: Sequence[Sequence[Tensor]], training: bool) -> bool:
+    def gives(calls: Sequence[Tensor], expected: Tensor) -> bool:
+        output = _middle_row_after(network, calls, training)
+        return torch.allclose(output, expected, rtol=1e-4, atol=1e-6, equal_nan=True)
+
     with suppress(Exception):  # one that cannot be copied or called is not judged here
-        first, second = (_middle_row_after(network, calls, training) for calls in calls_of_each_copy)
-        return not torch.allclose(first, second, rtol=1e-4, atol=1e-6, equal_nan=True)
+        calls, other_calls = calls_of_each_copy
+        expected = _middle_row_after(network, calls, training)
+        # It must repeat itself, which it does not if its noise comes from a generator that all copies share.
+        return not gives(other_calls, expected) and gives(calls, expected)
     return False
 
 

@@ -48,7 +48,7 @@ class History:
         """That of the coming step, or in the ``repeated`` rows, that of the step just taken."""
 
         def choose(coming: Tensor, taken: Tensor) -> Tensor:
-            rows = torch.tensor(repeated, device=coming.device)
+            rows = torch.tensor(repeated).to(coming.device)
             return torch.where(rows.view(-1, *[1] * (coming.ndim - 1)), taken, coming)
 
         step = self._step(first, state)

@@ -107,6 +107,13 @@ def test_a_network_that_remembers_gets_one_warning_for_the_actor_and_all_critics
     assert "memory=gru, or memory._target_" in message
 
 
+def test_noise_from_a_generator_outside_the_network_gets_no_warning(caplog):
+    network, generator = nn.Linear(4, 2), np.random.default_rng(0)
+    network.register_forward_hook(lambda _, __, output: output + generator.normal())
+    output_width(network, (4,))
+    assert not caplog.messages
+
+
 def test_an_encoder_that_remembers_gets_it_too(caplog):
     assert output_width(nn.Sequential(nn.Flatten(), Hidden(12, 7)), (3, 2, 2)) == 7
     assert "keeps state" in caplog.text

@@ -12,7 +12,9 @@ import rltrain
 from rltrain import InputError
 from rltrain.trainer import history
 from rltrain.transforms import FrameStack
-from tests.export.recurrent import ByHand, Named, Plain, trained
+from tests.devices.test_placement import on_device
+from tests.export.recurrent import HERE, ByHand, Named, Plain, trained
+from tests.support import tiny, train
 from tests.trainer.test_agent import SMALL, agent_of
 
 close = partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-5)
@@ -141,3 +143,23 @@ def test_a_copy_starts_new_episodes(copied):
         answers = [(agent(obs), agent.value(obs)) for obs in np.eye(3)]
         twin = copied(agent)
         np.testing.assert_equal([(twin(obs), twin.value(obs)) for obs in np.eye(3)], answers)
+
+
+def played(agent):
+    agent.reset()
+    return [(agent.value(obs, reward=2), *agent(obs, reward=2), agent.q_value(obs, [11, 12])) for obs in np.eye(3)]
+
+
+class Play(rltrain.Hook):
+    def on_end(self, trainer):
+        Play.answers = played(trainer.agent)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
+def test_a_live_agent_answers_on_the_trainers_device():
+    memory = "memory=gru", "memory.size=4", "memory.sequence_length=2", "memory.burn_in=1", "memory.last_reward=true"
+    run = *tiny("td3", 64), f"env.id={HERE}:Plain", "transforms=vecnorm", "runtime=eager", *memory
+    with on_device():
+        folder = train(*run, f"+trainer.hooks.play._target_={__name__}:Play").folder
+    close(Play.answers, played(rltrain.load_policy(folder)))
