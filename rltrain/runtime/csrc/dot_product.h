@@ -49,8 +49,6 @@ INLINE int dot_products(int rows, Product p, int64_t top, int64_t left) {
     return rows;
 }
 
-INLINE Matrix transposed(Matrix m) { return (Matrix){m.data, m.across, m.down}; }
-
 // The longer side is read once, and the shorter one stays in cache.
 OUTLINE void multiply_by_dots(const Product *given) {
     Product p = *given;

@@ -24,11 +24,16 @@ _Static_assert(sizeof(Sparse) <= sizeof(float[WORKSPACE_FLOATS]), "it lies in th
 // Whether the product is large, and less than SPARSE_SHARE of a sample scattered over `a` is not zero.
 INLINE bool is_sparse(Product p) {
     if (p.rows < 32 || p.columns < 64 || p.depth < TERMS || p.out.across != 1) return false;
-    const int samples = 128;
+    const bool by_rows = p.a.across == 1;
+    if (!by_rows && p.a.down != 1) return false;
+    const Matrix a = by_rows ? p.a : transposed(p.a);
+    const int64_t rows = by_rows ? p.rows : p.depth, columns = by_rows ? p.depth : p.rows, runs = 16;
     int found = 0;
-    for (int n = 0; n < samples; n++)
-        found += *element(p.a, p.rows * (n * 37 % samples) / samples, p.depth * n / samples) != 0;
-    return found < SPARSE_SHARE * samples;
+    for (int n = 0; n < runs; n++) {
+        const float *run = element(a, rows * (n * 7 % runs) / runs, (columns - LINE) * n / (runs - 1));
+        for (int j = 0; j < LINE; j += LANES) found += __builtin_popcountll(nonzero_lanes(load(run + j)));
+    }
+    return found < SPARSE_SHARE * runs * LINE;
 }
 
 INLINE uint64_t nonzero_bits(const float *x) {
@@ -47,12 +52,15 @@ OUTLINE Matrix scan(Matrix a, int64_t rows, int64_t terms, float *copy, uint64_t
     return a;
 }
 
-// For whole vectors.
+// For whole vectors. Times 0, a float gives a zero or a NaN.
 INLINE bool all_finite(const float *x, int64_t count) {
-    mask odd = {0};
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < count; i += LANES) odd |= (mask)(load(x + i) * 0);  // a zero or a NaN
-    return !nonzero_lanes((vec)odd);
+    vec sum[8] = {0};  // so many that none waits for the last addition to it
+    int64_t i = 0;
+    for (; i + 8 * LANES <= count; i += 8 * LANES)
+        for (int j = 0; j < 8; j++) sum[j] += load(x + i + j * LANES) * 0;
+    for (; i < count; i += LANES) sum[0] += load(x + i) * 0;
+    for (int j = 1; j < 8; j++) sum[0] += sum[j];
+    return !nonzero_lanes(sum[0]);
 }
 
 // Where the next piece lies in b, as runs of neighbouring floats. They are too short for the processor to foresee.

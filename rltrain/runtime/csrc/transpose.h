@@ -18,6 +18,8 @@ INLINE Matrix corner(Matrix m, int64_t row, int64_t column) {
     return (Matrix){m.data ? element(m, row, column) : NULL, m.down, m.across};
 }
 
+INLINE Matrix transposed(Matrix m) { return (Matrix){m.data, m.across, m.down}; }
+
 // Chooses among the lanes of two vectors, where those of b follow those of a. `integers` is a type with as many lanes.
 #ifdef __clang__
 #define PICK(integers, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
