@@ -62,9 +62,10 @@ def test_zero_times_what_is_not_finite_is_still_nan(odd):
 
 
 @pytest.mark.parametrize("instruction_set", _native.instruction_sets())
-def test_skipping_zeros_changes_no_bit(instruction_set):
-    a, b, bias = mostly_zero(64, 300), torch.randn(300, 256), torch.randn(256)
-    whole, by_few_rows = torch.empty(64, 256), torch.empty(64, 256)
+@pytest.mark.parametrize("columns", [80, 96, 112, 256])  # strips of 5 to 8 units
+def test_skipping_zeros_changes_no_bit(instruction_set, columns):
+    a, b, bias = mostly_zero(64, 300), torch.randn(300, columns), torch.randn(columns)
+    whole, by_few_rows = torch.empty(64, columns), torch.empty(64, columns)
 
     def step():
         torch.addmm(bias, a, b, out=whole)

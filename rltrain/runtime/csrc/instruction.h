@@ -7,7 +7,7 @@
 
 #define RANK 4
 #define OPERANDS 7
-#define WORKSPACE_FLOATS (96 * 1024)
+#define WORKSPACE_FLOATS (112 * 1024)
 
 // Python looks the members of these lists up by name, so their order is free.
 // clang-format off

@@ -4,11 +4,14 @@
 // tile sums them, so the choice between the two changes the speed and never the result.
 #pragma once
 
+#include <unistd.h>
+
 #include "product.h"
 
-#define UNIT (LANES < 8 ? 8 : 16)  // a strip is 4, 5 or 6 of these wide, and its sums stay in registers
+#define UNIT (LANES < 8 ? 8 : 16)  // a strip is a few of these wide, and its sums stay in registers
 #define NARROWEST (4 * UNIT)
-#define WIDEST (6 * UNIT)
+#define USUAL_UNITS 6
+#define WIDEST ((LANES == 16 ? 8 : USUAL_UNITS) * UNIT)
 #define TERMS 64  // the rows of a piece of b, one for each bit of a word
 #define BAND 256  // the rows of a that are worked on together
 
@@ -106,21 +109,39 @@ INLINE void add_piece(int width, const Product *p, const uint64_t *nonzero, floa
     }
 }
 
-// Here b is a piece whose rows are 4, 5 or 6 units long, and the rows of a are contiguous.
+// Here b is a piece whose rows are whole units long, and the rows of a are contiguous.
 OUTLINE void multiply_nonzero(const Product *restrict p, const uint64_t *nonzero, float *sums, bool first, bool last,
                               Runs next) {
     switch (p->b.down / UNIT) {
         case 4: add_piece(4 * UNIT, p, nonzero, sums, first, last, next); break;
         case 5: add_piece(5 * UNIT, p, nonzero, sums, first, last, next); break;
+#if WIDEST > 6 * UNIT
+        case 7: add_piece(7 * UNIT, p, nonzero, sums, first, last, next); break;
+        case 8: add_piece(8 * UNIT, p, nonzero, sums, first, last, next); break;
+#endif
         default: add_piece(6 * UNIT, p, nonzero, sums, first, last, next);
     }
     if (last && !is_immediate(p->function)) activate(p, 0, p->rows);
 }
 
 // The next strip of columns. Strips are few and even, since more sums keep the multipliers busier.
-INLINE Range strip_from(int64_t start, int64_t stop) {
-    const int64_t units = (stop - start + UNIT - 1) / UNIT, strips = (units + 5) / 6;
+INLINE Range strip_of(int most_units, int64_t start, int64_t stop) {
+    const int64_t units = (stop - start + UNIT - 1) / UNIT, strips = (units + most_units - 1) / most_units;
     return (Range){start, smaller(start + (units + strips - 1) / strips * UNIT, stop)};
+}
+
+// The same on every processor, for a kernel whose order of terms depends on its strips.
+INLINE Range strip_from(int64_t start, int64_t stop) { return strip_of(USUAL_UNITS, start, stop); }
+
+// It takes eight sums to keep two multipliers busy, but so wide a piece needs a large L1 cache.
+INLINE int most_units(void) {
+#ifdef _SC_LEVEL1_DCACHE_SIZE
+    static _Atomic int units;  // asking may take microseconds
+    if (!units) units = sysconf(_SC_LEVEL1_DCACHE_SIZE) >= 48 * 1024 ? WIDEST / UNIT : USUAL_UNITS;
+    return units;
+#else
+    return USUAL_UNITS;
+#endif
 }
 
 INLINE int64_t whole_units(int64_t columns) { return (columns + UNIT - 1) / UNIT * UNIT; }
@@ -137,7 +158,7 @@ INLINE void multiply_band(Product p, Sparse *s) {
     for (int64_t n = 0, k = 0; k < p.depth; n++, k += TERMS)
         a[n] = scan(corner(p.a, 0, k), p.rows, smaller(TERMS, p.depth - k), s->a[n][0], s->nonzero[n]);
     for (int64_t j = 0; j < p.columns;) {
-        Product strip = block_of(p, (Range){0, p.rows}, strip_from(j, p.columns));
+        Product strip = block_of(p, (Range){0, p.rows}, strip_of(most_units(), j, p.columns));
         const int64_t width = strip.columns < NARROWEST ? NARROWEST : whole_units(strip.columns);
         for (int64_t n = 0, k = 0; k < p.depth; n++, k += TERMS) {
             const int64_t terms = smaller(TERMS, p.depth - k);
