@@ -31,6 +31,15 @@ def columns_of(frames: TensorDict) -> Columns:
     return dict(leaves(arrays(frames)))
 
 
+def fix_columns(rollout: TensorDict) -> None:
+    """For a rollout on the host that is filled again and again: its tensors become arrays once, and may not change."""
+    vars(rollout.lock_())["_columns"] = columns_of(rollout)
+
+
+def fixed_columns(rollout: TensorDict) -> Columns | None:
+    return vars(rollout).get("_columns")
+
+
 class Ring:
     """Frames are numbered as they come. Frame f lies in row ``f % size``, and its env's next is ``f + num_envs``.
 
@@ -69,6 +78,7 @@ class Ring:
             obs, next_obs, pictures = (made[key, *path] for key in ("obs", "next_obs", "pictures"))
             self._pools[path] = ImagePool(layout, obs, next_obs, pictures, self._storage)
         self.schema = {**self.schema, **new}
+        self._fitting: Columns | None = None  # the latest rollout's, which need no second check if they are fixed
         self._fields, self._columns = dict(leaves(self.schema)), columns_of(self.rows)
         self.summed = [path[0] for path, field in self._fields.items() if field.step == "sum"]
         self._pool_of = {(key, *path): pool for path, pool in self._pools.items() for key in ("obs", "next_obs")}
@@ -107,13 +117,10 @@ class Ring:
         return oldest + ((frames - oldest) // self.num_envs + steps) % held * self.num_envs
 
     def add(self, rollout: TensorDict) -> None:
-        source = self._read(rollout)
-        count = source[_REWARD].numel()
-        if self.resident and source[_REWARD].device == self.resident.device:
-            flat = {path: tensor.reshape(count, *self._fields[path].shape) for path, tensor in source.items()}
-            self.resident.add(flat, count)
+        if (columns := fixed_columns(rollout)) and columns is self._fitting:
+            count = self._add_on_host(columns)
         else:
-            self._add_on_host(source if source[_REWARD].is_cpu else to_host(source), count)
+            count, self._fitting = self._add_tensors(self._read(rollout)), columns
         self.added += count
         if self.added - count < self._trial <= self.added < self.size:
             for pool in self._pools.values():
@@ -199,13 +206,24 @@ class Ring:
                 raise InputError(f"The rollout needs '{'.'.join(path)}' with shape {[*batch_shape, *field.shape]}.")
         return source
 
-    def _add_on_host(self, given: dict[KeyPath, Tensor], count: int) -> None:
-        source = {path: tensor.numpy() for path, tensor in given.items()}
+    def _add_tensors(self, source: dict[KeyPath, Tensor]) -> int:
+        """Returns the number of frames, as does ``_add_on_host``."""
+        reward = source[_REWARD]
+        if self.resident and reward.device == self.resident.device:
+            count = reward.numel()
+            flat = {path: tensor.reshape(count, *self._fields[path].shape) for path, tensor in source.items()}
+            self.resident.add(flat, count)
+            return count
+        on_host = source if reward.is_cpu else to_host(source)
+        return self._add_on_host({path: tensor.numpy() for path, tensor in on_host.items()})
+
+    def _add_on_host(self, source: Columns) -> int:
+        count = source[_REWARD].size
         if self.resident:
             self.resident.fetch()
             self.resident.on_host += count
         if not self._pools and put_rows(self._plain, source, self.added % self.size):
-            return
+            return count
         source = {path: source[path].reshape(count, *field.shape) for path, field in self._fields.items()}
         for rows, part in self.stretches(self.added, self.added + count):
             for path, column in self._plain:
@@ -213,6 +231,7 @@ class Ring:
             for path, pool in self._pools.items():  # compared and kept as bytes, so nothing else would convert them
                 obs, next_obs = (source[key, *path][part].astype(np.uint8, copy=False) for key in ("obs", "next_obs"))
                 pool.add(range(rows.start, rows.stop), self.num_envs, obs, next_obs)
+        return count
 
     def _follow(self, frames: np.ndarray, out: Columns) -> np.ndarray:
         """Write what is summed, for up to ``n_step`` steps from each frame, and return the rows of the last ones."""

@@ -15,6 +15,7 @@ from torch import Tensor
 from rltrain.core.errors import InputError
 from rltrain.core.transfers import widened
 from rltrain.distributed.ranks import Ranks
+from rltrain.replay.ring import fixed_columns
 from rltrain.runtime.shortcuts import squares_are_finite
 
 
@@ -64,6 +65,8 @@ class EpisodeMetrics:
         self._envs_of = {name: np.asarray(tasks) == name for name in names if len(names) > 1}
 
     def add(self, rollout: TensorDict) -> None:
+        if (columns := fixed_columns(rollout)) and not np.count_nonzero(columns["episode_length",]):
+            return
         lengths = rollout["episode_length"]
         if not (lengths.is_cpu or self._envs_of):
             self._add_sums(lengths, rollout["episode_return"])

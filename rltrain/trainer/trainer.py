@@ -28,6 +28,7 @@ from rltrain.envs import EnvFactory
 from rltrain.envs.journal import Answer, Request
 from rltrain.models import Policy
 from rltrain.replay import Sampler
+from rltrain.replay.ring import fix_columns
 from rltrain.trainer.agent import Agent, live_agent
 from rltrain.trainer.hook import Hook
 from rltrain.trainer.learner import Learner
@@ -342,9 +343,12 @@ class Trainer:
         self.status = "finished"
 
     def _collect(self, collector: Collector) -> TensorDict:
+        lend = self._lend if self.hooks == self._hooks_at_start else None
         with self.timers("collect"):
-            rollout = self._lend() if self._lend and self.hooks == self._hooks_at_start else collector.collect()
-        self._frames_before, self.frames = self.frames, self.frames + rollout.numel() * self.ranks.count
+            rollout = lend() if lend else collector.collect()
+        if lend and not rollout.is_locked and rollout["reward"].is_cpu:
+            fix_columns(rollout)
+        self._frames_before, self.frames = self.frames, self.frames + rollout.batch_size.numel() * self.ranks.count
         if self.ranks.first_given(collector.restarted_envs):
             self._end_episodes(collector.restarted_envs)
         self._episodes.add(rollout)

@@ -67,3 +67,17 @@ def test_lent_frames_reach_replay_and_the_statistics_as_kept_ones_do():
         return statistics, trainer.learning.buffer.sample(32).to_dict()
 
     torch.testing.assert_close(outcome([]), outcome([Looking()]), rtol=0, atol=0)
+
+
+def test_episodes_that_end_in_lent_frames_are_logged():
+    envs = rltrain.make_env("Pendulum-v1", max_episode_steps=3)
+    loss = rltrain.make_sac_loss(envs.specs)
+    collector = rltrain.make_collector(envs, loss.actor, frames_per_batch=1, init_random_frames=10)
+    replay = rltrain.make_replay_buffer(envs, size=20)
+    trainer = rltrain.make_trainer(collector, loss, total_frames=9, replay_buffer=replay)
+    with trainer.running():
+        for _ in range(7):
+            trainer.step()
+        assert trainer._lend is not None
+        assert trainer.metrics.state_dict()["sums"]["train/length"] == (6, 2)
+        assert replay.storage["truncated"][:7].tolist() == [False, False, True] * 2 + [False]
