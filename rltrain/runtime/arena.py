@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -33,31 +34,37 @@ class Arena:
 def place_temporaries(operations: Sequence[Operation]) -> dict[Buffer, range]:
     """Each takes the place of an input that it outlives, or else the lowest free one, so that they stay in cache."""
     sizes: defaultdict[Buffer, int] = defaultdict(int)
-    first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
-    for position, operation in enumerate(operations):
-        for view in operation.views:
-            if view.buffer.temporary:
-                sizes[view.buffer] = max(sizes[view.buffer], view.span.stop)
-                first.setdefault(view.buffer, position)
-                last[view.buffer] = position
+    used = [[view for view in operation.views if view.buffer.temporary] for operation in operations]
+    for position, views in enumerate(used):
+        for view in views:
+            sizes[view.buffer] = max(sizes[view.buffer], -(-view.span.stop // _ALIGNMENT) * _ALIGNMENT)
+            last[view.buffer] = position
 
     places: dict[Buffer, range] = {}
-    alive: list[Buffer] = []
-    for buffer, born in first.items():
-        alive = sorted((other for other in alive if last[other] >= born), key=lambda other: places[other].start)
-        start, size = 0, -(-sizes[buffer] // _ALIGNMENT) * _ALIGNMENT
-        ending = [other for other in alive if last[other] == born and len(places[other]) >= size]
-        if gone := next((other for other in ending if _may_overwrite(operations[born], buffer, other)), None):
-            alive.remove(gone)
-            start = places[gone].start
-        else:
-            for other in alive:
-                if start + size <= places[other].start:
-                    break
-                start = max(start, places[other].stop)
-        places[buffer] = range(start, start + size)
-        alive.append(buffer)
+    edges = {0, sys.maxsize}  # where the free stretches start and stop, so taking and freeing a place are the same
+
+    def flip(buffer: Buffer) -> None:
+        edges.symmetric_difference_update({places[buffer].start} ^ {places[buffer].stop})
+
+    for position, operation in enumerate(operations):
+        buffers = dict.fromkeys(view.buffer for view in used[position])
+        ending = [buffer for buffer in buffers if last[buffer] == position]
+        for new in (buffer for buffer in buffers if buffer not in places):
+            size = sizes[new]
+            spent = [old for old in ending if old in places and sizes[old] >= size]
+            spent = [old for old in spent if _may_overwrite(operation, new, old)]
+            if gone := min(spent, key=lambda old: places[old].start, default=None):
+                ending.remove(gone)
+                flip(gone)
+                start = places[gone].start
+            else:
+                bounds = sorted(edges)
+                start = next(low for low, high in zip(bounds[::2], bounds[1::2], strict=True) if high - low >= size)
+            places[new] = range(start, start + size)
+            flip(new)
+        for buffer in ending:
+            flip(buffer)
     return places
 
 

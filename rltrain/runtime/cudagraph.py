@@ -1,6 +1,5 @@
 """Replays a step as a CUDA graph."""
 
-import gc
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,6 +9,7 @@ import torch
 from torch.distributions import Distribution
 
 from rltrain.runtime.delegated import DelegatedStep
+from rltrain.runtime.garbage import collection_paused
 from rltrain.runtime.recording import Recording
 
 
@@ -36,10 +36,8 @@ class GraphStep(DelegatedStep):
             restore.callback(Distribution.set_default_validate_args, Distribution._validate_args)
             Distribution.set_default_validate_args(False)
             self._warm_up()
-            if gc.isenabled():  # freeing an old graph, such as an evaluation's, would spoil the capture of a new one
-                restore.callback(gc.enable)
-                gc.disable()
-            with self._live.standing_in(), torch.cuda.graph(graph, stream=side):
+            # Freeing an old graph, such as an evaluation's, would spoil the capture of a new one.
+            with collection_paused(), self._live.standing_in(), torch.cuda.graph(graph, stream=side):
                 self._function()  # a capture launches nothing and draws nothing
         return graph.replay
 

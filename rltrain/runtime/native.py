@@ -11,6 +11,7 @@ from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.runtime.agreement import replay_agrees
 from rltrain.runtime.draws import unlike_draws
+from rltrain.runtime.garbage import collection_paused
 from rltrain.runtime.live import LiveSettings
 from rltrain.runtime.program import Program
 from rltrain.runtime.recording import Recording, source_of
@@ -78,7 +79,7 @@ class NativeStep:
         if self.eager or (self._calls == 1 and _has_lazy_weights(self._watched)):  # those are made by a first call
             self._function()
         elif self.program is None or self._calls >= self._next_check:
-            with handlers_deferred():
+            with handlers_deferred(), collection_paused():  # which would scan a long trace again and again
                 self._record()
 
     def _look_into_change(self, program: Program) -> None:

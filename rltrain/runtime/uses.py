@@ -1,7 +1,6 @@
 """Which Python code a step runs, and so which Python state it can have read or changed."""
 
 import dis
-import gc
 import re
 import sys
 import weakref
@@ -11,6 +10,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from types import CodeType, FrameType
 from typing import Any
+
+from rltrain.runtime.garbage import collection_paused
 
 _LIBRARIES = sys.stdlib_module_names | {"gymnasium", "numpy", "rltrain", "tensordict", "torch"}
 _ANY_NAME = {"getattr", "vars", "globals", "__dict__", "attrgetter"}  # with these, code reaches names it does not spell
@@ -76,15 +77,12 @@ class Uses:
             sys.settrace(on_call)
             return local
 
-        collects = gc.isenabled()
-        gc.disable()  # or its callbacks and the finalisers that it runs would pass for the step's own code
-        sys.settrace(on_call)
-        try:
-            yield
-        finally:
-            sys.settrace(outer)
-            if collects:
-                gc.enable()
+        with collection_paused():  # or its callbacks and the finalisers that it runs would pass for the step's own code
+            sys.settrace(on_call)
+            try:
+                yield
+            finally:
+                sys.settrace(outer)
 
     def _note(self, code: CodeType, scope: dict[str, Any]) -> bool:
         """Returns whether it is the user's."""
