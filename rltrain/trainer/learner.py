@@ -1,6 +1,7 @@
 """Steps any loss: gradients, clipping, the optimiser, then the targets."""
 
 import math
+import operator
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from statistics import fmean
@@ -80,7 +81,8 @@ class Learner:
 
     def set_learning_rates(self, progress: float) -> None:
         """The loss is read anew, since a hook may have changed it."""
-        self._read_objectives()
+        if self.loss.lr_scales or not self._has_same_objectives():
+            self._read_objectives()
         rate = self.schedules.rate(progress)
         for name in self._intervals:
             scaled = rate * self.loss.lr_scales.get(name, 1.0)
@@ -168,6 +170,14 @@ class Learner:
                 self.optimisers.append(made)
         for name in self.loss.lr_scales.keys() - self._places.keys():
             raise InputError(f"loss.lr_scales.{name} names no objective of this loss. {suggest(name, self._places)}")
+        self._read_from = [*vars(self.loss).values()]
+
+    def _has_same_objectives(self) -> bool:
+        """Those of rltrain's own losses follow from their attributes, which are far quicker to compare."""
+        loss, now, then = self.loss, vars(self.loss).values(), self._read_from
+        module = getattr(loss.objectives, "__module__", None) or ""
+        is_own = module.startswith("rltrain.") and type(loss).__module__.startswith("rltrain.")
+        return is_own and len(now) == len(then) and all(map(operator.is_, now, then))
 
     def _mind_idle_adam_eps(self) -> None:
         default = getattr(parameters_of(type(self.loss))[0].get("adam_eps"), "default", self.loss.adam_eps)

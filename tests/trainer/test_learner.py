@@ -1,10 +1,12 @@
 import copy
+import dataclasses
 import math
 
 import pytest
 import torch
 from torch import nn
 
+import rltrain
 from rltrain.core.errors import InputError, RunError
 from rltrain.losses import Batch, Loss, Objective, frozen_copy
 from rltrain.replay import Sampler
@@ -93,6 +95,27 @@ def test_a_hard_target_is_copied_at_its_interval_only(runtime):
         learner.update()
         expected = flat(loss.net) if update % 3 == 0 else expected
         assert torch.equal(flat(loss.target), expected)
+
+
+@pytest.mark.parametrize("way", ["attribute", "method", "subclass"])
+def test_an_interval_of_a_built_in_loss_may_change_between_iterations(way):
+    envs, interval = rltrain.make_env("Pendulum-v1"), [1]
+    loss = rltrain.make_ddpg_loss(envs.specs)
+    if way == "method":
+        critic, actor = loss.objectives()
+        loss.objectives = lambda: [critic, dataclasses.replace(actor, interval=interval[0])]
+    elif way == "subclass":
+        loss.__class__ = type("Paced", (type(loss),), {"actor_interval": property(lambda _: interval[0])})
+    obs, action = torch.randn(4, 3), torch.zeros(4, 1)
+    sampler = Fixed()
+    sampler.read = lambda: Batch(obs=obs, action=action, next_obs=obs, reward=obs[:, 0], discount=torch.ones(4))
+    learner = learner_of(loss, sampler=sampler)
+    learner.learn(2, 0.0)
+    interval[0] = 3
+    if way == "attribute":
+        loss.actor_interval = 3
+    learner.learn(4, 0.0)
+    assert learner.optimiser("actor").steps == 4  # updates 1, 2, 3 and 6
 
 
 def test_an_objective_steps_at_its_interval_only():
