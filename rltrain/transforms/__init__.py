@@ -4,7 +4,7 @@ from rltrain.transforms.episodes import FrameSkip, LifeLoss, NoopStart, StepLimi
 from rltrain.transforms.images import Crop, Grayscale, Resize
 from rltrain.transforms.normalisation import FixedNorm, VecNorm
 from rltrain.transforms.rewards import RewardClip, RewardScale
-from rltrain.transforms.shapes import Flatten, FrameStack, SelectIndices, SelectKeys, Unsqueeze
+from rltrain.transforms.shapes import Flatten, FrameStack, OneHotEncode, SelectIndices, SelectKeys, Unsqueeze
 from rltrain.transforms.transform import Preprocessing, Transform, Transforms
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "Grayscale",
     "LifeLoss",
     "NoopStart",
+    "OneHotEncode",
     "Preprocessing",
     "Resize",
     "RewardClip",

@@ -16,6 +16,7 @@ from rltrain.transforms.arrays import (
     Place,
     is_array,
     is_mask,
+    map_parts,
     parts_of,
     places_under,
     read_part,
@@ -64,6 +65,27 @@ class SelectIndices(ArrayPreprocessing):
         if not self.indices or not all(-count <= index < count for index in self.indices):
             raise ValueError(f"indices must name some of its {count} elements, counted from 0, not {self.indices}")
         return array.take(self.indices, -1)
+
+
+class OneHotEncode(ArrayPreprocessing):
+    """Reads whole numbers, such as the cells of a grid, as codes below ``classes``, which networks get one-hot."""
+
+    @checked
+    def __init__(self, classes: Count, keys: Sequence[str] | None = None) -> None:
+        super().__init__(keys)
+        self.classes = classes
+
+    def suits(self, space: Space) -> bool:
+        return isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.integer)
+
+    def wrap(self, env: gym.Env, training: bool) -> gym.Env:
+        places = self.choose(env.observation_space)
+
+        def as_choices(place: Place, part: Any) -> Space:
+            return spaces.MultiDiscrete(np.full(part.shape, self.classes)) if place in places else part
+
+        space = map_parts(as_choices, env.observation_space)
+        return gym.wrappers.TransformObservation(env, lambda obs: obs, space)
 
 
 class FrameStack(ArrayPreprocessing):

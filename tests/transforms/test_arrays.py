@@ -2,11 +2,23 @@
 
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 
 from rltrain import make_env
 from rltrain.core.errors import InputError, RunError
-from rltrain.transforms import Crop, Flatten, FrameStack, Grayscale, Resize, SelectIndices, SelectKeys, Unsqueeze
+from rltrain.models import make_encoder
+from rltrain.transforms import (
+    Crop,
+    Flatten,
+    FrameStack,
+    Grayscale,
+    OneHotEncode,
+    Resize,
+    SelectIndices,
+    SelectKeys,
+    Unsqueeze,
+)
 from tests.envs.samples import HERE, Camera, Still, play
 
 GRID = np.arange(8 * 12, dtype=np.uint8).reshape(8, 12) * 2
@@ -55,6 +67,17 @@ def test_grayscale_weighs_colours_by_their_brightness(colour, grey):
 
 def test_select_indices_keeps_elements_of_the_last_axis_in_the_order_given():
     assert apply(SelectIndices([2, 0]), np.arange(6.0).reshape(2, 3)).tolist() == [[2, 0], [5, 3]]
+
+
+def test_one_hot_encode_makes_choices_of_codes_and_refuses_one_that_is_too_high():
+    def envs(classes):
+        return make_env(
+            lambda: Still(spaces.Box(0, 255, (2,), np.uint8), np.uint8([2, 0])), transforms=[OneHotEncode(classes)]
+        )
+
+    assert make_encoder(envs(3).specs, None)(torch.tensor([[2, 0]])).tolist() == [[0, 0, 1, 1, 0, 0]]
+    with pytest.raises(RunError, match="outside its space"):
+        envs(2).open().reset([0])
 
 
 def test_unsqueeze_and_flatten_move_no_value():
