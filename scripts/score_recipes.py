@@ -16,15 +16,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recipes", nargs="*", default=RECIPES)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides for every run")
     options = parser.parse_args()
     for recipe in options.recipes:
         summaries = []
         for seed in options.seeds:
             overrides = [f"+experiment={recipe}", f"seed={seed}", "recorder.interval=0", "recorder.episodes=100"]
-            overrides.append("threads=1")
+            overrides += ["threads=1", *options.set]
             with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
                 summaries.append(rltrain.train([*overrides, f"hydra.run.dir={scratch}"]).summary)
-        scores = ", ".join(f"{summary['eval_return_mean']:.0f}" for summary in summaries)
+        means = [summary["eval_return_mean"] for summary in summaries]
+        scores = ", ".join(f"{mean:.{2 if abs(mean) < 10 else 0}f}" for mean in means)
         seconds = statistics.median(summary["train_seconds"] for summary in summaries)
         print(f"| `{recipe}` | {summaries[0]['frames']:,} | {scores} | {seconds:.1f} s |", flush=True)
 

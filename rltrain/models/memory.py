@@ -59,7 +59,7 @@ def with_memory(
 
 @dataclass(frozen=True)
 class MemorySettings:
-    cell: partial[nn.Module]
+    cell: partial[Any]
     size: int
     sequence_length: int | None
     burn_in: int | None

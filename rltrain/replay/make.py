@@ -25,7 +25,7 @@ from rltrain.replay.sequences import SequenceSampler
 from rltrain.replay.storage import Memory, ScratchFiles
 from rltrain.runtime import Runtime
 
-_ON_POLICY_STEPS, _OFF_POLICY_STEPS, _BURN_IN = 16, 8, 24  # a memory's defaults
+_ON_POLICY_STEPS, _OFF_POLICY_STEPS = 16, 8  # of a memory's sequences, by default
 _AT_MOST_1000 = Rule(lambda value: value <= 1000, "at most 1000")
 _Folder = Annotated[Path, Rule(lambda value: isinstance(value, Path), "a path")]
 
@@ -86,7 +86,7 @@ def make_sampler(
 ) -> Sampler:
     """An on-policy loss's passes over a rollout run on ``runtime``, or eagerly without one."""
     name, given = type(loss).__name__, without_nulls({"epochs": epochs, "updates_per_frame": updates_per_frame})
-    memory = next((each.settings for each in memories_in(loss)), None)
+    memory = next(iter(memories_in(loss)), None)
     if loss.on_policy:
         if buffer is not None:
             raise InputError(f"{name} learns from fresh rollouts only. Use replay_buffer=none.")
@@ -94,9 +94,10 @@ def make_sampler(
             raise InputError(f"{name} is on-policy: set trainer.epochs, not trainer.updates_per_frame.")
         if memory is None:
             return EpochSampler(batch_size, seed, **given, runtime=runtime)
-        if memory.burn_in:
+        if memory.settings.burn_in:
             log.warning(f"memory.burn_in has no effect: {name} is on-policy, so its sequences start from stored state.")
-        return ChunkSampler(batch_size, seed, memory.sequence_length or _ON_POLICY_STEPS, **given, runtime=runtime)
+        length = memory.settings.sequence_length or _ON_POLICY_STEPS
+        return ChunkSampler(batch_size, seed, length, **given, runtime=runtime)
     if epochs is not None:
         raise InputError(f"{name} is off-policy: set trainer.updates_per_frame, not trainer.epochs.")
     if buffer is None:
@@ -104,7 +105,7 @@ def make_sampler(
     if memory is None:
         sampler = ReplaySampler(buffer, batch_size, frames_per_batch, **given)
     else:
-        length, burn_in = memory.sequence_length or _OFF_POLICY_STEPS, memory.burn_in
-        sampler = SequenceSampler(buffer, batch_size, length, _BURN_IN if burn_in is None else burn_in, **given)
+        length, burn_in = memory.settings.sequence_length or _OFF_POLICY_STEPS, memory.settings.burn_in
+        sampler = SequenceSampler(buffer, batch_size, length, memory.cell.burn_in if burn_in is None else burn_in, **given)
         log.info(f"Each update learns from {sampler.describe()}.")
     return PrioritySampler(sampler) if isinstance(buffer, PrioritizedBuffer) else sampler

@@ -19,7 +19,7 @@ class SequenceSampler(ReplaySampler):
     """
 
     def __init__(self, buffer: ReplayBuffer, batch_size: int, length: int, burn_in: int, **rate: float) -> None:
-        super().__init__(buffer, batch_size, **rate)
+        super().__init__(buffer, batch_size, 0, **rate)
         self._length, self._burn_in, self._steps = length, burn_in, burn_in + length + buffer.n_step - 1
         self._count = max(1, batch_size // length)
         self._learned = slice(burn_in * self._count, (burn_in + length) * self._count)
