@@ -9,7 +9,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from rltrain.core.errors import InputError
-from rltrain.core.frames import with_fields
+from rltrain.core.frames import FrameField, with_fields
 from rltrain.core.tree import map_leaves
 from rltrain.envs import EnvFactory
 from rltrain.envs.journal import Answer, Request
@@ -34,7 +34,8 @@ class Collector(ABC):
         self, envs: EnvFactory, policy: Policy, runtime: Runtime, frames_per_batch: int, init_random_frames: int
     ) -> None:
         self.envs, self.policy, self.runtime = envs, policy, runtime
-        self.schema = with_fields(envs.schema, policy.frame_fields, type(policy.actor).__name__)
+        fields = {**policy.frame_fields, **dict.fromkeys(policy.copied_fields, FrameField())}
+        self.schema = with_fields(envs.schema, fields, type(policy.actor).__name__)
         self.shape = frames_per_batch // envs.num_envs, envs.num_envs  # of a rollout
         self.frames_per_batch, self.init_random_frames = frames_per_batch, init_random_frames
         self.restarted_envs: list[int] = []  # those whose last rollout does not continue the one before

@@ -37,6 +37,7 @@ class Player:
         device = batch.frames["reward"].device
         self.first = torch.ones(count, dtype=torch.bool, device=device)
         self._frames = tensors(batch.frames) | tensors(zero_frames(fields, count, device=device))
+        self._frames |= {name: self._frames[source] for name, source in policy.copied_fields.items()}
         view: Any = arrays if self.first.is_cpu else tensors  # numpy is quicker, where it can be had
         self._now, self._first = view(self._frames), view(self.first)
         self._terminated, self._truncated = self._now["terminated"], self._now["truncated"]

@@ -100,11 +100,11 @@ class PPOLoss(Loss):
             )
         new_encoder = partial(make_encoder, specs, image_encoder, encoders=encoders)
         encoder = new_encoder(keys=actor_keys)
-        shared = may_share and bool(image_axes(encoder)) if shared_trunk is None else shared_trunk
-        if shared_trunk or (shared and not specs.memory):
+        shares_images = shared_trunk is None and may_share and bool(image_axes(encoder))
+        if shared_trunk or (shares_images and not specs.memory):
             encoder, network = Trunk(encoder, network), linear_head
         actor = cls.actor_class(specs, network, encoder, noise, init_log_std)
-        shared = shared or bool(specs.memory and specs.memory.shared)
+        shared = shared_trunk or shares_images or (specs.memory and specs.memory.shared)
         encoder = encoder.for_sharing() if shared else new_encoder(keys=critic_keys or specs.critic_keys)
         return cls(actor, cls.critic_class(specs, network, encoder), **settings)
 

@@ -21,6 +21,7 @@ from rltrain.core.tree import leaves, map_leaves
 from rltrain.models.cells import CELLS, make_cell
 from rltrain.models.encoder import Encoded, Features, OneHot
 
+ENV_REWARD = "env_reward"  # the frame field with the reward that a memory reads, which no hook has shaped
 _AT_MOST_4096 = Rule(lambda value: value <= 4096, "at most 4,096")
 
 
@@ -48,6 +49,10 @@ def with_memory(
     An update learns from sequences of ``sequence_length`` steps. Off-policy, ``burn_in`` earlier steps come first,
     which only fill the memory.
     """
+    if not isinstance(specs, Specs):
+        raise InputError(f"with_memory takes envs.specs first, not a {type(specs).__name__}.")
+    if isinstance(cell, nn.Module) or not (isinstance(cell, str) or callable(cell)):
+        raise InputError(f"A cell is given by its name or class, since each network makes its own, and not as {cell}.")
     if isinstance(cell, str) and cell.isidentifier() and cell not in CELLS:
         raise InputError(f"There is no memory '{cell}'. {suggest(cell, CELLS)}")
     kind = (CELLS.get(cell) or locate(cell)) if isinstance(cell, str) else cell

@@ -13,7 +13,7 @@ from rltrain.core.specs import Obs, Specs
 from rltrain.core.tree import KeyPath, leaves, map_leaves
 from rltrain.models.actors import Actor
 from rltrain.models.encoder import Encoder
-from rltrain.models.memory import Recollection, memories_in, with_past
+from rltrain.models.memory import ENV_REWARD, Recollection, memories_in, with_past
 from rltrain.models.modes import in_mode
 from rltrain.transforms import Transforms
 
@@ -36,6 +36,12 @@ class Policy(nn.Module):
         """The entries of its state that each frame keeps, as ``act`` left them."""
         own = {"memory": FrameField((sum(self.recollection.sizes),), step=None)} if self.recollection else {}
         return {**self.actor.frame_fields, **own}
+
+    @property
+    def copied_fields(self) -> Mapping[str, str]:
+        """The fields that each frame keeps a copy of, by the copy's name."""
+        memories = self.recollection.memories if self.recollection else ()
+        return {ENV_REWARD: "reward"} if any(memory.settings.last_reward for memory in memories) else {}
 
     def initial_state(self, count: int) -> dict[str, Tensor]:
         """What the actor remembers for ``count`` envs, on the policy's device."""

@@ -1,21 +1,30 @@
 """The sampler of on-policy losses with a memory."""
 
 import math
-from collections.abc import Callable, Collection
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Collection
 from typing import Any
 
 import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from rltrain.core.devices import require_memory
 from rltrain.core.transfers import upload
 from rltrain.core.tree import leaves, map_leaves
 from rltrain.losses import Batch
-from rltrain.models.memory import Last, Memory, OneStep, Past, Recollection, Sequences, memories_in, with_past
+from rltrain.models.memory import (
+    ENV_REWARD,
+    Last,
+    Memory,
+    Past,
+    Recollection,
+    Sequences,
+    memories_in,
+    with_past,
+)
 from rltrain.replay.epochs import EpochSampler
 from rltrain.replay.passes import Passes
+from rltrain.replay.places import Unrolled
 from rltrain.runtime import Runtime
 
 
@@ -67,6 +76,8 @@ class ChunkSampler(EpochSampler):
         rows = torch.arange(steps * envs, device=context.device).view(steps, envs)
         self._rows_of_chunks = torch.cat([rows[start : start + self._length] for start in self._starts], dim=1)
         self._all, self._actors = (Recollection(memories_in(each)) for each in (context.loss, context.loss.actor))
+        setting = f"memory.size, with rollouts of {steps * envs:,} frames,"
+        require_memory(2 * 4 * steps * envs * sum(self._all.sizes), setting, "Lower it, or collector.frames_per_batch.")
         self._states = torch.zeros((steps + 1) * envs, sum(self._all.sizes), device=context.device)  # before each row
         runtime = self._runtime or Runtime("eager")
         self._unrolls = {
@@ -78,12 +89,8 @@ class ChunkSampler(EpochSampler):
         self._read_rollout(self._batch_of(rollout), rollout)
 
     def _prepared(self, rollout: TensorDict, batch: Batch) -> dict[str, Any]:
-        kept, read = self._read_rollout(batch, rollout)
-        frames = torch.arange(rollout.numel(), device=self.context.device).view(rollout.shape)
-        given = {
-            "obs": _with_places(batch.obs, _Places(read.recall, frames)),
-            "next_obs": _with_places(batch.next_obs, _Places(read.recall_successors, frames)),
-        }
+        kept, unrolled = self._read_rollout(batch, rollout)
+        given = unrolled.place(batch.obs, batch.next_obs, rollout.shape)
         batch.obs, batch.next_obs, batch.over_rows = *given.values(), None  # a recorded pass would lose their places
         prepared = self.context.loss.prepare(batch)
         self._observed = {name: role for name in prepared for role in given if _same(prepared[name], given[role])}
@@ -93,14 +100,15 @@ class ChunkSampler(EpochSampler):
         map_leaves(Tensor.copy_, self._kept, kept)
         return {name: field for name, field in prepared.items() if name not in self._observed}
 
-    def _read_rollout(self, batch: Batch, rollout: TensorDict) -> tuple[dict[str, Any], "_Read"]:
+    def _read_rollout(self, batch: Batch, rollout: TensorDict) -> tuple[dict[str, Any], Unrolled]:
         """Runs the memories over it. Returns its flat rows, and what the memories made of them."""
         (steps, envs), device = rollout.shape, self.context.device
-        now = {"action": batch.action, "reward": upload(rollout["reward"], device), "first": batch.done}
+        scale, reward = self.context.transforms.reward, upload(rollout.get(ENV_REWARD, rollout["reward"]), device)
+        now = {"action": batch.action, "reward": reward, "first": batch.done}
         carried = self._carried or {name: torch.ones_like(rows[0]) for name, rows in now.items()}
         last = Last(**{name: torch.cat([carried[name][None], rows[:-1]]).flatten(0, 1) for name, rows in now.items()})
-        last = last._replace(reward=self.context.transforms.reward(last.reward))
-        fields = {name: getattr(batch, name) for name in ("obs", "next_obs", "action", "reward")}
+        last = last._replace(reward=scale(last.reward))
+        fields = {"obs": batch.obs, "next_obs": batch.next_obs, "action": batch.action, "reward": scale(reward)}
         flat = map_leaves(lambda tensor: tensor.flatten(0, 1), fields)
 
         states, passes = self._states.view(steps + 1, envs, -1), self._passes or Passes.at_once
@@ -114,7 +122,7 @@ class ChunkSampler(EpochSampler):
         for memory, state in self._actors.split(upload(rollout["memory"][-1], device)).items():
             self._all.split(self._carried["memory"])[memory].copy_(state)
         following = Last(flat["action"], flat["reward"], torch.zeros_like(last.first))
-        return flat | {"last": last._asdict()}, _Read(inputs, self._all.split(self._states[envs:]), following)
+        return flat | {"last": last._asdict()}, Unrolled(inputs, self._all.split(self._states[envs:]), following)
 
 
 class _Unroll:
@@ -137,77 +145,6 @@ class _Unroll:
             self._inputs[:], self._first[:], self._states[0] = inputs[steps], first[steps], states[start]
             self._step()
             states[1:][steps] = self._states[1:]
-
-
-@dataclass
-class _Read:
-    """By memory, its inputs and its state after each frame of a rollout."""
-
-    inputs: dict[Memory, Tensor]
-    states: dict[Memory, Tensor]
-    following: Last  # for the successor of each frame
-
-    def recall(self, memory: Memory, obs: Any, frames: Tensor) -> Tensor:
-        return memory.features(self.inputs[memory][frames], self.states[memory][frames])
-
-    def recall_successors(self, memory: Memory, obs: Any, frames: Tensor) -> Tensor:
-        step = OneStep(lambda memory: self.states[memory][frames], self.following.map(lambda rows: rows[frames]))
-        return step.recall(memory, obs)
-
-
-@dataclass
-class _Places(Past):
-    """Which frames of the rollout some observations belong to."""
-
-    look_up: Callable[[Memory, Any, Tensor], Tensor]
-    frames: Tensor
-
-    def recall(self, memory: Memory, obs: Any) -> Tensor:
-        return self.look_up(memory, obs, self.frames.flatten())
-
-
-class _Placed(Tensor):
-    """Observations in ``Loss.prepare``, which keep their places when it reshapes them or picks rows."""
-
-    past: _Places
-
-    @classmethod
-    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = Tensor.__torch_function__(function, (Tensor,), args, kwargs)
-        name = getattr(function, "__name__", "")
-        if name not in (*_RESHAPING, *_PICKING) or not isinstance(source := args[0], _Placed):
-            return result
-        frames = source.past.frames
-        shape = source.shape[frames.ndim :]
-        with suppress(IndexError, RuntimeError):  # it changes the observations themselves, so they have no place
-            if name in _RESHAPING:
-                return source._like(result, frames.reshape(result.shape[: result.ndim - len(shape)]), shape)
-            picked = function(frames.view(*frames.shape, *[1] * len(shape)), *args[1:], **(kwargs or {}))
-            if isinstance(result, Tensor):
-                return source._like(result, picked, shape)
-            return tuple(source._like(*pair, shape) for pair in zip(result, picked, strict=True))
-        return result
-
-    def _like(self, rows: Tensor, frames: Tensor, shape: torch.Size) -> Tensor:
-        leading = rows.shape[: rows.ndim - len(shape)]
-        return (
-            _with_places(rows, replace(self.past, frames=frames.view(leading)))
-            if leading + shape == rows.shape
-            else rows
-        )
-
-
-_RESHAPING = ("flatten", "unflatten", "reshape", "view", "clone", "contiguous", "detach")
-_PICKING = ("__getitem__", "index_select", "split", "chunk", "tensor_split", "unbind", "transpose")
-
-
-def _with_places(obs: Any, places: _Places) -> Any:
-    def placed(tensor: Tensor) -> Tensor:
-        result = tensor.as_subclass(_Placed)
-        result.past = places
-        return result
-
-    return map_leaves(placed, obs)
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -22,7 +22,7 @@ from rltrain.replay.replay_sampler import ReplaySampler, UpdateRate
 from rltrain.replay.ring import Ring
 from rltrain.replay.sampler import Sampler
 from rltrain.replay.sequences import SequenceSampler
-from rltrain.replay.storage import Memory, ScratchFiles
+from rltrain.replay.storage import MainMemory, ScratchFiles
 from rltrain.runtime import Runtime
 
 _ON_POLICY_STEPS, _OFF_POLICY_STEPS = 16, 8  # of a memory's sequences, by default
@@ -68,7 +68,7 @@ def make_replay_buffer(
     tree_bytes = size * SumTree.BYTES_PER_LEAF if kind == "prioritized" else 0
     if storage == "memmap":
         require_memory(tree_bytes, f"{setting}, for its priorities alone,", "Lower it.")
-    place = ScratchFiles(setting, scratch_dir) if storage == "memmap" else Memory(setting, tree_bytes)
+    place = ScratchFiles(setting, scratch_dir) if storage == "memmap" else MainMemory(setting, tree_bytes)
     ring = Ring(envs.schema, envs.num_envs, size, n_step, place)
     buffer_class = PrioritizedBuffer if kind == "prioritized" else ReplayBuffer
     return buffer_class(ring, make_generator(seed, "replay"), prefetch, **priorities)
@@ -106,6 +106,8 @@ def make_sampler(
         sampler = ReplaySampler(buffer, batch_size, frames_per_batch, **given)
     else:
         length, burn_in = memory.settings.sequence_length or _OFF_POLICY_STEPS, memory.settings.burn_in
-        sampler = SequenceSampler(buffer, batch_size, length, memory.cell.burn_in if burn_in is None else burn_in, **given)
+        sampler = SequenceSampler(
+            buffer, batch_size, length, memory.cell.burn_in if burn_in is None else burn_in, **given
+        )
         log.info(f"Each update learns from {sampler.describe()}.")
     return PrioritySampler(sampler) if isinstance(buffer, PrioritizedBuffer) else sampler

@@ -20,7 +20,7 @@ class Storage(Protocol):
         """``count`` zero bytes, freed with the last view of them. An InputError if there is no room."""
 
 
-class Memory:
+class MainMemory:
     """``setting`` is what errors blame, and ``held`` the bytes that the buffer keeps elsewhere in memory."""
 
     holds_files = False

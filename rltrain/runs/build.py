@@ -125,12 +125,28 @@ def build_loss(config: Config, specs: Specs) -> Loss:
     if not (memory := copy_containers(config.get("memory"))):
         return _build(config["loss"], "loss", Loss, specs, *network)
     loss = _build(config["loss"], "loss", Loss, with_memory(specs, memory.pop("_target_"), **memory), *network)
+    _mind_unreached_networks(loss, memory.get("shared", False))
+    return loss
+
+
+def _mind_unreached_networks(loss: Loss, shared: bool) -> None:
+    """A user's loss makes its own networks, and the memory's settings reach only those that rltrain's parts make."""
     if not memories_in(loss.actor):
         raise InputError(
             f"memory has no effect on {type(loss.actor).__name__}, which reads the observations itself. Have it read "
             "them through rltrain.models.make_encoder(specs, None), which holds the memory."
         )
-    return loss
+    networks = {each.name: each.trains for each in loss.objectives() if isinstance(each.trains, torch.nn.Module)}
+    if shared and len({memory for network in networks.values() for memory in memories_in(network)}) > 1:
+        raise InputError(
+            f"memory.shared=true has no effect on {type(loss).__name__}. Set it to false, or give the actor and the "
+            "critics one encoder from rltrain.models.make_encoder."
+        )
+    for name in (name for name, network in networks.items() if not memories_in(network)):
+        log.warning(
+            f"The network that the objective '{name}' trains has no memory of its own. If it reads observations, "
+            "give it one with rltrain.models.make_encoder."
+        )
 
 
 def build_all(entries: Config, key: str, kind: Any) -> list[Any]:

@@ -201,9 +201,10 @@ def _check_target(section: Section, key: str, *positional: str) -> Section:
 
 
 def _locate_target(section: Section, key: str) -> Callable[..., Any]:
-    if isinstance(given := section.get("_target_"), nn.Module) and key == "model":
+    if isinstance(given := section.get("_target_"), nn.Module) and key in ("model", "memory"):
+        what, sizes = ("network", "in_features, out_features") if key == "model" else ("cell", "inputs, size")
         raise InputError(
-            "The network must be a class or a function that takes (in_features, out_features), not a "
+            f"The {what} must be a class or a function that takes ({sizes}), not a "
             f"{type(given).__name__} that is made already: the actor and each critic need their own."
         )
     if not (isinstance(given, str) or callable(given)):

@@ -37,6 +37,11 @@ def rows_of(obs, frames):
     return (obs.as_subclass(torch.Tensor)[:, None] == frames["obs"].flatten(0, 1)).all(-1).float().argmax(1)
 
 
+def shaped(frames):
+    """As a hook may leave them. The policy acted on the env's own rewards."""
+    return frames.clone().set("reward", frames["reward"] + 5)
+
+
 def specs_of(envs, **settings):
     return rltrain.with_memory(envs.specs, "gru", size=8, last_reward=True, skip=False, **settings)
 
@@ -49,7 +54,7 @@ def off_policy(steps=40, batch_size=16, burn_in=40, **replay):
     sampler = rltrain.make_trainer(
         collector, loss, total_frames=999, batch_size=batch_size, replay_buffer=buffer
     ).sampler
-    sampler.add(frames := collector.collect())
+    sampler.add(shaped(frames := collector.collect()))
     return loss, sampler, buffer, frames
 
 
@@ -84,7 +89,7 @@ def test_an_episode_changes_no_output_or_gradient_of_the_next():
         loss, sampler, buffer, frames = off_policy()
         ends = (frames["terminated"] | frames["truncated"]).int()
         is_first_episode = (ends.cumsum(0) - ends == 0).flatten()
-        for key in ("obs", "next_obs", "action", "reward"):
+        for key in ("obs", "next_obs", "action", "env_reward"):
             buffer.storage[key][: len(is_first_episode)][is_first_episode] += change
         results = []
         for _ in range(10):
@@ -128,7 +133,7 @@ def test_chunks_start_from_the_state_that_the_episode_had_reached(steps, length)
     collector = rltrain.make_collector(envs, loss.actor, frames_per_batch=steps * ENVS)
     sampler, carried = rltrain.make_trainer(collector, loss, total_frames=999, batch_size=8).sampler, [None, None]
     for iteration in range(5):
-        sampler.add(frames := collector.collect())
+        sampler.add(shaped(frames := collector.collect()))
         plan = sampler.plan(frames.numel() * (iteration > 0), 0)  # the first is as a warm-up
         acted, _, carried[0] = read_by_hand(loss.actor.encoder, frames, state=carried[0])
         now, following, carried[1] = read_by_hand(loss.critic.encoder, frames, state=carried[1])
@@ -159,6 +164,14 @@ def test_an_env_that_starts_afresh_starts_the_critics_memory_afresh():
         sampler.add(frames := collector.collect())
         sampler.plan(frames.numel(), 0)
     torch.testing.assert_close(loss.seen[0], read_by_hand(loss.critic.encoder, frames)[0].flatten(0, 1))
+
+
+def test_a_buffer_whose_own_sampling_would_be_passed_over_is_refused():
+    envs = rltrain.make_env(Noise)
+    loss, buffer = rltrain.make_sac_loss(specs_of(envs)), rltrain.make_replay_buffer(envs, size=10)
+    buffer.sample = lambda batch_size, out=None: out
+    with pytest.raises(InputError, match="Override draw"):
+        rltrain.make_trainer(None, loss, envs=envs, total_frames=1, replay_buffer=buffer)
 
 
 def test_observations_that_a_loss_has_changed_are_refused_by_a_memory_and_not_by_others():

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import pytest
-import torch
 import yaml
 
 import rltrain
@@ -151,12 +150,26 @@ def test_a_run_from_the_makers_is_resumed_and_loaded_like_any_other():
         (["memory=gru", "memory.sequence_length=0"], "memory.sequence_length must be"),
         ([f"memory._target_={CUES}:Leaky", "memory.laek=1"], "memory.leak"),
         ([f"memory._target_={CUES}:ReturnsAPair"], "must return its next state"),
+        ([*tiny("sac"), "memory=linear", "memory.size=4096", "trainer.batch_size=1e6"], "GB.*memory.burn_in"),
         (["memory._target_=torch.nn.Linear"], r"must take \(inputs, state\)"),
     ],
 )
 def test_a_mistake_is_named(settings, message):
     with pytest.raises(InputError, match=message):
-        train(*tiny("ppo"), "env.id=Pendulum-v1", *settings)
+        train("env.id=Pendulum-v1", "trainer.total_frames=1", *settings)
+
+
+def test_a_mistake_from_python_is_named():
+    envs = rltrain.make_env("Pendulum-v1")
+    with pytest.raises(InputError, match=r"envs\.specs"):
+        rltrain.with_memory(envs)
+    with pytest.raises(InputError, match="name or class"):
+        rltrain.with_memory(envs.specs, cues.Leaky(3, 4))
+
+
+def test_sharing_that_a_loss_does_not_do_is_refused():
+    with pytest.raises(InputError, match="has no effect on OwnLoss"):
+        train(*own_loss("OwnLoss"), "memory.shared=true")
 
 
 def test_a_loss_that_the_memory_cannot_reach_is_refused():
@@ -167,6 +180,4 @@ def test_a_loss_that_the_memory_cannot_reach_is_refused():
 @slow
 def test_the_manuals_variant_of_ppo_takes_a_memory():
     pages.write_files("docs/optimizers.md")
-    run = train(*tiny("ppo"), "env.id=CartPole-v1", "loss._target_=rnd.py:RND", "memory=gru")
-    assert run.summary["runtime"] == "native"
-    assert torch.tensor(series(run.folder, "loss/predictor")).isfinite().all()
+    assert_remembers(*learning("ppo", "Cue"), "loss._target_=rnd.py:RND", "loss.bonus=0.01")
