@@ -16,6 +16,7 @@ from tests.support import train
         ("droq_pendulum", -200),
         ("ppo_cartpole", 475),
         ("dqn_cartpole", 475),
+        ("ppo_cartpole_no_velocity", 475),
         ("ppo_pendulum_tensor", -200),
         ("ppo_cartpole_tensor", 475),
     ],

@@ -1,9 +1,9 @@
 # @package _global_
-# SAC with a memory swings Pendulum-v1 up from its angular velocity alone.
+# SAC with a memory swings Pendulum-v1 up from its angular velocity and its rewards.
 defaults:
   - override /loss: sac
   - override /memory: gru
-  - override /transforms: [select_indices, vecnorm]
+  - override /transforms: [select_indices, vecnorm, reward_scale]
 
 env:
   id: Pendulum-v1
@@ -12,16 +12,23 @@ transforms:
     indices: [2]
   vecnorm:
     rewards: false
+  reward_scale:
+    scale: 0.125 # since the rewards are inputs too
 model:
   hidden_sizes: [64, 64]
+memory:
+  size: 32
+  sequence_length: 16
+  burn_in: 48
+  last_reward: true
 loss:
   gamma: 0.95
-  lr: 1e-3
+  alpha: 0.1
+  lr: 2e-3
   tau: 0.01
 collector:
   frames_per_batch: 10
 trainer:
   total_frames: 20_000
-  batch_size: 256
 recorder:
   interval: 5000

@@ -105,9 +105,8 @@ def make_sampler(
     if memory is None:
         sampler = ReplaySampler(buffer, batch_size, frames_per_batch, **given)
     else:
-        length, burn_in = memory.settings.sequence_length or _OFF_POLICY_STEPS, memory.settings.burn_in
-        sampler = SequenceSampler(
-            buffer, batch_size, length, memory.cell.burn_in if burn_in is None else burn_in, **given
-        )
+        length = memory.settings.sequence_length or _OFF_POLICY_STEPS
+        burn_in = memory.cell.burn_in if memory.settings.burn_in is None else memory.settings.burn_in
+        sampler = SequenceSampler(buffer, batch_size, length, burn_in, **given)
         log.info(f"Each update learns from {sampler.describe()}.")
     return PrioritySampler(sampler) if isinstance(buffer, PrioritizedBuffer) else sampler

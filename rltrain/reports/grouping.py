@@ -131,7 +131,7 @@ def _flatten(config: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(wrappers := settings["env"]["wrappers"], list):
         settings["env"]["wrappers"] = dict(enumerate(wrappers))
     flat = {key: _plain(value) for key, value in by_dotted_key(settings).items() if value not in (None, [])}
-    flat |= choices
+    flat |= {"memory": "none"} | choices
     if not flat.get("recorder.stochastic"):  # like recorder.env, it describes an env only where it is set
         flat.pop("recorder.stochastic", None)
     if isinstance(transforms := config.get("transforms"), dict):  # their order matters
