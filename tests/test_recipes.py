@@ -17,6 +17,7 @@ from tests.support import train
         ("ppo_cartpole", 475),
         ("dqn_cartpole", 475),
         ("ppo_cartpole_no_velocity", 475),
+        ("ppo_repeat_previous_medium", 0.9),
         ("ppo_pendulum_tensor", -200),
         ("ppo_cartpole_tensor", 475),
     ],

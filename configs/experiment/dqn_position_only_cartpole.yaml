@@ -1,5 +1,5 @@
 # @package _global_
-# DQN with a memory plays POPGym's PositionOnlyCartPoleEasy. It needs: pip install popgym
+# DQN with a memory plays POPGym's PositionOnlyCartPoleEasy. It needs the popgym extra.
 defaults:
   - override /loss: dqn
   - override /memory: gru

@@ -12,7 +12,7 @@ transforms:
   select_indices:
     indices: [0, 2]
 loss:
-  gamma: 0.98
+  normalize_advantage: false # once it balances, normalised advantages are only noise
   lr: 1e-3
   lr_schedule: linear
 collector:

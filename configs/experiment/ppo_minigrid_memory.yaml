@@ -1,5 +1,5 @@
 # @package _global_
-# PPO with a memory goes back to see the cue in MiniGrid's MemoryS7. It needs: pip install minigrid
+# PPO with a memory goes back to see the cue in MiniGrid's MemoryS7. It needs the minigrid extra.
 defaults:
   - override /loss: ppo
   - override /memory: gru

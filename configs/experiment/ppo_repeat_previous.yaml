@@ -1,5 +1,5 @@
 # @package _global_
-# PPO with a memory plays POPGym's RepeatPreviousEasy. It needs: pip install popgym
+# PPO with a memory plays POPGym's RepeatPreviousEasy. It needs the popgym extra.
 defaults:
   - override /loss: ppo
   - override /memory: gru

@@ -1,5 +1,5 @@
 # @package _global_
-# PPO with the linear memory plays POPGym's RepeatPreviousMedium. It needs: pip install popgym
+# PPO with the linear memory plays POPGym's RepeatPreviousMedium. It needs the popgym extra.
 defaults:
   - override /loss: ppo
   - override /memory: linear

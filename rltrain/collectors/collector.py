@@ -14,6 +14,7 @@ from rltrain.core.tree import map_leaves
 from rltrain.envs import EnvFactory
 from rltrain.envs.journal import Answer, Request
 from rltrain.models import Policy
+from rltrain.models.policy import copied_fields
 from rltrain.runtime import Runtime
 
 
@@ -34,7 +35,7 @@ class Collector(ABC):
         self, envs: EnvFactory, policy: Policy, runtime: Runtime, frames_per_batch: int, init_random_frames: int
     ) -> None:
         self.envs, self.policy, self.runtime = envs, policy, runtime
-        fields = {**policy.frame_fields, **dict.fromkeys(policy.copied_fields, FrameField())}
+        fields = {**policy.frame_fields, **dict.fromkeys(copied_fields(policy), FrameField())}
         self.schema = with_fields(envs.schema, fields, type(policy.actor).__name__)
         self.shape = frames_per_batch // envs.num_envs, envs.num_envs  # of a rollout
         self.frames_per_batch, self.init_random_frames = frames_per_batch, init_random_frames

@@ -15,6 +15,7 @@ from rltrain.core.tree import leaf_at, leaves, map_leaves
 from rltrain.envs import EnvBatch
 from rltrain.models import Policy, RandomActor, in_mode
 from rltrain.models.actors import annealing_clock
+from rltrain.models.policy import copied_fields, fed_back
 from rltrain.runtime import Runtime, Step
 from rltrain.runtime.shortcuts import copy_into_row, either
 from rltrain.transforms import Transforms
@@ -37,11 +38,11 @@ class Player:
         device = batch.frames["reward"].device
         self.first = torch.ones(count, dtype=torch.bool, device=device)
         self._frames = tensors(batch.frames) | tensors(zero_frames(fields, count, device=device))
-        self._frames |= {name: self._frames[source] for name, source in policy.copied_fields.items()}
+        self._frames |= {name: self._frames[source] for name, source in copied_fields(policy).items()}
         view: Any = arrays if self.first.is_cpu else tensors  # numpy is quicker, where it can be had
         self._now, self._first = view(self._frames), view(self.first)
         self._terminated, self._truncated = self._now["terminated"], self._now["truncated"]
-        self._fed_back = policy.fed_back(self.state, self._frames)
+        self._fed_back = fed_back(policy, self.state, self._frames)
         self._act = self._acting_step(policy, runtime, explore, "the policy's action")
 
     def reset(self, seeds: Sequence[int]) -> None:

@@ -28,7 +28,7 @@ class Agreement(NamedTuple):
     close_calls: int  # observations where the file is beyond the tolerance, but rounding moves the policy as far
 
 
-class Comparison:
+class FileComparison:
     """Rows of the file's inputs. The policy acts as in ``load_policy``: row by row, and decoded by numpy."""
 
     causes = "Look for a network or transform that draws random numbers, keeps state or mixes the rows of a batch."
@@ -112,14 +112,14 @@ class Comparison:
         return _columns([_tolerance(port)[None] for port in self._module.actions]).repeat(self.count, axis=0)
 
 
-class StatefulComparison(Comparison):
+class StatefulComparison(FileComparison):
     """The file plays the episodes with its own state, and each of its steps becomes a row, state included.
 
     The policy plays along, and takes over the values of the file's state after each step. So every step is compared
     from the same state, and neither rounding nor an action at a tie carries over into later ones.
     """
 
-    causes = f"{Comparison.causes} An actor's own state must start anew with each episode, and fit into float32."
+    causes = f"{FileComparison.causes} An actor's own state must start anew with each episode, and fit into float32."
 
     @torch.no_grad()
     def __init__(self, run: Run, module: StatefulExport, spaces: Spaces, steps: EpisodeSteps) -> None:

@@ -17,7 +17,7 @@ from rltrain.core.isolation import standard_switches
 from rltrain.core.settings import parameters_of
 from rltrain.envs.preprocessing import ACTION_MASK, PreprocessedSpaces, with_pixel_defaults
 from rltrain.envs.wrappers import configured, wrapper_name
-from rltrain.export.comparing import BATCH_SIZES, Comparison, StatefulComparison
+from rltrain.export.comparing import BATCH_SIZES, FileComparison, StatefulComparison
 from rltrain.export.formats import FORMATS
 from rltrain.export.module import ExportedPolicy, StatefulExport
 from rltrain.export.samples import real_episodes, real_observations, sampled_episodes, sampled_observations
@@ -82,11 +82,11 @@ def _export(
     source = f"observations of {name}" if envs else "samples of the observation space (the run could not save its env)"
     if isinstance(module, StatefulExport):
         steps = real_episodes(policy, envs, seed) if envs else sampled_episodes(spaces, seed)
-        comparison: Comparison = StatefulComparison(play, module, spaces, steps)
+        comparison: FileComparison = StatefulComparison(play, module, spaces, steps)
         source += f", played as {int(steps.first.sum())} episodes and"
     else:
         obs = real_observations(policy, envs, seed) if envs else sampled_observations(spaces, seed)
-        comparison = Comparison(play, module, spaces, obs)
+        comparison = FileComparison(play, module, spaces, obs)
     agreement = comparison.agreement()
     lines = [
         *_describe(metadata),

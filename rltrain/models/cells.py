@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, pad
 
 from rltrain.core.errors import InputError
-from rltrain.core.settings import Count, Rule
+from rltrain.core.settings import Count, Rule, readable
 from rltrain.models.modes import in_mode
 from rltrain.runtime.recurrences import GRURecurrence, LSTMRecurrence, Recurrence
 
@@ -87,6 +87,7 @@ class LSTM(_Gated):
         self.state_size = 2 * size
 
 
+@readable
 class DelayLine(Cell):
     """A linear memory that holds the last ``size`` steps exactly, and nothing older.
 
@@ -101,6 +102,7 @@ class DelayLine(Cell):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw a new orthogonal map."""
         nn.init.orthogonal_(self.weight)
 
     def forward(self, inputs: Tensor, state: Tensor) -> Tensor:

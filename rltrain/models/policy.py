@@ -37,12 +37,6 @@ class Policy(nn.Module):
         own = {"memory": FrameField((sum(self.recollection.sizes),), step=None)} if self.recollection else {}
         return {**self.actor.frame_fields, **own}
 
-    @property
-    def copied_fields(self) -> Mapping[str, str]:
-        """The fields that each frame keeps a copy of, by the copy's name."""
-        memories = self.recollection.memories if self.recollection else ()
-        return {ENV_REWARD: "reward"} if any(memory.settings.last_reward for memory in memories) else {}
-
     def initial_state(self, count: int) -> dict[str, Tensor]:
         """What the actor remembers for ``count`` envs, on the policy's device."""
         state = self.actor.initial_state(count) | (self.recollection.initial_state(count) if self.recollection else {})
@@ -59,11 +53,6 @@ class Policy(nn.Module):
         self.recollection.advance(state, step, obs, action)
         return action
 
-    def fed_back(self, state: Mapping[str, Tensor], frames: Mapping[str, Tensor]) -> list[tuple[Tensor, Tensor]]:
-        """Pairs of an entry of ``state`` and the field of ``frames`` to copy into it after each step of the envs."""
-        names = ("action", "reward") if self.recollection else ()
-        return [(state[f"last_{name}"], frames[name]) for name in names if f"last_{name}" in state]
-
     def forward(self, obs: Obs) -> Tensor:
         """The deterministic actions of an actor without memory."""
         return self.actor(self.prepare(obs))
@@ -76,6 +65,18 @@ class Policy(nn.Module):
         """Stored observations as the networks take them: on their device, and after the transforms."""
         device = device or device_of(self)
         return self.transforms.observation(map_leaves(lambda tensor: tensor.to(device), obs))
+
+
+def copied_fields(policy: Policy) -> Mapping[str, str]:
+    """The fields that each frame keeps a copy of, by the copy's name."""
+    memories = policy.recollection.memories if policy.recollection else ()
+    return {ENV_REWARD: "reward"} if any(memory.settings.last_reward for memory in memories) else {}
+
+
+def fed_back(policy: Policy, state: Mapping[str, Tensor], frames: Mapping[str, Tensor]) -> list[tuple[Tensor, Tensor]]:
+    """Pairs of an entry of ``state`` and the field of ``frames`` to copy into it after each step of the envs."""
+    names = ("action", "reward") if policy.recollection else ()
+    return [(state[f"last_{name}"], frames[name]) for name in names if f"last_{name}" in state]
 
 
 @torch.no_grad()

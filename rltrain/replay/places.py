@@ -28,8 +28,8 @@ class Unrolled:
         """The rollout's ``[time, env]`` observations and successors, with their past."""
         frames = torch.arange(shape.numel(), device=self.following.first.device).view(shape)
         return {
-            "obs": _with_places(obs, _Places(self._recall, frames)),
-            "next_obs": _with_places(next_obs, _Places(self._recall_successors, frames)),
+            "obs": _with_places(obs, _InRollout(self._recall, frames)),
+            "next_obs": _with_places(next_obs, _InRollout(self._recall_successors, frames)),
         }
 
     def _recall(self, memory: Memory, obs: Obs, frames: Tensor) -> Tensor:
@@ -41,7 +41,7 @@ class Unrolled:
 
 
 @dataclass
-class _Places(Past):
+class _InRollout(Past):
     """Which frames of the rollout some observations belong to."""
 
     look_up: Callable[[Memory, Obs, Tensor], Tensor]
@@ -54,7 +54,7 @@ class _Places(Past):
 class _Placed(Tensor):
     """Whatever reshapes it or picks its rows does the same to its places. Any other result is a plain tensor."""
 
-    past: _Places
+    past: _InRollout
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -78,7 +78,7 @@ class _Placed(Tensor):
         return result
 
 
-def _with_places(obs: Obs, places: _Places) -> Obs:
+def _with_places(obs: Obs, places: _InRollout) -> Obs:
     def placed(tensor: Tensor) -> Tensor:
         result = tensor.as_subclass(_Placed)
         result.past = places

@@ -14,6 +14,8 @@ from tests.support import ROOT
 def names(choice):
     required = ["transforms.crop={height:1,width:1}"] * ("crop" in choice)
     required += ["transforms.select_keys.keys=[a]"] * ("select_keys" in choice)
+    required += ["transforms.select_indices.indices=[0]"] * ("select_indices" in choice)
+    required += ["transforms.one_hot_encode.classes=2"] * ("one_hot_encode" in choice)
     config, _ = compose_run(["env.id=CartPole-v1", f"transforms={choice}", *required])
     return [name_of(transform) for transform in build_transforms(config)]
 
