@@ -24,7 +24,7 @@ from rltrain.models.memory import (
 )
 from rltrain.replay.epochs import EpochSampler
 from rltrain.replay.passes import Passes
-from rltrain.replay.places import Unrolled
+from rltrain.replay.places import KeepingPlaces, Unrolled
 from rltrain.runtime import Runtime
 
 
@@ -92,7 +92,8 @@ class ChunkSampler(EpochSampler):
         kept, unrolled = self._read_rollout(batch, rollout)
         given = unrolled.place(batch.obs, batch.next_obs, rollout.shape)
         batch.obs, batch.next_obs, batch.over_rows = *given.values(), None  # a recorded pass would lose their places
-        prepared = self.context.loss.prepare(batch)
+        with KeepingPlaces():
+            prepared = self.context.loss.prepare(batch)
         self._observed = {name: role for name in prepared for role in given if _same(prepared[name], given[role])}
         if "next_obs" not in self._observed.values():
             kept = {name: kept[name] for name in ("obs", "last")}

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from rltrain.core.specs import Obs
-from rltrain.core.tree import map_leaves
-from rltrain.models.memory import Last, Memory, OneStep, Past
+from rltrain.models.memory import Last, Memory, OneStep, Past, with_past
 
 _RESHAPING = ("flatten", "unflatten", "reshape", "view", "clone", "contiguous", "detach")
 _PICKING = ("__getitem__", "index_select", "split", "chunk", "tensor_split", "unbind", "transpose")
@@ -28,8 +28,8 @@ class Unrolled:
         """The rollout's ``[time, env]`` observations and successors, with their past."""
         frames = torch.arange(shape.numel(), device=self.following.first.device).view(shape)
         return {
-            "obs": _with_places(obs, _InRollout(self._recall, frames)),
-            "next_obs": _with_places(next_obs, _InRollout(self._recall_successors, frames)),
+            "obs": with_past(obs, _InRollout(self._recall, frames)),
+            "next_obs": with_past(next_obs, _InRollout(self._recall_successors, frames)),
         }
 
     def _recall(self, memory: Memory, obs: Obs, frames: Tensor) -> Tensor:
@@ -51,37 +51,25 @@ class _InRollout(Past):
         return self.look_up(memory, obs, self.frames.flatten())
 
 
-class _Placed(Tensor):
-    """Whatever reshapes it or picks its rows does the same to its places. Any other result is a plain tensor."""
+class KeepingPlaces(TorchFunctionMode):
+    """Whatever reshapes such observations or picks their rows does the same to their places."""
 
-    past: _InRollout
-
-    @classmethod
-    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = Tensor.__torch_function__(function, (Tensor,), args, kwargs)
-        name = getattr(function, "__name__", "")
-        if name not in (*_RESHAPING, *_PICKING) or not isinstance(source := args[0], _Placed):
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, name = function(*args, **(kwargs or {})), getattr(function, "__name__", "")
+        if name not in (*_RESHAPING, *_PICKING) or not args:
             return result
-        frames = source.past.frames
-        field = source.shape[frames.ndim :]
+        if not isinstance(past := getattr(args[0], "past", None), _InRollout):
+            return result
+        field = args[0].shape[past.frames.ndim :]
 
         def placed(rows: Tensor, frames: Tensor) -> Tensor:
             leading = rows.shape[: rows.ndim - len(field)]
             is_whole = leading + field == rows.shape
-            return _with_places(rows, replace(source.past, frames=frames.reshape(leading))) if is_whole else rows
+            return with_past(rows, replace(past, frames=frames.reshape(leading))) if is_whole else rows
 
         with suppress(IndexError, RuntimeError):  # it reaches into the observations, which are then other ones
             if name in _RESHAPING:
-                return placed(result, frames)
-            picked = function(frames.view(*frames.shape, *[1] * len(field)), *args[1:], **(kwargs or {}))
+                return placed(result, past.frames)
+            picked = function(past.frames.view(*past.frames.shape, *[1] * len(field)), *args[1:], **(kwargs or {}))
             return placed(result, picked) if isinstance(result, Tensor) else tuple(map(placed, result, picked))
         return result
-
-
-def _with_places(obs: Obs, places: _InRollout) -> Obs:
-    def placed(tensor: Tensor) -> Tensor:
-        result = tensor.as_subclass(_Placed)
-        result.past = places
-        return result
-
-    return map_leaves(placed, obs)

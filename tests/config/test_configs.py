@@ -11,6 +11,8 @@ FILES = sorted(file for file in (ROOT / "configs").glob("*/*.yaml") if file.pare
 # Values that only a user can know.
 NEEDED = {
     "transforms/crop": ["transforms.crop.height=8", "transforms.crop.width=8"],
+    "transforms/one_hot_encode": ["transforms.one_hot_encode.classes=3"],
+    "transforms/select_indices": ["transforms.select_indices.indices=[0]"],
     "transforms/select_keys": ["transforms.select_keys.keys=[a]"],
 }
 

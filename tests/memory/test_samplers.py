@@ -34,7 +34,7 @@ def read_by_hand(memory, frames, state=None):
 
 def rows_of(obs, frames):
     """Which of the frames these random observations are."""
-    return (obs.as_subclass(torch.Tensor)[:, None] == frames["obs"].flatten(0, 1)).all(-1).float().argmax(1)
+    return (obs[:, None] == frames["obs"].flatten(0, 1)).all(-1).float().argmax(1)
 
 
 def shaped(frames):
