@@ -28,7 +28,8 @@ _FINE = ((32, 3, 1), (64, 3, 1))
 
 _SMALLEST_NATURE_SIDE, _LARGEST_GRID_SIDE = 36, 16
 _MOST_CELLS = 144  # of the last feature map, which bounds the size of the linear layer
-linear_head: Network = partial(MLP, hidden_sizes=())  # what follows a Trunk
+linear_head: Network = partial(MLP, hidden_sizes=())
+linear_head.__doc__ = "A network of one linear layer, such as follows a ``Trunk``."
 
 _USER_FEATURES = 64
 

@@ -238,7 +238,8 @@ def _without_idle_keys(loss: Section) -> Section:
 
 def _refuse_idle_target_settings(loss: Section) -> None:
     """Every loss takes them, but they would change nothing in one without target networks."""
-    made = getattr(_locate_target(loss, "loss"), "__annotations__", {}).get("return")
+    maker = _locate_target(loss, "loss")
+    made = inspect.signature(maker).return_annotation if inspect.isfunction(maker) else None
     if isinstance(made, type) and made is not Loss and getattr(made, "targets", None) is Loss.targets:
         for key in sorted({"tau", "target_interval"} & loss.keys()):
             raise InputError(f"loss.{key} would have no effect: {made.__name__} has no target networks. Remove it.")
