@@ -63,7 +63,7 @@ class Entry(NamedTuple):
 
 
 def _is_documentable(value: Any) -> bool:
-    return inspect.isroutine(value) or inspect.isclass(value) or inspect.isdatadescriptor(value)
+    return inspect.isroutine(value) or inspect.isdatadescriptor(value) or isinstance(value, type | functools.partial)
 
 
 @functools.cache
