@@ -130,6 +130,7 @@ def test_a_signal_does_not_wait_for_a_worker_and_in_the_resumed_run_an_env_s_own
 
 def test_it_trains_exactly_as_local_workers_do():
     settings = *tiny("sac"), "env.id=Pendulum-v1", "env.num_envs=2", "env.max_episode_steps=20", "transforms=vecnorm"
+    settings += "memory=gru", "memory.size=8", "memory.burn_in=2", "memory.last_reward=true"
     on_ray, local = (
         train(*settings, *kind, "collector.num_workers=1").folder for kind in (["collector=ray"], collected_by("async"))
     )
