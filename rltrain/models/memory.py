@@ -150,9 +150,8 @@ class OneStep(Past):
 
     def recall(self, memory: Memory, obs: Obs) -> Tensor:
         inputs = memory.inputs(memory.encoder(obs), self.last)
-        state = self.after[memory] = memory.cell(
-            inputs, torch.where(self.last.first[:, None], 0.0, self.before(memory))
-        )
+        before = torch.where(self.last.first[:, None], 0.0, self.before(memory))
+        state = self.after[memory] = memory.cell(inputs, before)
         return memory.features(inputs, state)
 
 

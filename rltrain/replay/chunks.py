@@ -35,10 +35,13 @@ class ChunkSampler(EpochSampler):
     goes on from where the last rollout left it, and the actor's from the very state that it acted with.
     """
 
+    _runtime: Runtime
+    _passes: Passes
+
     def __init__(
         self, batch_size: int, seed: int, length: int, epochs: int = 10, runtime: Runtime | None = None
     ) -> None:
-        super().__init__(batch_size, seed, epochs, runtime)
+        super().__init__(batch_size, seed, epochs, runtime or Runtime("eager"))
         self._longest = length
         self._carried: dict[str, Tensor] = {}  # the last row of the latest rollout, and the memories after it
         self._kept: dict[str, Any] = {}  # of this rollout, with a row for each frame
@@ -69,9 +72,8 @@ class ChunkSampler(EpochSampler):
 
     def _make_room(self, rollout: TensorDict) -> None:
         (steps, envs), context = rollout.shape, self.context
-        self._length = math.ceil(
-            steps / math.ceil(steps / self._longest)
-        )  # so that the last overlaps little, if at all
+        chunks = math.ceil(steps / self._longest)
+        self._length = math.ceil(steps / chunks)  # so that the last overlaps little, if at all
         self._starts = [min(start, steps - self._length) for start in range(0, steps, self._length)]
         rows = torch.arange(steps * envs, device=context.device).view(steps, envs)
         self._rows_of_chunks = torch.cat([rows[start : start + self._length] for start in self._starts], dim=1)
@@ -79,9 +81,8 @@ class ChunkSampler(EpochSampler):
         setting = f"memory.size, with rollouts of {steps * envs:,} frames,"
         require_memory(2 * 4 * steps * envs * sum(self._all.sizes), setting, "Lower it, or collector.frames_per_batch.")
         self._states = torch.zeros((steps + 1) * envs, sum(self._all.sizes), device=context.device)  # before each row
-        runtime = self._runtime or Runtime("eager")
         self._unrolls = {
-            each: _Unroll(each, self._length, envs, runtime, context.device) for each in self._all.memories
+            each: _Unroll(each, self._length, envs, self._runtime, context.device) for each in self._all.memories
         }
         super()._make_room(rollout)
 
@@ -112,7 +113,7 @@ class ChunkSampler(EpochSampler):
         fields = {"obs": batch.obs, "next_obs": batch.next_obs, "action": batch.action, "reward": scale(reward)}
         flat = map_leaves(lambda tensor: tensor.flatten(0, 1), fields)
 
-        states, passes = self._states.view(steps + 1, envs, -1), self._passes or Passes.at_once
+        states, passes = self._states.view(steps + 1, envs, -1), self._passes
         states[0] = carried.get("memory", 0)
         encoded = {each: passes(each, {"obs": flat["obs"]}) for each in dict.fromkeys(x.encoder for x in self._unrolls)}
         inputs = {memory: memory.inputs(encoded[memory.encoder], last) for memory in self._unrolls}
@@ -120,8 +121,9 @@ class ChunkSampler(EpochSampler):
             self._unrolls[memory](inputs[memory].view(steps, envs, -1), last.first.view(steps, envs), own, self._starts)
 
         self._carried = {name: rows[-1].clone() for name, rows in (now | {"memory": states}).items()}
-        for memory, state in self._actors.split(upload(rollout["memory"][-1], device)).items():
-            self._all.split(self._carried["memory"])[memory].copy_(state)
+        final = self._all.split(self._carried["memory"])
+        for memory, acted_with in self._actors.split(upload(rollout["memory"][-1], device)).items():
+            final[memory].copy_(acted_with)
         following = Last(flat["action"], flat["reward"], torch.zeros_like(last.first))
         return flat | {"last": last._asdict()}, Unrolled(inputs, self._all.split(self._states[envs:]), following)
 

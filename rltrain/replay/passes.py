@@ -40,10 +40,6 @@ class Passes:
             results[part] = result
         return results
 
-    @staticmethod
-    def at_once(function: Callable[..., Tensor], inputs: dict[str, Any]) -> Tensor:
-        return function(*inputs.values())
-
     def _record(self, function: Callable[..., Tensor], inputs: dict[str, Any]) -> Pass:
         given = map_leaves(lambda tensor: tensor[: self._rows].clone(), inputs)
         with separate_randomness(0):  # a resumed run makes this trial at another moment
