@@ -45,6 +45,8 @@ class Batch(SimpleNamespace):
     terminated: Tensor
     truncated: Tensor
     discount: Tensor  # what the successor's value counts for: gamma for each step taken, or 0 after a termination
+    next_action: Tensor  # for a loss that ``needs_next_action``: what was done in ``next_obs``
+    has_next_action: Tensor  # false after an episode's last step
     weight: Tensor | float = 1.0  # from replay: each row's importance weight
     priority: Tensor  # for replay: ``td_loss`` sets it to each row's error
     join: Callable[[Tensor], Tensor] | None = None  # the trainer's, for ``of_all_ranks``
@@ -101,6 +103,9 @@ class Loss(Remembered, nn.Module):
     """
 
     on_policy: ClassVar[bool] = False
+    needs_rewards: ClassVar[bool] = True  # or else it can learn from a dataset that has none
+    needs_next_action: ClassVar[bool] = False  # its batches have ``next_action``, which only a dataset gives
+    is_offline: ClassVar[bool] = False  # it is made for learning from a dataset alone
     rollout_frames: ClassVar[int] = 2048  # on-policy: what make_collector collects at a time unless it is told
     live_settings: ClassVar[bool] = True  # the runtime follows a changed float without recording again
     actor: Actor

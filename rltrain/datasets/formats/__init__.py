@@ -1,0 +1,1 @@
+"""One reader for each format of file. A reader yields episodes and nothing else."""
