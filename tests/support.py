@@ -21,7 +21,9 @@ from tests import warm
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "rltrain"]
 QUICK_START = "fork" if sys.platform == "linux" else "spawn"
-LOSSES = sorted(path.stem for path in (ROOT / "configs" / "loss").glob("*.yaml"))
+ALL_LOSSES = sorted(path.stem for path in (ROOT / "configs" / "loss").glob("*.yaml"))
+OFFLINE_LOSSES = ["bc", "cql", "iql", "rebrac", "td3_bc"]
+LOSSES = [loss for loss in ALL_LOSSES if loss not in (*OFFLINE_LOSSES, "rlpd")]  # those made for an env alone
 OFF_POLICY_LOSSES = [loss for loss in LOSSES if loss != "ppo"]
 CONTINUOUS_LOSSES = [loss for loss in LOSSES if loss != "dqn"]
 
@@ -33,7 +35,7 @@ def slow_but(quick, values):
 
 def env_for(loss):
     """A standard env whose actions the loss can take."""
-    return "Pendulum-v1" if loss in CONTINUOUS_LOSSES else "CartPole-v1"
+    return "CartPole-v1" if loss in ("dqn", "cql") else "Pendulum-v1"
 
 
 def train(*overrides):
@@ -60,7 +62,7 @@ def tiny(loss, frames=256):
     common = [f"loss={loss}", "model.hidden_sizes=[16,16]", f"trainer.total_frames={frames}", "trainer.batch_size=32"]
     if loss == "ppo":
         return [*common, "collector.frames_per_batch=64", "trainer.epochs=2"]
-    updates = 2 if loss in ("redq", "droq") else 0.5
+    updates = 2 if loss in ("redq", "droq", "rlpd") else 0.5
     return [
         *common,
         "collector.frames_per_batch=16",

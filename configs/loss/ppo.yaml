@@ -16,6 +16,7 @@ loss:
   target_kl: null # leave a rollout after the epoch whose mean KL divergence passes this
   noise: gaussian # gaussian or gsde
   init_log_std: null # null: 0, or -2 with gsde
+  tanh_mean: false # keep the mean of continuous actions within their bounds, as bc does
   gsde_interval: 8 # steps until an env draws a new noise matrix
   shared_trunk: null # null: only if the observations hold an image
   image_encoder: null # your own, as file.py:Class

@@ -76,7 +76,11 @@ class DQNLoss(Loss):
             ranking = self.actor.values(batch.next_obs) if self.double_q else next_values
             next_value = next_values.gather(-1, self.actor.actions.best(ranking, batch.next_obs)).squeeze(-1)
             target = batch.reward + batch.discount * next_value
-        value = self.actor.values(batch.obs).gather(-1, self.actor.actions.index(batch.action))
+        return self.regression_loss(batch, self.actor.values(batch.obs), target)
+
+    def regression_loss(self, batch: Batch, values: Tensor, target: Tensor) -> Tensor:
+        """The scalar error of the ``[batch, action]`` values against the taken action's target."""
+        value = values.gather(-1, self.actor.actions.index(batch.action))
         # Not the paper's Huber loss, which discounts rare outcomes and so does not learn the expected return.
         return td_loss(batch, value.T, target)
 

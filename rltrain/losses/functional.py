@@ -54,6 +54,11 @@ def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     return torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
 
 
+def relative_to_size(values: Tensor) -> Tensor:
+    """The values over their mean absolute size, which gets no gradient. The scale of rewards then does not matter."""
+    return values / values.detach().abs().mean().clamp(min=1e-8)
+
+
 def explained_variance(prediction: Tensor, target: Tensor) -> Tensor:
     """1 for a perfect prediction, 0 for one no better than a constant, and 0 too if the target is constant."""
     variance = target.var(correction=0)

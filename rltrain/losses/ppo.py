@@ -80,6 +80,7 @@ class PPOLoss(Loss):
         shared_trunk: bool | None = None,
         noise: PolicyNoise = "gaussian",
         init_log_std: float | None = None,
+        tanh_mean: bool = False,
         image_encoder: ImageEncoder | str | None = None,
         encoders: Encoders = None,
         actor_keys: Keys = None,
@@ -89,7 +90,8 @@ class PPOLoss(Loss):
         """``actor_keys`` and ``critic_keys`` name the entries of the observation that each reads, by default all.
         With ``shared_trunk`` they are two linear heads on the same hidden layers. By default they share them if they
         read the same entries, and one is an image. With a memory, they then share only the encoder before it.
-        ``init_log_std`` is where the log of the noise's scale starts.
+        ``init_log_std`` is where the log of the noise's scale starts. With ``tanh_mean``, the mean of continuous
+        actions lies within their bounds.
         """
         network = network or partial(MLP, hidden_sizes=(64, 64), activation="tanh")
         may_share = see_the_same(specs, encoders, actor_keys, critic_keys)
@@ -103,7 +105,8 @@ class PPOLoss(Loss):
         shares_images = shared_trunk is None and may_share and bool(image_axes(encoder))
         if shared_trunk or (shares_images and not specs.memory):
             encoder, network = Trunk(encoder, network), linear_head
-        actor = cls.actor_class(specs, network, encoder, noise, init_log_std)
+        bounded = {"tanh_mean": True} if tanh_mean else {}  # which a variant's own actor need not take
+        actor = cls.actor_class(specs, network, encoder, noise, init_log_std, **bounded)
         shared = shared_trunk or shares_images or (specs.memory and specs.memory.shared)
         encoder = encoder.for_sharing() if shared else new_encoder(keys=critic_keys or specs.critic_keys)
         return cls(actor, cls.critic_class(specs, network, encoder), **settings)

@@ -22,7 +22,8 @@ class SACLoss(Loss):
 
     The temperature is ``alpha`` times a factor that starts at 1. With ``learn_alpha``, that factor is learned so that
     the policy has the ``target_entropy``. The actor and the temperature are trained on every ``actor_interval``-th
-    update. A variant may set ``actor_class`` and ``critic_class``.
+    update. Without ``backup_entropy`` the critics' target has no entropy bonus. A variant may set ``actor_class`` and
+    ``critic_class``.
     """
 
     actor: SquashedActor
@@ -37,6 +38,7 @@ class SACLoss(Loss):
         alpha: NonNegative = 1.0,
         learn_alpha: bool = True,
         target_entropy: float | None = None,
+        backup_entropy: bool = True,
         actor_interval: Count = 1,
         gsde_interval: Count = StateDependent.gsde_interval,
         **settings: Any,
@@ -47,7 +49,7 @@ class SACLoss(Loss):
         self.actor, self.critic, self.target_critic = actor, critic, frozen_copy(critic)
         self.alpha, self.learn_alpha, self.log_alpha_factor = alpha, learn_alpha, nn.Parameter(torch.zeros(()))
         self.target_entropy = -float(actor.spec.continuous) if target_entropy is None else target_entropy
-        self.actor_interval, self.gsde_interval = actor_interval, gsde_interval
+        self.backup_entropy, self.actor_interval, self.gsde_interval = backup_entropy, actor_interval, gsde_interval
 
     @classmethod
     def build(
@@ -98,7 +100,9 @@ class SACLoss(Loss):
         """The critics' objective: their error against the reward plus the soft value of the next observation."""
         with torch.no_grad(), in_mode(self.actor, training=False):
             action, log_prob = self.actor.distribution(batch.next_obs).sample_with_log_prob()
-            next_value = self.target_value(batch, action) - self.temperature() * log_prob
+            next_value = self.target_value(batch, action)
+            if self.backup_entropy:
+                next_value = next_value - self.temperature() * log_prob
             target = batch.reward + batch.discount * next_value
         batch.obs = self.critic.encoder.once(batch.obs)  # for the actor's loss too
         return self.regression_loss(batch, self.critic(batch.obs, batch.action), target)

@@ -56,9 +56,12 @@ class TD3Loss(DDPGLoss):
         return cls(*actor_and_critics(specs, network or DDPG_NETWORK, actor, critics, *options), **settings)
 
     def target_value(self, batch: Batch, next_action: Tensor) -> Tensor:
-        noise = self.target_noise_std * torch.randn_like(next_action)
-        smoothed = next_action + noise.clamp(-self.target_noise_clip, self.target_noise_clip)
-        return self.target_critic(batch.next_obs, smoothed.clamp(-1, 1)).amin(0)
+        return self.target_critic(batch.next_obs, self.smoothed(next_action)).amin(0)
+
+    def smoothed(self, action: Tensor) -> Tensor:
+        """The action with the target's noise."""
+        noise = self.target_noise_std * torch.randn_like(action)
+        return (action + noise.clamp(-self.target_noise_clip, self.target_noise_clip)).clamp(-1, 1)
 
     def policy_value(self, batch: Batch, action: Tensor) -> Tensor:
         first = torch.zeros(1, dtype=torch.int64, device=action.device)

@@ -21,6 +21,8 @@ from rltrain.models.shapes import make_network
 PolicyNoise = Literal["gaussian", "gsde"]
 AddedNoise = Literal["gaussian", "ou", "gsde"]
 
+_LOWEST_LOG_STD = -5.0
+
 
 class Actor(Remembered, nn.Module):
     """The base class of actors, which turn a batch of transformed observations into ``[batch, size]`` actions.
@@ -110,7 +112,10 @@ class StochasticActor(NetworkActor):
     """PPO's actor: normal with a learned scale, and categorical for each choice.
 
     Samples are not squashed. The env gets them clipped, while the rollout keeps them whole for their probabilities.
+    With ``tanh_mean`` the mean lies within the bounds, as the action of SAC's actor or DDPG's does.
     """
+
+    tanh_mean: Tensor | None
 
     def __init__(
         self,
@@ -119,6 +124,7 @@ class StochasticActor(NetworkActor):
         encoder: Features | None = None,
         noise: PolicyNoise = "gaussian",
         init_log_std: float | None = None,
+        tanh_mean: bool = False,
     ) -> None:
         gsde, continuous = noise == "gsde", specs.action.continuous
         super().__init__(specs, network, continuous + sum(specs.action.choices), encoder, gsde)
@@ -130,6 +136,8 @@ class StochasticActor(NetworkActor):
         self.noise = LearnedStateDependent(self.encoder.width, continuous, init_log_std) if gsde else None
         if not gsde:
             self.log_std = nn.Parameter(torch.full((continuous,), init_log_std))
+        # Saved with the weights, since it changes what they mean.
+        self.register_buffer("tanh_mean", torch.ones(()) if tanh_mean and continuous else None)
 
     def distribution(self, obs: Obs) -> Distribution:
         """The distribution of actions, which has ``sample()``, ``mode()``, ``log_prob(action)`` and ``entropy()``."""
@@ -153,11 +161,25 @@ class StochasticActor(NetworkActor):
         # As in its authors' PPO, gSDE's scale does not train the features.
         log_std = self.noise.action_log_std(features.detach()) if self.noise else self.log_std
         if not self.spec.choices:
-            return Normal(output, log_std, noise)
+            return self._normal(output, log_std, noise)
         mean, *logits = output.split([self.spec.continuous, *self.spec.choices], dim=-1)
-        parts: list[Distribution] = [Normal(mean, log_std, noise)] if self.spec.continuous else []
+        parts: list[Distribution] = [self._normal(mean, log_std, noise)] if self.spec.continuous else []
         parts += _choices(self.spec, obs, logits)
         return parts[0] if len(parts) == 1 else Joint(parts)
+
+    def _normal(self, output: Tensor, log_std: Tensor, noise: Tensor | None) -> Normal:
+        if self.tanh_mean is None:
+            return Normal(output, log_std, noise)
+        # Such a mean can meet an action at its bound exactly, and the likeliest scale is then 0.
+        return Normal(output.tanh(), log_std.clamp(min=_LOWEST_LOG_STD), noise)
+
+
+class ClippedActor(StochasticActor):
+    """The actor of BC and IQL. Its samples are clipped, so that replay holds the actions that the env got."""
+
+    def explore(self, obs: Obs, first: Tensor, state: dict[str, Tensor]) -> Tensor:
+        continuous, choices = super().explore(obs, first, state).tensor_split([self.spec.continuous], dim=-1)
+        return torch.cat([continuous.clamp(-1, 1), choices], dim=-1)
 
 
 class SquashedActor(NetworkActor):

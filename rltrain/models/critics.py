@@ -1,6 +1,7 @@
 """Critics, and ensembles that run several networks of one shape as one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rltrain.core.origins import Remembered
-from rltrain.core.specs import Obs, Specs
-from rltrain.models.encoder import Encoder, Features
+from rltrain.core.specs import ActionSpec, Field, Obs, Specs
+from rltrain.models.encoder import Encoder, Features, OneHot
 from rltrain.models.mlp import MLP, Network, init_orthogonal
 from rltrain.models.shapes import make_network
 
@@ -45,6 +46,21 @@ class QCritics(Remembered, nn.Module):
         """Q(obs, action) as ``[critic, batch]`` or ``[critic, quantile, batch]``. ``members`` indexes the critics."""
         values = self.networks(torch.cat([self.encoder(obs), action], dim=-1), members)
         return values.mT.contiguous() if self.quantiles else values.squeeze(-1)
+
+
+class OneHotQCritics(QCritics):
+    """For actions with discrete choices, each of which the networks get one-hot."""
+
+    def __init__(self, specs: Specs, network: Network, count: int, encoder: Features) -> None:
+        continuous, choices = specs.action.continuous, specs.action.choices
+        one_hot = OneHot(Field("choices", (len(choices),), choices, (0,) * len(choices)))
+        encoded = replace(specs, action=ActionSpec(continuous + one_hot.width))
+        super().__init__(encoded, network, count, specs.remembering(encoder))
+        self.continuous, self.one_hot = continuous, one_hot
+
+    def forward(self, obs: Obs, action: Tensor, members: Tensor | None = None) -> Tensor:
+        continuous, choices = action.tensor_split([self.continuous], dim=-1)
+        return super().forward(obs, torch.cat([continuous, self.one_hot(choices)], dim=-1), members)
 
 
 def make_ensemble(networks: Sequence[nn.Module]) -> nn.Module:

@@ -54,12 +54,16 @@ class AllActions(nn.Module):
 
     def best(self, scores: Tensor, obs: Obs) -> Tensor:
         """The number of the legal action with the highest score."""
-        if self.spec.mask is not None:
-            bits = (leaf_at(obs, self.spec.mask).reshape(-1, sum(self.spec.choices)) != 0).float()
-            legal = bits.index_select(1, self.mask_bits).unflatten(1, self.vectors.shape).amin(-1)
-            # An episode's final observation may allow nothing. Then all count, as when an env gives no mask there.
-            scores = torch.where(legal == legal.amax(-1, keepdim=True), scores, -math.inf)
-        return scores.argmax(-1, keepdim=True)
+        return self.masked(scores, obs).argmax(-1, keepdim=True)
+
+    def masked(self, scores: Tensor, obs: Obs) -> Tensor:
+        """The scores, with minus infinity for each illegal action."""
+        if self.spec.mask is None:
+            return scores
+        bits = (leaf_at(obs, self.spec.mask).reshape(-1, sum(self.spec.choices)) != 0).float()
+        legal = bits.index_select(1, self.mask_bits).unflatten(1, self.vectors.shape).amin(-1)
+        # An episode's final observation may allow nothing. Then all count, as when an env gives no mask there.
+        return torch.where(legal == legal.amax(-1, keepdim=True), scores, -math.inf)
 
 
 class GreedyActor(NetworkActor):

@@ -10,10 +10,10 @@ from rltrain.core.errors import InputError
 from rltrain.core.settings import parameters_of
 from rltrain.losses import make_ddpg_loss, make_ppo_loss, make_redq_loss, make_sac_loss
 from tests.losses.linear import LINEAR, ONE_BY_ONE
-from tests.support import LOSSES, ROOT, env_for, shipped_loss, shipped_settings
+from tests.support import ALL_LOSSES, ROOT, env_for, shipped_loss, shipped_settings
 
 
-@pytest.mark.parametrize("name", [name for name in LOSSES if hasattr(rltrain, f"make_{name}_loss")])
+@pytest.mark.parametrize("name", [name for name in ALL_LOSSES if hasattr(rltrain, f"make_{name}_loss")])
 def test_the_yaml_agrees_with_the_defaults_of_its_maker(name):
     maker, settings, _ = shipped_settings(name)
     parameters, _ = parameters_of(maker)
@@ -25,7 +25,7 @@ def test_the_yaml_agrees_with_the_defaults_of_its_maker(name):
     assert repr(shipped_loss(name, specs)) == repr(maker(specs))
 
 
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", ALL_LOSSES)
 def test_every_key_is_an_attribute_and_is_in_the_manual(name):
     maker, settings, _ = shipped_settings(name)
     loss = maker(rltrain.make_env(env_for(name)).specs, LINEAR, **settings)
