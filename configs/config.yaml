@@ -70,6 +70,7 @@ hydra:
         rltrain list                  the experiments and config groups
         rltrain resume RUN            continue a run or a sweep that was stopped
         rltrain eval RUN              play a saved policy, or film it
+        rltrain collect RUN ...       write a dataset, from its policy or its replay buffer
         rltrain export RUN            write a policy as ONNX or for torch.export
         rltrain report DIR...         compare runs, in a table and an HTML page
         rltrain tune ...              search for good settings

@@ -10,7 +10,7 @@ if sys.platform == "win32":  # its processes, signals and locks are those of POS
     sys.exit("rltrain does not run on Windows itself. Install it inside WSL2, which 'wsl --install' sets up.")
 
 if TYPE_CHECKING:
-    from rltrain.api import evaluate, resume, train
+    from rltrain.api import collect, evaluate, resume, train
     from rltrain.collectors import make_collector
     from rltrain.core.frames import FrameField
     from rltrain.envs import TensorEnv, make_env
@@ -72,6 +72,7 @@ __all__ = [
     "Trainer",
     "Transform",
     "VecNorm",
+    "collect",
     "evaluate",
     "export_policy",
     "load_policy",

@@ -8,6 +8,7 @@ from rltrain.config.compose import Settings, as_overrides, compose_run
 from rltrain.config.overrides import apply_overrides, as_changes
 from rltrain.core.console import console_logging
 from rltrain.core.settings import checked
+from rltrain.runs.collect import collect_run
 from rltrain.runs.evaluate import evaluate_run
 from rltrain.runs.folder import read_config
 from rltrain.runs.objects import by_keys, given_objects, set_value
@@ -99,4 +100,38 @@ def evaluate(
             stochastic=stochastic,
             render=render,
             video=None if video is None else check_video_file(Path(video), "video"),
+        )
+
+
+@checked
+def collect(
+    run: str | Path,
+    overrides: Settings = (),
+    *,
+    output: str | Path,
+    env: Any = None,
+    network: Callable[..., Any] | None = None,
+    episodes: int | None = None,
+    seed: int | None = None,
+    checkpoint: Literal["last", "best"] = "last",
+    stochastic: bool | None = None,
+    replay: bool = False,
+) -> dict[str, Any]:
+    """Write a Minari dataset into the new folder ``output``, as ``rltrain collect`` does, and return its ``folder``,
+    ``episodes``, ``frames``, ``return_mean``, ``return_std`` and ``returns``. The run's folder is only read.
+
+    It plays the run's policy, with the arguments of ``evaluate``. Without a ``seed`` the episodes are others than those
+    of an evaluation. With ``replay`` it reads the last checkpoint's replay buffer, or its latest ``episodes``.
+    """
+    changes = overrides if isinstance(overrides, Mapping) else as_changes(as_overrides(overrides)[0])
+    with console_logging():
+        return collect_run(
+            Path(run).expanduser(),
+            Path(output).expanduser(),
+            by_keys(changes) | given_objects(env, network),
+            checkpoint=checkpoint,
+            episodes=episodes,
+            seed=seed,
+            stochastic=stochastic,
+            replay=replay,
         )

@@ -11,6 +11,7 @@ from rltrain.distributed.torchrun import label_of_rank
 
 # Modules, imported only when asked for: most of them need torch.
 SUBCOMMANDS = {
+    "collect": "rltrain.cli.collect",
     "eval": "rltrain.cli.evaluate",
     "export": "rltrain.cli.export",
     "list": "rltrain.cli.listing",
@@ -23,8 +24,8 @@ SUBCOMMANDS = {
 def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name with accents must not end a run in an ASCII locale
         sys.stdout.reconfigure(errors="backslashreplace")
-    # These two open envs, whose own output is no part of the result.
-    with standard_output_reserved() if sys.argv[1:2] in (["eval"], ["export"]) else nullcontext():
+    # These open envs, whose own output is no part of the result.
+    with standard_output_reserved() if sys.argv[1:2] in (["collect"], ["eval"], ["export"]) else nullcontext():
         sys.exit(run_command(sys.argv[1:]))
 
 

@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Mapping
-from contextlib import ExitStack, chdir, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, chdir, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -19,6 +19,7 @@ from rltrain.hooks.evaluation import evaluate, film
 from rltrain.hooks.recorder import Recorder
 from rltrain.hooks.tags import info_for
 from rltrain.hooks.watching import watch
+from rltrain.models import Policy
 from rltrain.runs.build import build_transforms
 from rltrain.runs.check import config_root
 from rltrain.runs.checkpoints import Kind
@@ -39,6 +40,19 @@ _HONOURED = (
     "runtime",
     "launch_dir",
 )
+
+
+class Play(NamedTuple):
+    """A saved policy, the envs for it, and how it is to be played."""
+
+    policy: Policy
+    envs: EnvFactory
+    env_settings: dict[str, Any]
+    episodes: int
+    max_steps: int
+    seed: int
+    eager: bool
+    exploring_at: int | None
 
 
 def saved_envs(config: dict[str, Any], spaces: PreprocessedSpaces) -> EnvFactory:
@@ -64,6 +78,25 @@ def evaluate_run(
 
     The values of ``changes`` may be any objects. Those under ``env`` win over both ``env`` and ``recorder.env``.
     """
+    with open_play(run, changes, checkpoint, episodes, seed, stochastic) as play:
+        policy, envs, how = play.policy, play.envs, (play.max_steps, play.seed, play.eager)
+        if video:  # first, so that an env that cannot render is refused at once
+            film(policy, envs, video, *how, exploring_at=play.exploring_at, episodes=play.episodes)
+        if render:
+            watch(policy, envs, play.episodes, *how, play.exploring_at)
+        return evaluate(policy, envs, play.episodes, *how, exploring_at=play.exploring_at)
+
+
+@contextmanager
+def open_play(
+    run: Path,
+    changes: Changes | None,
+    checkpoint: Kind,
+    episodes: int | None,
+    seed: int | None,
+    stochastic: bool | None,
+) -> Iterator[Play]:
+    """What is None is as the run's Recorder has it. Inside, the current folder is the one that the env expects."""
     run = run.resolve()
     saved, here, changes = read_config(run), Path.cwd(), by_keys(changes or {})
     _refuse_idle_changes(changes, saved)
@@ -90,11 +123,7 @@ def evaluate_run(
         how = recorder.max_steps, recorder.seed if seed is None else seed, runtime == "eager"
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)  # one observation at a time leaves nothing to share
-        if video:  # first, so that an env that cannot render is refused at once
-            film(policy, envs, video, *how, exploring_at=exploring_at, episodes=episodes)
-        if render:
-            watch(policy, envs, episodes, *how, exploring_at)
-        return evaluate(policy, envs, episodes, *how, exploring_at=exploring_at)
+        yield Play(policy, envs, played, episodes, *how, exploring_at)
 
 
 def _refuse_idle_changes(changes: Changes, saved: Changes) -> None:

@@ -10,6 +10,7 @@ pytestmark = pytest.mark.slow
 FILES = sorted(file for file in (ROOT / "configs").glob("*/*.yaml") if file.parent.name != "search")
 # Values that only a user can know.
 NEEDED = {
+    "dataset/minari": ["loss=sac", "dataset.path=data"],
     "transforms/crop": ["transforms.crop.height=8", "transforms.crop.width=8"],
     "transforms/one_hot_encode": ["transforms.one_hot_encode.classes=3"],
     "transforms/select_indices": ["transforms.select_indices.indices=[0]"],
