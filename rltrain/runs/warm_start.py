@@ -2,23 +2,25 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import yaml
+import numpy as np
+import torch
+from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.core.specs import Specs
 from rltrain.core.tree import by_dotted_key, leaves
-from rltrain.core.yaml_file import read_saved
 from rltrain.envs import EnvFactory, Spaces
 from rltrain.envs.observations import field_name
 from rltrain.losses import Loss
+from rltrain.models import DeterministicActor, SquashedActor, has_images
 from rltrain.models.noise import EpsilonGreedy
 from rltrain.runs.checkpoints import Kind, find_checkpoint, frames_of, list_checkpoints
+from rltrain.runs.inheritance import config_of, overrides_to_match, run_around
 from rltrain.runs.storage import read_checkpoint
 from rltrain.transforms import Transforms
 from rltrain.transforms.transform import name_of
@@ -33,12 +35,12 @@ class _MisfitError(Exception):
 def take_weights(source: Path, kind: Kind, loss: Loss, envs: EnvFactory, config: Mapping[str, Any]) -> None:
     """From a run, or one checkpoint of it. The policy must fit, and any other network is taken if it does."""
     checkpoint = _find(source, kind)
-    around, policy = checkpoint.resolve().parent, read_checkpoint(checkpoint, "policy")
-    run = around.parent if around.name == "checkpoints" else None  # a checkpoint may have been copied on its own
-    changes = _changed_settings(run, config, loss) if config else {}  # a trainer that was made in Python has none
-    actor = _under("actor", policy["state"])
+    run, policy = run_around(checkpoint), read_checkpoint(checkpoint, "policy")
+    theirs, spaces = run and config_of(run), Spaces.from_data(policy["spaces"])
+    changes = _changed_settings(theirs, config, loss) if config else {}  # a trainer that was made in Python has none
+    actor = _converted(_under("actor", policy["state"]), loss.actor)
     try:
-        _require_same_spaces(Spaces.from_data(policy["spaces"]), envs.spaces)
+        _require_same_spaces(spaces, envs.spaces)
         if misfit := _misfit(actor, loss.actor, "actor"):
             raise _MisfitError(misfit)
         if "model.activation" in changes:
@@ -46,7 +48,8 @@ def take_weights(source: Path, kind: Kind, loss: Loss, envs: EnvFactory, config:
         statistics = _load_statistics(_under("transforms.members", policy["state"]), envs.transforms)
     except _MisfitError as misfit:
         differences = f" The runs differ in {', '.join(changes.values())}." if changes else ""
-        raise InputError(f"trainer.init_from={source} does not fit this run: {misfit}.{differences}") from None
+        fix = _fix(theirs, config, spaces.specs) if theirs and config else ""
+        raise InputError(f"trainer.init_from={source} does not fit this run: {misfit}.{differences}{fix}") from None
     whole = _nearest_whole(checkpoint, run)
     saved = read_checkpoint(whole, "training", mapped="learning")["learner"]["loss"] if whole else {}
     taken, left = _load_other_networks(saved, loss, with_targets=whole == checkpoint)
@@ -62,7 +65,41 @@ def take_weights(source: Path, kind: Kind, loss: Loss, envs: EnvFactory, config:
         log.warning(f"The {name} starts anew: {reason if whole else 'only a last checkpoint holds it'}.")
     if changes:
         log.warning(f"The weights fit, but were trained with other settings: {', '.join(changes.values())}.")
+    _warn_of_other_bounds(spaces, envs.spaces, theirs)
     _warn_of_random_start(loss.actor)
+
+
+def _converted(saved: State, actor: nn.Module) -> State:
+    """A mean through tanh, as BC and IQL learn it, is also the action of DDPG's actor and of SAC's."""
+    if not {"tanh_mean", "log_std"} <= saved.keys() or not isinstance(actor, DeterministicActor | SquashedActor):
+        return saved
+    state = {key: value for key, value in saved.items() if key not in ("tanh_mean", "log_std")}
+    layers = [name for name, layer in actor.named_modules() if isinstance(layer, nn.Linear)]
+    weight, bias = (f"{layers[-1] if layers else ''}.{part}" for part in ("weight", "bias"))
+    # SAC's output layer also gives the log of the scale, which starts as the one that was learned.
+    if isinstance(actor, SquashedActor) and bias in state and state[bias].shape == saved["log_std"].shape:
+        state[weight] = torch.cat([state[weight], torch.zeros_like(state[weight])])
+        state[bias] = torch.cat([state[bias], saved["log_std"]])
+    return state
+
+
+def _fix(theirs: Mapping[str, Any], ours: Mapping[str, Any], specs: Specs) -> str:
+    overrides, losses = overrides_to_match(theirs, ours), [config.get("loss", {}) for config in (theirs, ours)]
+    # A loss with Q-critics, and so with critic_model, ends its default ConvNet in another way than the others do.
+    if has_images(specs) and ["critic_model" in loss for loss in losses] == [False, True]:
+        overrides += " loss.image_encoder=rltrain.models.ConvNet" * (not losses[0].get("image_encoder"))
+    return f" For that run's networks and transforms, add: {overrides.strip()}" if overrides else ""
+
+
+def _warn_of_other_bounds(there: Spaces, here: Spaces, theirs: Mapping[str, Any] | None) -> None:
+    if there.action == here.action:
+        return
+    fix = ""
+    if theirs and theirs.get("env", {}).get("id", "") is None:
+        limits = np.unique([-here.action.low, here.action.high]) if isinstance(here.action, Box) else []
+        also = f", or with env.action_limit={limits[0]:g}" if len(limits) == 1 else ""
+        fix = f" That run had no env, so its bounds came from its data. Train it again with this env.id{also}."
+    log.warning(f"The policy's actions were scaled to {there.action}, and are now scaled to {here.action}.{fix}")
 
 
 def _warn_of_random_start(actor: nn.Module) -> None:
@@ -94,13 +131,12 @@ def _nearest_whole(checkpoint: Path, run: Path | None) -> Path | None:
     return min(others, key=lambda other: abs(frames_of(other) - frames_of(checkpoint)), default=None)
 
 
-def _changed_settings(run: Path | None, config: Mapping[str, Any], loss: Loss) -> dict[str, str]:
+def _changed_settings(theirs: Mapping[str, Any] | None, config: Mapping[str, Any], loss: Loss) -> dict[str, str]:
     """By key, a phrase for each difference in what gives the weights their meaning."""
-    with suppress(OSError, yaml.YAMLError):
-        if run and isinstance(theirs := read_saved(run / "config.yaml"), dict):
-            there, here = _meaning(theirs, loss), _meaning(config, loss)
-            changed = [key for key in here if key in there and there[key] != here[key]]
-            return {key: f"{key} ({there[key]} there, {here[key]} here)" for key in changed}
+    if theirs:
+        there, here = _meaning(theirs, loss), _meaning(config, loss)
+        changed = [key for key in here if key in there and there[key] != here[key]]
+        return {key: f"{key} ({there[key]} there, {here[key]} here)" for key in changed}
     log.warning("The checkpoint comes without its run's config.yaml. Make sure that model.activation is as it was.")
     return {}
 
@@ -120,8 +156,6 @@ def _require_same_spaces(there: Spaces, here: Spaces) -> None:
         raise _MisfitError(f"the action space is {there.action} there and {here.action} here")
     if _fields(there.specs) != _fields(here.specs):
         raise _MisfitError(f"it observes {_describe(there.specs)} there, and {_describe(here.specs)} here")
-    if there.action != here.action:
-        log.warning(f"The policy's actions were scaled to {there.action}, and are now scaled to {here.action}.")
 
 
 def _fields(specs: Specs) -> list[Any]:
@@ -160,7 +194,7 @@ def _load_other_networks(saved: State, loss: Loss, with_targets: bool) -> tuple[
             network.load_state_dict(state)
             taken.append(name)
         elif not is_target:  # which follows its network either way
-            left[name] = misfit
+            left[name] = misfit if state else "the other run has none"
     for name, parameter in _learned_scalars(loss):
         if name in saved and saved[name].shape == parameter.shape:
             parameter.detach().copy_(saved[name])

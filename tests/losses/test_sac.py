@@ -60,6 +60,14 @@ def test_both_critics_regress_on_the_lower_target_with_its_entropy_bonus(maker):
     assert batch.priority.tolist() == pytest.approx(abs(errors).mean(0), rel=1e-5)
 
 
+def test_without_backup_entropy_the_target_has_no_bonus():
+    loss = fixed(make_redq_loss, backup_entropy=False)
+    target = REWARD + DISCOUNT * q_values(TARGETS, NEXT_OBS, next_sample(NEXT_OBS)[0]).min(0)
+    errors = q_values(CRITICS, OBS, ACTION) - target
+
+    assert loss.critic_loss(replayed()).item() == pytest.approx(np.mean(WEIGHT * errors**2), rel=1e-5)
+
+
 @pytest.mark.parametrize(
     ("maker", "critics", "combine"),
     [(make_sac_loss, CRITICS, np.min), (make_redq_loss, [*CRITICS, *TARGETS], np.mean)],
