@@ -10,7 +10,15 @@ pytestmark = pytest.mark.slow
 FILES = sorted(file for file in (ROOT / "configs").glob("*/*.yaml") if file.parent.name != "search")
 # Values that only a user can know.
 NEEDED = {
+    "dataset/atari_dqn": ["loss=sac", "dataset.path=data"],
+    "dataset/d4rl": ["loss=sac", "dataset.path=data"],
+    "dataset/gen_dgrl": ["loss=sac", "dataset.path=data"],
+    "dataset/imitation": ["loss=sac", "dataset.path=data"],
+    "dataset/lerobot": ["loss=sac", "dataset.path=data"],
     "dataset/minari": ["loss=sac", "dataset.path=data"],
+    "dataset/robomimic": ["loss=sac", "dataset.path=data"],
+    "dataset/roboset": ["loss=sac", "dataset.path=data"],
+    "dataset/vd4rl": ["loss=sac", "dataset.path=data"],
     "transforms/crop": ["transforms.crop.height=8", "transforms.crop.width=8"],
     "transforms/one_hot_encode": ["transforms.one_hot_encode.classes=3"],
     "transforms/select_indices": ["transforms.select_indices.indices=[0]"],

@@ -1,0 +1,5 @@
+# V-D4RL's episodes of images.
+_target_: rltrain.datasets.read_vd4rl
+path: ??? # an .npz or HDF5 file, or a folder of them
+share: null # of each batch, beside the frames that a collector brings; null: train on the dataset alone
+validation: auto # the share of episodes held out for a validation loss; auto: 0.1 without env.id, and else 0
