@@ -122,6 +122,7 @@ def test_imitation_may_have_no_rewards_and_its_counts_must_agree(tmp_path):
         list(read_imitation(imitation_npz(tmp_path / "b.npz", obs=column(0, 1, 2, 3))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["arrow", "parquet"])
 def test_imitation_reads_hugging_face_tables(tmp_path, suffix):
     seen, actions, rewards, _ = zip(*IMITATION, strict=True)
@@ -294,6 +295,15 @@ def test_ataris_terminal_at_the_time_limit_is_no_termination(tmp_path):
     atari_shard(tmp_path, 0, [0] * 3 + [1] * 27_000 + [0] * 3 + [1] * 26_999, terminals=[27_002, 54_004])
     ends = [(len(episode.actions), episode.terminated) for episode in read_atari_dqn(tmp_path)]
     assert ends == [(27_000, False), (26_999, True)]
+
+
+def test_an_atari_shard_that_fails_its_checksum_is_refused(tmp_path):
+    atari_shard(tmp_path, 0, [1, 2], [1])
+    file = tmp_path / "$store$_observation_ckpt.0.gz"
+    content = file.read_bytes()
+    file.write_bytes(content[:-8] + bytes(4) + content[-4:])
+    with pytest.raises(InputError, match=r"observation_ckpt\.0\.gz cannot be read.*CRC"):
+        list(read_atari_dqn(tmp_path))
 
 
 def test_an_atari_shard_is_not_held_in_memory_whole(tmp_path):

@@ -114,7 +114,7 @@ def test_other_features_can_be_chosen_and_an_unused_video_may_be_absent(tmp_path
     next(tmp_path.glob("videos/*/*/file-000.mp4")).unlink()
     first = next(read_lerobot(tmp_path, obs=["joints"], action="actions"))
     assert (first.observations.tolist(), first.actions.tolist()) == ([0, 1, 2], [1, 2, 3])
-    with pytest.raises(InputError, match=r"file-000\.mp4 cannot be read"):
+    with pytest.raises(InputError, match=r"file-000\.mp4 does not exist"):
         list(read_lerobot(tmp_path))
     with pytest.raises(InputError, match=r"has no 'state'\. .*observation\.state"):
         list(read_lerobot(tmp_path, obs=["state"]))

@@ -2,7 +2,9 @@
 
 import gzip
 import math
+import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 
@@ -38,7 +40,7 @@ def _read_shard(file: Path) -> Iterator[Episode]:
     added = int(_load(counter)) if counter.exists() else capacity
     # The newest row is before the cursor. From there on, rows are the oldest, or unused if the ring is not full.
     ends = np.union1d(np.flatnonzero(terminals[:added]) + 1, [added % capacity, min(added, capacity)])
-    with reading(file), gzip.open(file) as stream:
+    with _unzipped(file) as stream:
         np.lib.format.read_magic(stream)
         (count, *shape), is_fortran, dtype = np.lib.format.read_array_header_1_0(stream)
         if is_fortran or dtype != np.uint8 or not count == capacity == len(rewards) == len(terminals):
@@ -56,6 +58,13 @@ def _beside(file: Path, name: str) -> Path:
     return file.with_name(file.name.replace("$store$_observation", name))
 
 
+@contextmanager
+def _unzipped(file: Path) -> Iterator[gzip.GzipFile]:
+    with reading(file), gzip.GzipFile(file) as stream:
+        yield stream
+        stream.seek(0, os.SEEK_END)  # only there does gzip compare its checksum
+
+
 def _load(file: Path) -> np.ndarray:
-    with reading(file), gzip.open(file) as stream:
+    with _unzipped(file) as stream:
         return np.lib.format.read_array(stream, allow_pickle=False)

@@ -38,6 +38,8 @@ def reading(file: str | Path) -> Iterator[None]:
     """Turns what a library raises on a damaged file, or one of another layout, into an error that names the file."""
     try:
         yield
+    except FileNotFoundError as error:
+        raise InputError(f"{file} does not exist. Check dataset.path, and that the dataset is complete.") from error
     except (OSError, EOFError, ValueError, TypeError, LookupError, zlib.error, zipfile.BadZipFile) as error:
         raise InputError(f"{file} cannot be read ({type(error).__name__}: {error}).") from error
 

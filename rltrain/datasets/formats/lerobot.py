@@ -96,7 +96,7 @@ def _observations(root: Path, info: dict[str, Any], record: dict[str, Any], rows
         return _decode(root / info["video_path"].format(video_key=key, **place), times, 0.5 / info["fps"])
     if kind == "image":
         with reading(f"{root}: {key} in episode {record['episode_index']}"):
-            return np.stack([Image.open(io.BytesIO(image["bytes"])).convert("RGB") for image in rows[key].to_pylist()])
+            return np.array([Image.open(io.BytesIO(image["bytes"])).convert("RGB") for image in rows[key].to_pylist()])
     return from_arrow(rows[key])
 
 
