@@ -9,6 +9,7 @@ from rltrain.datasets.formats.lerobot import read_lerobot
 from rltrain.datasets.formats.minari import read_minari
 from rltrain.datasets.formats.robomimic import read_robomimic
 from rltrain.datasets.formats.roboset import read_roboset
+from rltrain.datasets.formats.table import read_table
 from rltrain.datasets.formats.vd4rl import read_vd4rl
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "read_minari",
     "read_robomimic",
     "read_roboset",
+    "read_table",
     "read_vd4rl",
     "split_episodes",
 ]

@@ -18,6 +18,7 @@ NEEDED = {
     "dataset/minari": ["loss=sac", "dataset.path=data"],
     "dataset/robomimic": ["loss=sac", "dataset.path=data"],
     "dataset/roboset": ["loss=sac", "dataset.path=data"],
+    "dataset/table": ["loss=sac", "dataset.path=log.csv", "dataset.obs=[x,y]", "dataset.action=force"],
     "dataset/vd4rl": ["loss=sac", "dataset.path=data"],
     "transforms/crop": ["transforms.crop.height=8", "transforms.crop.width=8"],
     "transforms/one_hot_encode": ["transforms.one_hot_encode.classes=3"],
