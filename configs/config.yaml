@@ -6,6 +6,7 @@ defaults:
   - transforms: none
   - model: mlp
   - memory: none
+  - dataset: none
   - replay_buffer: uniform
   - collector: sync
   - logger: tensorboard
@@ -23,7 +24,8 @@ threads: auto # or a count
 rank_timeout: 1800 # under torchrun: seconds that a rank waits for the others
 
 trainer:
-  total_frames: 1_000_000
+  total_frames: 1_000_000 # (YAML only)
+  total_updates: null # the budget on a dataset alone, where intervals count updates too; null: total_frames
   target_return: null # stop once an evaluation scores this, by recorder.metric
   patience: null # stop after this many evaluations in a row that are no improvement
   min_improvement: 0 # by how much a score must beat the best to be one

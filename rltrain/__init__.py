@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rltrain.api import collect, evaluate, resume, train
     from rltrain.collectors import make_collector
     from rltrain.core.frames import FrameField
+    from rltrain.datasets import Dataset, Episode
     from rltrain.envs import TensorEnv, make_env
     from rltrain.export.writing import export_policy
     from rltrain.losses import (
@@ -54,6 +55,8 @@ __all__ = [
     "CQLLoss",
     "DDPGLoss",
     "DQNLoss",
+    "Dataset",
+    "Episode",
     "FrameField",
     "Hook",
     "IQLLoss",
@@ -104,6 +107,7 @@ _HOMES = (
     "models",
     "losses",
     "replay",
+    "datasets",
     "collectors",
     "trainer",
     "runs.policy",

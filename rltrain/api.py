@@ -8,6 +8,7 @@ from rltrain.config.compose import Settings, as_overrides, compose_run
 from rltrain.config.overrides import apply_overrides, as_changes
 from rltrain.core.console import console_logging
 from rltrain.core.settings import checked
+from rltrain.datasets.dataset import given_settings
 from rltrain.runs.collect import collect_run
 from rltrain.runs.evaluate import evaluate_run
 from rltrain.runs.folder import read_config
@@ -26,6 +27,7 @@ def train(
     env: Any = None,
     network: Callable[..., Any] | None = None,
     hooks: Hooks = (),
+    dataset: Any = None,
     folder: str | Path | None = None,
 ) -> Result:
     """Train as the ``rltrain`` command does, and return the summary and the run's folder.
@@ -34,10 +36,11 @@ def train(
     ``env`` is anything that ``make_env`` takes: a name, a class, a factory, an instance or a vector env.
     ``network`` is called with ``(in_features, out_features)`` for the actor and for each critic.
     A function in ``hooks`` is called with the trainer after each iteration.
+    ``dataset`` is a ``Dataset``, any iterable of episodes or a dict of arrays.
     ``folder`` is where the run goes, by default a new one under ``outputs``.
     """
     arguments, objects = as_overrides(overrides)
-    more_arguments, more_objects = as_overrides(given_objects(env, network, hooks))
+    more_arguments, more_objects = as_overrides(_objects(env, network, hooks, dataset))
     config, default_folder = compose_run([*arguments, *more_arguments])
     for key, value in (objects | more_objects).items():
         set_value(config, key, value)
@@ -53,18 +56,19 @@ def resume(
     env: Any = None,
     network: Callable[..., Any] | None = None,
     hooks: Hooks = (),
+    dataset: Any = None,
 ) -> Result:
     """Continue a run from its last checkpoint, as ``rltrain resume`` does, and return the summary and the folder.
 
     ``overrides`` may raise ``trainer.total_frames``, and change ``loss.lr``, evaluation, logging and the device.
-    Give ``env``, ``network`` and ``hooks`` again where the run could not save them by name.
+    Give ``env``, ``network``, ``hooks`` and ``dataset`` again where the run could not save them by name.
     """
     folder = Path(run).expanduser().resolve()
     arguments, objects = as_overrides(overrides)
     arguments = [argument for argument in arguments if argument.partition("=")[0].lstrip("+") not in objects]
     with console_logging():
         wanted = apply_overrides(read_config(folder), arguments)
-        return Run(folder).resume(wanted, objects=objects | given_objects(env, network, hooks), overrides=arguments)
+        return Run(folder).resume(wanted, objects=objects | _objects(env, network, hooks, dataset), overrides=arguments)
 
 
 @checked
@@ -135,3 +139,7 @@ def collect(
             stochastic=stochastic,
             replay=replay,
         )
+
+
+def _objects(env: Any, network: Any, hooks: Hooks, dataset: Any) -> dict[str, Any]:
+    return given_objects(env, network, hooks) | ({} if dataset is None else dict(given_settings(dataset)))

@@ -9,7 +9,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from rltrain.core.errors import InputError
-from rltrain.core.frames import FrameField, with_fields
+from rltrain.core.frames import FrameField, Schema, with_fields
 from rltrain.core.tree import map_leaves
 from rltrain.envs import EnvFactory
 from rltrain.envs.journal import Answer, Request
@@ -35,8 +35,7 @@ class Collector(ABC):
         self, envs: EnvFactory, policy: Policy, runtime: Runtime, frames_per_batch: int, init_random_frames: int
     ) -> None:
         self.envs, self.policy, self.runtime = envs, policy, runtime
-        fields = {**policy.frame_fields, **dict.fromkeys(copied_fields(policy), FrameField())}
-        self.schema = with_fields(envs.schema, fields, type(policy.actor).__name__)
+        self.schema = frames_of_policy(envs, policy)
         self.shape = frames_per_batch // envs.num_envs, envs.num_envs  # of a rollout
         self.frames_per_batch, self.init_random_frames = frames_per_batch, init_random_frames
         self.restarted_envs: list[int] = []  # those whose last rollout does not continue the one before
@@ -83,6 +82,11 @@ class Collector(ABC):
     def reopen(self) -> None:
         """Open new envs and workers, as a new collector has them. ``load_state_dict`` then continues the run."""
         raise InputError(f"{type(self).__name__} cannot train again once it is closed. Give it a reopen() method.")
+
+
+def frames_of_policy(envs: EnvFactory, policy: Policy) -> Schema:
+    fields = {**policy.frame_fields, **dict.fromkeys(copied_fields(policy), FrameField())}
+    return with_fields(envs.schema, fields, type(policy.actor).__name__)
 
 
 def split_trajectories(rollout: TensorDict) -> TensorDict:

@@ -20,6 +20,7 @@ _SUBJECT = "The config"
 
 
 def _default_name(choices: Mapping[str, Any], env_id: Any) -> str:
+    env_id = env_id or choices.get("dataset", "none").replace("none", "dataset")
     envs = [str(each).rpartition(":")[2].strip("<>") for each in (env_id if OmegaConf.is_list(env_id) else [env_id])]
     name = choices.get("experiment") or "_".join([str(choices["loss"]), *envs])
     return re.sub(r"[^\w.-]+", "_", str(name))[:100]

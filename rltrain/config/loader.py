@@ -21,7 +21,7 @@ from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigResult
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import MISSING, DictConfig, OmegaConf
 
 from rltrain.config.hints import LAUNCHER_EXTRAS, hydra_errors, shipped_keys, unknown_key
 from rltrain.config.interpolation import refuse_if_too_large
@@ -50,6 +50,7 @@ from rltrain.config.source import (
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, missing_extra
 from rltrain.core.limits import Limit
+from rltrain.core.tree import ABSENT, value_at
 from rltrain.core.yaml_file import read_saved
 
 _OWN = "command-line"  # Hydra's name for the provider of --config-dir
@@ -97,6 +98,8 @@ class Loader(ConfigLoaderImpl):
             del settings["hydra"]
             # A sweep's own config lacks the options that are swept over. Each job's is checked in its turn.
             self._apply(parsed, settings, add_any=run_mode == RunMode.MULTIRUN)
+            if value_at(settings, "env.id") == MISSING and value_at(settings, "dataset._target_") not in (None, ABSENT):
+                settings["env"]["id"] = None  # a dataset needs no env
             config = OmegaConf.create({"hydra": composed.hydra, **settings})
             OmegaConf.set_struct(config, True)
             _record([override for override in parsed if not override.is_hydra_override()], config.hydra)

@@ -17,7 +17,18 @@ from rltrain.core.yaml_file import read_header, read_settings
 CONFIG_FOLDER = Path(str(import_module("rltrain.configs").__file__)).parent
 PRIMARY = "config"
 GLOBAL = "_global_"
-GROUPS = ("env", "transforms", "model", "memory", "replay_buffer", "collector", "logger", "optimizer", "loss")
+GROUPS = (
+    "env",
+    "transforms",
+    "model",
+    "memory",
+    "dataset",
+    "replay_buffer",
+    "collector",
+    "logger",
+    "optimizer",
+    "loss",
+)
 SET_GROUPS = ("transforms", "logger")  # sets of named entries, so that several options combine
 SEARCH = "search"  # the folder of rltrain tune's search spaces, which is not a group
 LAUNCHERS = "hydra/launcher"

@@ -11,7 +11,7 @@ from rltrain.core.tree import by_dotted_key
 
 Goal = Literal["max", "min"]
 
-MEAN_RETURN = "eval/return_mean"
+MEAN_RETURN, VALIDATION_LOSS = "eval/return_mean", "eval/validation_loss"
 SEEDS_FOR_VERDICT = 4  # with three each, chance alone parts two equal groups wholly one time in ten
 
 
@@ -37,6 +37,11 @@ class Metric:
 
     def __str__(self) -> str:
         return self.tag + " (lower is better)" * (self.goal == "min")
+
+
+def budget_key(trainer: Mapping[str, Any]) -> str:
+    """The key that ends a run with this ``trainer`` section."""
+    return "total_updates" if trainer.get("total_updates") else "total_frames"
 
 
 def score_of_evaluation(evaluation: Mapping[str, Any]) -> float | None:

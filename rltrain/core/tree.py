@@ -1,6 +1,6 @@
 """Trees: a single value, or dicts of values nested to any depth. Observations have this form."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar, Union
 
 from rltrain.core.limits import Limit
@@ -70,6 +70,10 @@ def is_container(value: Any, within: tuple[int, ...] = ()) -> bool:
 def keys_of(settings: Any) -> set[str]:
     """The dotted keys of all values and sections."""
     return {".".join(map(str, path[: depth + 1])) for path, _ in leaves(settings) for depth in range(len(path))}
+
+
+def without_keys(settings: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in keys}
 
 
 def without_nulls(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Learning from data: the episodes that a reader yields, and their way into a replay buffer."""
 
+from rltrain.datasets.dataset import Dataset
 from rltrain.datasets.episode import Episode, split_episodes
 from rltrain.datasets.formats.atari_dqn import read_atari_dqn
 from rltrain.datasets.formats.d4rl import read_d4rl
@@ -13,6 +14,7 @@ from rltrain.datasets.formats.table import read_table
 from rltrain.datasets.formats.vd4rl import read_vd4rl
 
 __all__ = [
+    "Dataset",
     "Episode",
     "read_atari_dqn",
     "read_d4rl",

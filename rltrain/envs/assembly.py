@@ -1,6 +1,7 @@
 """Puts the layers around an env: frame skip, pixels, wrappers, transforms and the action mask, in that order."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import gymnasium as gym
@@ -13,7 +14,7 @@ from rltrain.envs.masks import MaskInObservation, require_flat_mask
 from rltrain.envs.preprocessing import ACTION_MASK, FROM_PIXELS, PreprocessedSpaces
 from rltrain.envs.rendering import Pixels, warn_of_blank_frames
 from rltrain.envs.wrappers import WrapperEntry, apply_wrappers, warn_of_normalisers, wrapper_name
-from rltrain.transforms import Crop, FrameSkip, Preprocessing, Resize, Transform
+from rltrain.transforms import Crop, FrameSkip, Preprocessing, Resize, StepLimit, Transform
 from rltrain.transforms.transform import name_of, overrides
 
 
@@ -44,6 +45,13 @@ class Assembly:
         names += [wrapper_name(entry) for entry in self.wrappers]
         wrapping = [each for each in self.transforms if overrides(each, "wrap") and not isinstance(each, Preprocessing)]
         return names + [name_of(transform) for transform in wrapping]
+
+    def time_limit(self, layers: Iterable[object]) -> int | None:
+        """That of an env with these layers, in the agent's steps."""
+        limits = [layer._max_episode_steps for layer in layers if isinstance(layer, gym.wrappers.TimeLimit)]
+        skip = math.prod(each.frames for each in self.transforms if isinstance(each, FrameSkip)) * self.frame_skip
+        agents = [each.max_steps for each in self.transforms if isinstance(each, StepLimit)]
+        return min([math.ceil(limit / skip) for limit in limits] + agents, default=None)
 
     def wrap(self, env: gym.Env, task: str, training: bool, tally: Tally | None = None) -> gym.Env:
         """A ``tally`` is shown the info of every step, also of those that a frame skip hides."""

@@ -36,8 +36,8 @@ from rltrain.envs.pool import EnvPool
 from rltrain.envs.preprocessing import ACTION_MASK, PreprocessedSpaces, with_pixel_defaults
 from rltrain.envs.random_play import play_randomly
 from rltrain.envs.reach import ReachableEnvs
-from rltrain.envs.relay import Relay
-from rltrain.envs.repairs import require_reset_options
+from rltrain.envs.relay import NoEnv, Relay
+from rltrain.envs.repairs import layers, require_reset_options
 from rltrain.envs.rows import RowBatch
 from rltrain.envs.simulator import Simulator
 from rltrain.envs.simulator_batch import SimulatorBatch
@@ -93,6 +93,8 @@ class EnvFactory(ReachableEnvs):
         self.log_info = log_info
         self._tasks, self._loader, self._assembly, self.transforms = tasks, loader, assembly, transforms
         self.traits = Traits()
+        self.time_limit = loader.max_episode_steps  # in the agent's steps, if it is known
+        self.is_playable = not any(isinstance(getattr(task.source, "instance", None), NoEnv) for task in tasks)
         self.num_envs = max(loader.num_envs, len(tasks))
         self.batches = 1  # how many like this the run steps side by side: one for each rank
         self._info_fields: dict[str, FrameField] = {}  # the envs' own frame fields, which each step's info fills in
@@ -118,6 +120,11 @@ class EnvFactory(ReachableEnvs):
     def frames_per_step(self) -> int:
         """The frames in one step of every env, over all ranks."""
         return self.num_envs * self.batches
+
+    @property
+    def info_fields(self) -> list[str]:
+        """The frame fields that come from each step's info."""
+        return list(self._info_fields)
 
     @property
     def sets_own_size(self) -> bool:
@@ -257,6 +264,7 @@ class EnvFactory(ReachableEnvs):
         if not isinstance(made, Simulator | VectorEnv):
             if not self._assembly.action_mask and made.has_wrapper_attr(MASK_METHOD):
                 log.info(f"{task.id} has {MASK_METHOD}(). Set env.action_mask=true to keep to its legal actions.")
+            self.time_limit = self._assembly.time_limit(layers(made))
             return self._assembly.read_spaces(made, task.name, action_limit, self._info_fields)
         with closing(made):
             warn_of_normalisers(task.id, made)
@@ -349,7 +357,8 @@ def make_env(
 
 
 def _calibrate(envs: EnvFactory) -> None:
-    if frames := max((transform.calibration_frames for transform in envs.transforms), default=0):
+    frames = max((transform.calibration_frames for transform in envs.transforms), default=0)
+    if frames and envs.is_playable:
         seed = derive_seed(torch.initial_seed(), "calibration")  # so it follows the run's seed, as the weights do
         with separate_randomness(seed), closing(envs.open()) as batch:
             obs = play_randomly(batch, envs.spaces.specs.action, frames, make_generator(seed, "actions"))

@@ -4,7 +4,7 @@ import copy
 import inspect
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,9 @@ from rltrain.core.errors import InputError, suggest
 from rltrain.core.origins import unbound
 from rltrain.core.seeding import separate_randomness
 from rltrain.core.settings import check_settings, parameters_of
+from rltrain.envs.actions import encode_actions
 from rltrain.envs.factory import EnvFactory, make_env
+from rltrain.envs.preprocessing import PreprocessedSpaces
 from rltrain.envs.spaces import Spaces
 from rltrain.transforms import Transforms
 from rltrain.transforms.arrays import parts_of
@@ -65,16 +67,30 @@ def make_held_out(settings: Settings, layers: Sequence[Settings], transforms: Tr
     stand_ins = copy.deepcopy(list(transforms))  # making envs sets their transforms up anew
     for transform in stand_ins:
         transform.calibration_frames = 0
+    if lay_over(settings, *layers).get("id") is None:
+        raise InputError("This run was trained on a dataset alone, so it has no env to play. Add env.id=ID.")
     merged = check_settings(make_env, lay_over(settings, *layers), "env.") | {"transforms": stand_ins}
     inherited = _inherited_arguments([settings, *layers])
     with separate_randomness(0):
         envs = _make_with_what_it_takes(_minding_bound_arguments(merged, inherited), inherited)
+    if settings.get("id") is None:
+        _keep_to_actions_of(spaces, envs)
     if difference := _difference(envs.spaces, spaces):
         if keys := ", ".join(dict.fromkeys(f"env.{key}" for each in layers for key in each if key != "log_info")):
             raise InputError(f"With {keys}, {envs.id} has other spaces than the policy's: {difference}.")
         raise InputError(f"The spaces of {envs.id} have changed since this policy was trained on it: {difference}.")
     envs.use_transforms(transforms)
     return envs
+
+
+def _keep_to_actions_of(trained: Spaces, envs: EnvFactory) -> None:
+    """A policy that took its action space from data keeps it in an env that allows all of those actions."""
+    spec, own = trained.specs.action, envs.spaces
+    extremes = [[-1] * spec.continuous + [0] * len(spec.choices), [1] * spec.continuous + [n - 1 for n in spec.choices]]
+    with suppress(InputError):
+        encode_actions(own.action, trained.decode_actions(np.array(extremes, np.float32)))
+        if (spec.continuous, spec.size) == (own.specs.action.continuous, own.specs.action.size):
+            envs.spaces = PreprocessedSpaces(own.observation, trained.action, own.raw, own.env_changes, own.steps)
 
 
 def _inherited_arguments(layers: Sequence[Settings]) -> set[str]:

@@ -51,6 +51,11 @@ class PreprocessedSpaces(Spaces):
         return made
 
 
+def preprocessing_of(spaces: PreprocessedSpaces, transforms: Iterable[Transform]) -> list[Preprocessing]:
+    applied = with_pixel_defaults(transforms, FROM_PIXELS in spaces.env_changes)
+    return [transform for transform in applied if isinstance(transform, Preprocessing)]
+
+
 class Preprocessor:
     """Runs the very wrappers that training ran, on observations that are handed to it one by one."""
 
@@ -59,12 +64,16 @@ class Preprocessor:
         self._relay = Relay(spaces.raw, spaces.action)
         env: gym.Env = self._relay
         self.remembers = False
-        for transform in with_pixel_defaults(transforms, FROM_PIXELS in spaces.env_changes):
-            if isinstance(transform, Preprocessing):
-                env = transform.wrap(env, training=False)
-                # A user's wrapper may keep earlier frames without saying so.
-                self.remembers |= transform.remembers or not type(transform).__module__.startswith("rltrain.")
+        for transform in preprocessing_of(spaces, transforms):
+            env = transform.wrap(env, training=False)
+            # A user's wrapper may keep earlier frames without saying so.
+            self.remembers |= transform.remembers or not type(transform).__module__.startswith("rltrain.")
         self._env = MaskInObservation(env) if self.needs_mask else env
+
+    @classmethod
+    def between(cls, observation: gym.Space, action: gym.Space, steps: Iterable[Preprocessing]) -> "Preprocessor":
+        """For the later ``steps`` alone, which take observations of this space."""
+        return cls(PreprocessedSpaces(gym.spaces.Discrete(1), action, observation, [], []), steps)
 
     def reset(self) -> None:
         self._started = False

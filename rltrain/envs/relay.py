@@ -4,6 +4,8 @@ from typing import Any
 
 import gymnasium as gym
 
+from rltrain.core.errors import InputError
+
 
 class Relay(gym.Env):
     def __init__(self, observation_space: gym.Space, action_space: gym.Space) -> None:
@@ -16,3 +18,10 @@ class Relay(gym.Env):
 
     def step(self, action: Any) -> Any:
         return self.on_step
+
+
+class NoEnv(Relay):
+    """Has the spaces of a dataset, for a run without an env."""
+
+    def reset(self, **options: Any) -> Any:
+        raise InputError("This needs an env to play, and the run has only a dataset. Set env.id.")

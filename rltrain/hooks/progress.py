@@ -44,8 +44,8 @@ class Progress(Hook):
         left = 0 if trainer.done or not rate else (trainer.total_frames - trainer.frames) / rate
         left = max(0, min(left, self._stopping.seconds_left))
         parts = [
-            f"{trainer.frames:,}/{trainer.total_frames:,} frames",
-            f"{rate:,.0f} frames/s",
+            f"{trainer.frames:,}/{trainer.total_frames:,} {trainer.unit}s",
+            f"{rate:,.0f} {trainer.unit}s/s",
             f"{timedelta(seconds=round(left))} left",
         ]
         metric = trainer.evaluation.get("metric", MEAN_RETURN)

@@ -17,6 +17,7 @@ from rltrain.core.origins import origin_of
 from rltrain.core.scoring import MEAN_RETURN, Goal, Metric, scoring_terms
 from rltrain.core.seeding import separate_randomness
 from rltrain.core.settings import Count, Whole, checked
+from rltrain.datasets.validation import Validation
 from rltrain.envs import EnvFactory
 from rltrain.envs.held_out import errors_naming, lay_over, make_held_out, read_changes
 from rltrain.envs.sources import InUseError
@@ -31,7 +32,8 @@ from rltrain.trainer.trainer import Trainer
 class Recorder(Hook):
     """Evaluates the policy during a run and at its end, and keeps the best one.
 
-    It has envs and seeds of its own, and plays the same episodes each time so that scores compare.
+    It has envs and seeds of its own, and plays the same episodes each time so that scores compare. If a dataset has
+    held-out episodes, each evaluation also measures the loss on them, and without an env only that.
 
     Args:
         interval: The frames between evaluations. With 0, only the final policy is evaluated.
@@ -69,6 +71,8 @@ class Recorder(Hook):
         # Its frames, score and return_mean, the terms it was "played" on, and the states of the policy and the loss.
         self.best: dict[str, Any] = {}
         self._unjudged: dict[str, Any] = {}  # the same of the latest evaluation, until its score is known
+        self.validates = False  # known before the data are read, unlike the validation itself
+        self.validation: Validation | None = None
         self._own_envs: EnvFactory | None = None
         self._info_given: set[str] = set()  # what those envs' log_info has seen so far
         # For a simulator that is shared with training: whether an evaluation is waiting for its turn, and which envs
@@ -100,13 +104,23 @@ class Recorder(Hook):
             if self.env or self.metric != MEAN_RETURN:
                 log.warning("recorder.env and recorder.metric have no effect with recorder.episodes=0.")
             return
+        validated = [*tags.VALIDATION_TAGS] * self.validates
+        if not envs.is_playable:
+            if self.env or self.video or not validated:
+                raise InputError(
+                    "Without env.id, an evaluation can only measure the loss on held-out episodes. Set env.id, or else "
+                    + ("remove recorder.env and recorder.video." if validated else "recorder.episodes=0.")
+                )
+            self._known_tags = validated
+            self.check_metric(has_hooks=True)
+            return
         if envs.one_instance:
             self._require_same_instance(envs)
             if tags.info_for(self.metric, None)[0]:  # looking for its key takes steps, so that waits for a turn
                 return
         try:
             played = self._envs_to_play(envs)
-            self._known_tags = tags.evaluation_tags(played) + tags.episode_tags(envs)
+            self._known_tags = tags.evaluation_tags(played) + tags.episode_tags(envs) + validated
             self.check_metric(has_hooks=True)
             if self.video:
                 with self._naming_its_keys():
@@ -153,6 +167,10 @@ class Recorder(Hook):
     def on_end(self, trainer: Trainer) -> None:
         if trainer.evaluation.get("frames") != trainer.frames:
             self._evaluate(trainer)
+
+    def close(self, trainer: Trainer) -> None:
+        if self.validation:
+            self.validation.close()
 
     def after_hooks(self, trainer: Trainer) -> None:
         """Score an evaluation by a metric that training or a hook logs: by its value in the coming line of the log."""
@@ -252,13 +270,18 @@ class Recorder(Hook):
         if self.best and self.best.get("played") != self.terms:  # a resumed run has changed them
             self._score_best_again(trainer)
         result = self._play(trainer, trainer.policy, trainer.frames)
+        if self.validation:
+            with trainer.timers("evaluate"):
+                result |= self.validation()
+            if tags.comes_from_validation(self.metric) and self.metric.removeprefix("eval/") not in result:
+                raise tags.unknown_metric(self.metric, [f"eval/{name}" for name in result])
         filmed = self._film(trainer) if self.video else {}  # before anything is kept, since a signal may cut it short
         trainer.evaluation = {"frames": trainer.frames, **result, **filmed, "score": None}
         for name in result.keys() - {"returns"}:
             trainer.log(f"eval/{name}", result[name])
         self._unjudged = {  # copied now, since a hook may change the weights before the score is known
             "frames": trainer.frames,
-            "return_mean": result["return_mean"],
+            "return_mean": result.get("return_mean"),
             "played": self.terms,
             **copy.deepcopy({"policy": trainer.policy.state_dict(), "loss": trainer.loss.state_dict()}),
         }
@@ -280,12 +303,15 @@ class Recorder(Hook):
         earlier = copy.deepcopy(trainer.policy)
         earlier.load_state_dict(self.best["policy"])
         result = self._play(trainer, earlier, self.best["frames"])
-        # A metric that training or a hook logs cannot be measured again, so its value stands while it is the metric.
-        stands = not self._computes_metric and tuple(self.best.get("played", ()))[2:4] == (self.metric, self.goal)
+        # A metric that playing does not give cannot be measured again, so its value stands while it is the metric.
+        is_played = self._computes_metric and not tags.comes_from_validation(self.metric)
+        stands = not is_played and tuple(self.best.get("played", ()))[2:4] == (self.metric, self.goal)
         score = self.best["score"] if stands else self._score_of(result)
-        self.best |= {"return_mean": result["return_mean"], "score": score, "played": self.terms}
+        self.best |= {"return_mean": result.get("return_mean"), "score": score, "played": self.terms}
 
     def _play(self, trainer: Trainer, policy: Policy, frames: int) -> dict[str, Any]:
+        if not trainer.envs.is_playable:
+            return {}
         with trainer.timers("evaluate"):
             envs = self._envs_to_play(trainer.envs)
             if envs is not trainer.envs:
@@ -334,6 +360,8 @@ class Recorder(Hook):
 
 def _fault_of_another_env(envs: EnvFactory) -> str | None:
     """What goes wrong as one is opened beside the training envs, if only one can be open."""
+    if not envs.is_playable:
+        return None
     try:
         with separate_randomness(0), closing(envs.open(range(len(envs.evaluation_tasks)))) as batch:
             batch.reset(range(len(batch.frames)))  # some connect only now

@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple
 
 from rltrain.core.console import log
 from rltrain.core.errors import InputError
-from rltrain.core.scoring import MEAN_RETURN, Metric, score_of_evaluation, scoring_terms
+from rltrain.core.scoring import MEAN_RETURN, Metric, budget_key, score_of_evaluation, scoring_terms
 from rltrain.core.settings import Positive, Rule
 from rltrain.hooks.recorder import Recorder
 from rltrain.trainer.hook import Hook
@@ -130,7 +130,7 @@ class Stopping(Hook):
             metric, seconds = self._recorder.scoring if self._recorder else Metric(), perf_counter() - self._start
             self._reason = self.limits.reached(metric, score_of_evaluation(evaluation), self._scores, seconds)
             if self._reason:
-                log.info(f"Stopping at frame {trainer.frames:,}: {self._reason.text}.")
+                log.info(f"Stopping at {trainer.unit} {trainer.frames:,}: {self._reason.text}.")
                 trainer.stopped_by = self._reason.key
 
 
@@ -145,23 +145,23 @@ def why_it_cannot_go_on(
     score, scores = score_of_evaluation(saved["evaluation"]), record["scores"]
     if recorder and record.get("scored_on") not in (None, scoring_terms(recorder)):
         score, scores = None, []
-    finished = f"The run finished at frame {saved['frames']:,}"
+    finished = f"The run finished at {'frame' if saved['collector'] else 'update'} {saved['frames']:,}"
     at_its_end = saved["frames"] >= settings["total_frames"] or (
         saved["stop_requested"] and settings["total_frames"] == saved["total_frames"]
     )
     if at_its_end:
-        return f"{finished}. To go on, raise trainer.total_frames."
+        return f"{finished}. To go on, raise trainer.{budget_key(settings)}."
     if reason := limits.reached(metric := Metric.of(recorder or {}), score, scores, record["seconds"]):
         move = "lower" if (reason.key, metric.goal) == ("target_return", "min") else "raise"
         return f"{finished}: {reason.text}. To go on, {move} trainer.{reason.key} or set it to null."
     return None
 
 
-def how_to_go_on(summary: Mapping[str, Any], total_frames: int) -> str:
-    """The override with which a finished run resumes."""
+def how_to_go_on(summary: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
+    """The override with which a finished run resumes, given its ``trainer`` section."""
     if summary["stopped_by"] in (field.name for field in fields(Limits)):
         return f"trainer.{summary['stopped_by']}=null"
-    return f"trainer.total_frames={2 * max(total_frames, summary['frames'])}"
+    return f"trainer.{budget_key(settings)}={2 * max(settings['total_frames'], summary['frames'])}"
 
 
 def _require_evaluations(limits: Limits, recorder: Recorder | None, total_frames: int) -> None:

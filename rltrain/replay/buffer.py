@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from tensordict import TensorDict
 
+from rltrain.core.console import log
 from rltrain.core.devices import require_memory
 from rltrain.core.errors import InputError
 from rltrain.core.tree import KeyPath
-from rltrain.replay.ring import INDEX, WEIGHT, Columns, Ring, columns_of
+from rltrain.replay.hindsight import Hindsight
+from rltrain.replay.ring import INDEX, WEIGHT, Columns, Ring, columns_of, fixed_columns
 from rltrain.runtime.shortcuts import draw_from_range
 
 
@@ -28,6 +30,8 @@ class ReplayBuffer:
         self.ring, self._generator, self._prefetcher = ring, generator, Prefetcher(ring, prefetch)
         self._out: TensorDict | None = None
         self._out_columns: Columns = {}
+        self.hindsight: Hindsight | None = None
+        self.continuous = 0  # how many of an action's numbers should lie in [-1, 1], until one has not
 
     def __len__(self) -> int:
         return len(self.ring)
@@ -45,9 +49,14 @@ class ReplayBuffer:
         return self.ring.rows
 
     def add(self, rollout: TensorDict) -> None:
-        """Copy in ``[time, env]`` frames. Column i continues column i of the rollout before."""
+        """Copy in ``[time, env]`` frames. Column i continues column i of the rollout before.
+
+        Actions are the networks', in [-1, 1]. For episodes in the env's own units, see ``Trainer.add_episodes``.
+        """
         self._settle()
         self.ring.add(rollout)
+        if self.continuous and not fixed_columns(rollout) and (action := rollout["action"]).is_cpu:
+            self._mind_range(np.abs(action.numpy(force=True)[..., : self.continuous]).max(initial=0))
 
     def end_episodes(self, envs: Collection[int]) -> None:
         """Mark the latest frames of ``envs`` as truncated, because their next frames will begin new episodes."""
@@ -76,6 +85,7 @@ class ReplayBuffer:
             "ring": self.ring.state_dict(),
             "generator": self._generator.bit_generator.state,
             "prefetched": self._prefetcher.state_dict(),
+            **({"hindsight": self.hindsight.state_dict()} if self.hindsight else {}),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -84,11 +94,15 @@ class ReplayBuffer:
         self.ring.load_state_dict(state["ring"])
         self._generator.bit_generator.state = state["generator"]
         self._prefetcher.load_state_dict(state["prefetched"])
+        if self.hindsight:
+            self.hindsight.load_state_dict(state["hindsight"])
 
     def close(self) -> None:
         """Stop the prefetching thread and release the files. A buffer in memory can still be used."""
         self._prefetcher.close()
         self.ring.close()
+        if self.hindsight:
+            self.hindsight.goals.close()
 
     def draw(self, sample: Columns) -> None:
         """Choose the ``index`` and ``weight`` of a sample."""
@@ -109,7 +123,15 @@ class ReplayBuffer:
     def _weigh_sequences(self, index: np.ndarray) -> np.ndarray | float:
         return 1.0
 
-    def _fill(self, sample: Columns, draw: Callable[[Columns], None]) -> None:
+    def _mind_range(self, largest: float) -> None:
+        if largest > 1 + 1e-6:
+            self.continuous = 0
+            log.warning(
+                f"Replay was given an action of size {largest:g}, and it holds actions scaled to [-1, 1]. "
+                "For episodes in the env's own units, use trainer.add_episodes or a dataset."
+            )
+
+    def _fill(self, sample: Columns, draw: Callable[[Columns], None], steps: int = 1, burn_in: int = 0) -> None:
         self._require_open()
         if not self.ring.added:
             raise InputError("The replay buffer is empty: add a rollout before sampling.")
@@ -118,6 +140,8 @@ class ReplayBuffer:
         else:
             draw(sample)
             self.ring.gather(sample[INDEX], sample)
+            if self.hindsight:
+                self.hindsight.relabel(sample, steps, burn_in)
 
     def _columns_for(self, out: TensorDict, batch_size: int) -> Columns:
         if out is not self._out or batch_size != len(self._out_columns[INDEX]):

@@ -51,6 +51,8 @@ class ReplaySampler(UpdateRate):
     The batches for up to ``frames_at_once`` new frames are drawn together, if they are small and the buffer allows.
     """
 
+    steps = length = 1  # the rows are [step, sequence], and ``length`` of the steps are learned from
+
     def __init__(self, buffer: ReplayBuffer, batch_size: int, frames_at_once: int = 0, **rate: float) -> None:
         super().__init__(batch_size, **rate)
         self.buffer, self._frames_at_once, self._is_new = buffer, frames_at_once, True
@@ -63,8 +65,8 @@ class ReplaySampler(UpdateRate):
         batch_bytes = self._rows * buffer.zero_sample(1).bytes()
         require_memory(batch_bytes, f"trainer.batch_size={self._rows:,}", "Lower it.")
         wanted = math.ceil(self._frames_at_once * self.updates_per_frame) if _draws_rows_alike(buffer) else 1
-        self._most = max(1, min(wanted, _BYTES_AT_ONCE // batch_bytes))
-        self._room, self._cursor = buffer.zero_sample(self._most * self._rows), Cursor(device)
+        self.most_at_once = max(1, min(wanted, _BYTES_AT_ONCE // batch_bytes))
+        self._room, self._cursor = buffer.zero_sample(self.most_at_once * self._rows), Cursor(device)
         self.sample = self._room[: self._rows]
         self._samples = {1: self.sample}  # the first rows of the room, by how many batches they hold
         buffer.ring.fetch()  # from the device of an earlier trainer
@@ -92,7 +94,7 @@ class ReplaySampler(UpdateRate):
         self.refill_many(1)
 
     def refill_many(self, updates: int) -> int:
-        updates = min(updates, self._most)
+        updates = min(updates, self.most_at_once)
         rows = updates * self._rows
         if self._resident:
             self.buffer.draw(drawn := {path: column[:rows] for path, column in self._drawn.items()})
@@ -102,15 +104,15 @@ class ReplaySampler(UpdateRate):
                 self._samples[updates] = self._room[:rows]
             self.buffer.sample(rows, out=self._samples[updates])
         self._moved.upload()
-        if self._most > 1:
+        if self.most_at_once > 1:
             self._cursor.set(0, updates, self._rows)
         return updates
 
     def read(self) -> Batch:
-        return self._batch_of(self._frames())
+        return self.batch_of(self.frames())
 
     def write_back(self, batch: Batch) -> None:
-        if self._most > 1:
+        if self.most_at_once > 1:
             self._cursor.advance()
 
     def end_episodes(self, envs: Collection[int]) -> None:
@@ -127,21 +129,22 @@ class ReplaySampler(UpdateRate):
     def close(self) -> None:
         self.buffer.close()
 
-    def _rows_to_draw(self) -> int:
-        return self.batch_size
-
-    def _frames(self) -> dict[str, Any]:
+    def frames(self) -> dict[str, Any]:
+        """Inside a step: the raw rows for this update."""
         frames = map_leaves(self._own_rows, self._moved.tensors)
         return frames | (self._resident.read(self._own_rows) if self._resident else {})
 
-    def _batch_of(self, frames: dict[str, Any]) -> Batch:
+    def batch_of(self, frames: dict[str, Any]) -> Batch:
         batch = self.context.batch(frames)
         if self.buffer.n_step > 1:
             self._sum_steps(batch)
         return batch
 
+    def _rows_to_draw(self) -> int:
+        return self.batch_size
+
     def _own_rows(self, drawn: Tensor) -> Tensor:
-        return self._cursor.take(drawn, self._rows) if self._most > 1 else drawn
+        return self._cursor.take(drawn, self._rows) if self.most_at_once > 1 else drawn
 
     def _sum_steps(self, batch: Batch) -> None:
         """Only now, so that each reward has passed through the transforms, and gamma is the current one."""
@@ -173,8 +176,8 @@ def should_reside(buffer: ReplayBuffer, device: torch.device) -> bool:
     if device.type == "cpu":
         return False
     needed = buffer.ring.rows.bytes()
-    if not buffer.ring.is_plain or buffer.prefetch:
-        reason = "as it does with images, memmap or prefetch"
+    if not buffer.ring.is_plain or buffer.prefetch or buffer.hindsight:
+        reason = "as it does with images, memmap, prefetch or hindsight"
     elif needed > _SHARE_OF_FREE_MEMORY * free_memory(device):
         reason = f"since its {needed / 1e9:,.1f} GB are more than half of the device's own free memory"
     else:

@@ -161,6 +161,20 @@ class Ring:
         for path, pool in self._pool_of.items():
             pool.gather(self._columns[path].take(first if path[0] == "obs" else last, 0), out[path])
 
+    def take(self, path: KeyPath, frames: np.ndarray) -> np.ndarray:
+        """One field of these frames, as the env gave it."""
+        self.fetch()
+        stored = self._columns[path].take(frames % self.size, 0)
+        if path not in self._pool_of:
+            return stored
+        self._pool_of[path].gather(stored, images := np.empty((len(frames), *self._fields[path].shape), np.uint8))
+        return images
+
+    def frames(self, frames: np.ndarray) -> TensorDict:
+        """All their fields."""
+        fields = map_with_paths(lambda path, _: torch.from_numpy(self.take(path, frames)), self.schema)
+        return TensorDict(fields, batch_size=[len(frames)])
+
     def state_dict(self) -> dict[str, Any]:
         self.fetch()
         return {
@@ -247,6 +261,24 @@ class Ring:
             self._columns[name,].take(rows, 0, out[name,], "clip")
             out[name,][self._strides > reach[:, None]] = 0
         return (frames + reach) % self.size
+
+
+class FixedRing(Ring):
+    """Holds a dataset, which fills it. A checkpoint keeps none of its rows, since a resumed run reads it anew."""
+
+    def add(self, rollout: TensorDict) -> None:
+        if self.added == self.size:
+            raise InputError("A dataset is never overwritten. To add frames beside it, set dataset.share.")
+        super().add(rollout)
+
+    def cut(self, envs: Collection[int]) -> None:
+        """Its episodes are whole."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """There is nothing to restore."""
 
 
 def _take(columns: list[tuple[KeyPath, np.ndarray]], out: Columns, rows: np.ndarray) -> None:

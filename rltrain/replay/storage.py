@@ -9,7 +9,8 @@ from typing import IO, Protocol
 
 import numpy as np
 
-from rltrain.core.devices import require_memory
+from rltrain.core.console import log
+from rltrain.core.devices import memory_limit, require_memory
 from rltrain.core.errors import InputError
 
 
@@ -62,6 +63,22 @@ class ScratchFiles:
                 f"{self._setting} needs {_amount(count)} of disk, and {self._folder} has {_amount(free)} "
                 "free. Lower it, or choose another replay_buffer.scratch_dir."
             )
+
+
+class MemoryThenFiles:
+    """For a dataset, whose size is not the user's to lower. It takes at most half of the memory."""
+
+    def __init__(self, setting: str, folder: Path | str | None) -> None:
+        self._files, self._setting, self._held, self.holds_files = ScratchFiles(setting, folder), setting, 0, False
+
+    def allocate(self, count: int) -> np.ndarray:
+        if self._held + count <= memory_limit() // 2:
+            self._held += count
+            return np.zeros(count, np.uint8)
+        if not self.holds_files:
+            log.info(f"{self._setting} takes more than half of the memory, so it goes into a file, as with memmap.")
+        self.holds_files = True
+        return self._files.allocate(count)
 
 
 def _amount(count: int) -> str:

@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rltrain.collectors import Collector
+from rltrain.collectors.collector import frames_of_policy
 from rltrain.core.console import log
 from rltrain.core.devices import device_of
 from rltrain.core.errors import InputError
-from rltrain.core.frames import with_fields
 from rltrain.core.isolation import standard_switches
 from rltrain.core.seeding import seed_isolated
 from rltrain.core.settings import Count, NonNegative, Positive, Whole
+from rltrain.datasets.dataset import as_dataset
+from rltrain.datasets.loading import with_next_action
 from rltrain.distributed.ranks import ALONE, Ranks
 from rltrain.envs import EnvFactory
 from rltrain.hooks.lockstep import Lockstep
@@ -22,20 +24,23 @@ from rltrain.hooks.recorder import Recorder
 from rltrain.hooks.stopping import Duration, Limits, Stopping
 from rltrain.loggers import JsonLinesLogger, Logger
 from rltrain.losses import Loss
+from rltrain.models import Policy
 from rltrain.models.encoder import describe_inputs, image_axes
 from rltrain.replay import ReplayBuffer, Sampler
 from rltrain.replay.make import make_sampler
 from rltrain.runs.checkpoints import Checkpoints, Kind, list_checkpoints
+from rltrain.runs.data import require_suitable, take_in, validation_on
 from rltrain.runs.warm_start import take_weights
 from rltrain.runtime import Runtime
 from rltrain.trainer.hook import Hook, as_hook
 from rltrain.trainer.learner import Learner
 from rltrain.trainer.optimizers import OptimizerChoice, check_optimizer
 from rltrain.trainer.trainer import Trainer
+from rltrain.transforms.normalisation import note_goals
 
 # Its arguments that a config gives in other sections than ``trainer``, or in its own way.
 NOT_SETTINGS = (
-    *("collector", "loss", "replay_buffer", "recorder", "loggers", "optimizer", "sampler"),
+    *("collector", "loss", "replay_buffer", "recorder", "loggers", "optimizer", "sampler", "dataset"),
     *("folder", "config", "seed", "ranks", "envs", "runtime"),
 )
 
@@ -45,7 +50,8 @@ def assemble_trainer(
     collector: Collector | None,
     loss: Loss,
     *,
-    total_frames: Count,
+    total_frames: Count | None = None,
+    total_updates: Count | None = None,
     batch_size: Count = 256,
     epochs: Count | None = None,
     updates_per_frame: Positive | None = None,
@@ -72,6 +78,7 @@ def assemble_trainer(
     envs: EnvFactory | None = None,
     runtime: Runtime | None = None,
     optimizer: OptimizerChoice = None,
+    dataset: Any = None,
 ) -> Trainer:
     """Put a ``Trainer`` together. The plain arguments are the settings of the config's ``trainer`` section.
 
@@ -80,17 +87,28 @@ def assemble_trainer(
     called with the trainer after each iteration. ``optimizer`` is a name such as "adamw", a torch optimiser's class or
     a ``partial`` of one. ``envs`` and ``runtime`` are the collector's, and are given only when there is none.
 
+    ``dataset`` is a ``Dataset``, or episodes as that takes them. With None for the collector, the run makes
+    ``total_updates`` updates on it, and ``replay_buffer`` only lends its settings, such as ``n_step``.
+
     ``folder`` becomes a run that ``load_policy``, ``evaluate``, ``resume`` and the commands open, and without one
     nothing is written. ``config`` holds notes of your own, for the loggers and the run's ``config.yaml``.
     """
     if loggers and folder is None:
         raise InputError("Loggers need a folder to write to.")
+    dataset = None if dataset is None else as_dataset(dataset)
+    require_suitable(dataset, loss, has_collector=collector is not None)
+    if total_updates is not None and collector is not None:
+        raise InputError(
+            "trainer.total_updates ends a run on a dataset alone. With a collector, set trainer.total_frames."
+        )
+    if (total_frames := total_updates or total_frames) is None:
+        raise InputError(f"make_trainer needs a value for {'total_frames' if collector else 'total_updates'}.")
     if collector is not None and envs is None and runtime is None:
         _prepare_collector(collector, loss, total_frames)
         envs, runtime, schema = collector.envs, collector.runtime, collector.schema
     elif collector is None and envs is not None and not loss.on_policy:
         runtime = runtime or Runtime("auto", device_of(loss))
-        schema = with_fields(envs.schema, loss.actor.frame_fields, type(loss.actor).__name__)
+        schema = with_next_action(frames_of_policy(envs, Policy(envs.transforms, loss.actor)), loss)
         envs.transforms.to(device_of(loss))
         seed_isolated(seed)
     else:
@@ -98,12 +116,22 @@ def assemble_trainer(
     folder, config = None if folder is None else Path(folder), config or {}
     stopping = Stopping(Limits(target_return, patience, min_improvement, max_time), recorder, total_frames)
     if recorder is not None:
+        recorder.validates = dataset is not None and dataset.held_out_share(envs) > 0
         recorder.check(envs, has_folder=folder is not None)
         recorder.check_metric(has_hooks=bool(hooks))
         recorder.check_interval(envs, total_frames)
     envs.transforms.note_images(image_axes(loss))
     for line in describe_inputs(loss):
         log.info(line)
+    if replay_buffer is not None and replay_buffer.hindsight:
+        note_goals(envs.transforms, replay_buffer.hindsight.goals.achieved, replay_buffer.hindsight.goals.desired)
+    data, mixed_with = take_in(dataset, envs, loss, schema, replay_buffer, seed), None
+    if dataset and data and dataset.share:
+        mixed_with = data.training, dataset.share
+    elif data:
+        replay_buffer = data.training
+    if collector is None and (data or total_updates):
+        updates_per_frame = None  # an iteration is one update
     took_weights = _start_from(init_from, init_checkpoint, envs, loss, folder, config)
     if init_from is not None and collector is not None:
         collector.warm_up_with_policy()
@@ -112,9 +140,12 @@ def assemble_trainer(
     if not loss.on_policy and replay_buffer is None and sampler is None:
         raise InputError(f"{type(loss).__name__} learns from replay. Use replay_buffer=uniform.")
     frames_per_batch = 1 if collector is None else collector.frames_per_batch
-    standard = make_sampler(loss, replay_buffer, batch_size, epochs, updates_per_frame, seed, runtime, frames_per_batch)
+    rate = epochs, updates_per_frame
+    standard = make_sampler(loss, replay_buffer, batch_size, *rate, seed, runtime, frames_per_batch, mixed_with)
     chosen = sampler(standard) if sampler else standard
     learner = Learner(loss, envs.transforms, chosen, schema, runtime, ranks, check_optimizer(optimizer))
+    if recorder is not None and data and data.held_out is not None:
+        recorder.validation = validation_on(data.held_out, learner, envs, batch_size, schema)
     shown = config.get("user_config") or config
     logbook = Logbook([JsonLinesLogger(), *loggers] if folder and ranks.is_first else [], log_interval, shown)
     # The user's hooks see the Recorder's score, and what they log is in the same line.
@@ -130,7 +161,7 @@ def assemble_trainer(
         make_progress(logbook, stopping) if progress else None,
     ]
     present = [hook for hook in in_order if hook is not None]
-    return Trainer(collector, learner, present, total_frames, folder, envs)
+    return Trainer(collector, learner, present, total_frames, folder, envs, data.survey if data else None)
 
 
 def _prepare_collector(collector: Collector, loss: Loss, total_frames: int) -> None:

@@ -19,7 +19,9 @@ from rltrain.core.isolation import HOOKS, standard_switches
 from rltrain.core.origins import remembered
 from rltrain.core.seeding import derive_seed, seed_globals
 from rltrain.core.specs import Specs
-from rltrain.core.tree import copy_containers
+from rltrain.core.tree import copy_containers, without_keys
+from rltrain.datasets import Dataset
+from rltrain.datasets.dataset import DATASET_KEYS
 from rltrain.distributed.ranks import ALONE, Ranks
 from rltrain.envs import EnvFactory, make_env
 from rltrain.hooks.recorder import Recorder
@@ -53,7 +55,8 @@ def build_trainer(config: Config, folder: Path, ranks: Ranks = ALONE, was_on_gpu
     seed_globals(seed)
     runtime = Runtime(config["runtime"], device)
     loggers = build_all(config["logger"], "logger", Logger)
-    envs = build_envs(config)
+    dataset = _build_dataset(config.get("dataset"))
+    envs = build_envs(config, dataset)
     envs.batches = ranks.count
     _choose_threads(config, runtime)
     loss = build_loss(config, envs.specs)
@@ -68,7 +71,8 @@ def build_trainer(config: Config, folder: Path, ranks: Ranks = ALONE, was_on_gpu
     parts, seeded = dict(config["trainer"]), {"seed": seed}
     parts.setdefault("recorder", Recorder(**seeded | config["recorder"]))
     if config["replay_buffer"]:
-        parts["replay_buffer"] = make_replay_buffer(envs, **seeded | config["replay_buffer"])
+        unused = {"size": envs.num_envs} if dataset and dataset.share is None else {}  # it only lends its settings
+        parts["replay_buffer"] = make_replay_buffer(envs, **seeded | config["replay_buffer"] | unused)
     if parts.get("sampler"):
         parts["sampler"] = _bind(parts["sampler"], "trainer.sampler")
     with HOOKS:
@@ -85,6 +89,7 @@ def build_trainer(config: Config, folder: Path, ranks: Ranks = ALONE, was_on_gpu
         trainer = assemble_trainer(
             **parts,
             loss=loss,
+            dataset=dataset,
             optimizer=config.get("optimizer"),
             loggers=loggers,
             folder=folder,
@@ -111,8 +116,20 @@ def _choose_threads(config: Config, runtime: Runtime) -> None:
     torch.set_num_threads(threads if threads != "auto" and torch_does_the_work else 1)
 
 
-def build_envs(config: Config) -> EnvFactory:
-    return make_env(**copy_containers(config["env"]), transforms=build_transforms(config))
+def build_envs(config: Config, dataset: Dataset | None = None) -> EnvFactory:
+    settings = copy_containers(config["env"]) | {"transforms": build_transforms(config)}
+    return (
+        dataset.make_env(**without_keys(settings, ["id"]))
+        if dataset and settings["id"] is None
+        else make_env(**settings)
+    )
+
+
+def _build_dataset(section: Config | None) -> Dataset | None:
+    if not section:
+        return None
+    own = {key: section[key] for key in DATASET_KEYS if key in section}
+    return Dataset(_bind(without_keys(section, own), "dataset"), **own)
 
 
 def build_transforms(config: Config) -> list[Transform]:

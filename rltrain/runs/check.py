@@ -15,8 +15,11 @@ from rltrain.core.devices import require_memory
 from rltrain.core.errors import InputError, suggest
 from rltrain.core.imports import locate
 from rltrain.core.origins import unbound
+from rltrain.core.scoring import MEAN_RETURN, VALIDATION_LOSS
 from rltrain.core.settings import Count, Positive, Whole, check_settings, check_value, parameters_of, suggest_key
-from rltrain.core.tree import by_dotted_key, keys_of
+from rltrain.core.tree import by_dotted_key, keys_of, without_keys
+from rltrain.datasets import Dataset
+from rltrain.datasets.dataset import DATASET_KEYS
 from rltrain.envs import make_env
 from rltrain.envs.held_out import read_changes
 from rltrain.envs.info import LoggedInfo
@@ -63,6 +66,7 @@ def config_root(
     recorder: Section,
     transforms: Section | list[Any] | None = None,
     memory: Section | None = None,
+    dataset: Section | None = None,
     replay_buffer: Section | None = None,
     logger: Section | list[Any] | None = None,
     optimizer: Any = None,
@@ -98,20 +102,34 @@ def check_config(config: Mapping[str, Any]) -> dict[str, Any]:
     if check_value(sampler, Section | None, "trainer.sampler") is not None:
         own["sampler"] = _check_target(sampler, "trainer.sampler", "inner")
     replay, collector = checked.get("replay_buffer") or None, checked["collector"]
+    dataset = _check_dataset(checked.get("dataset") or {})
+    is_offline = dataset is not None and dataset.get("share") is None
+    if is_offline and (kind := (collector or {}).get("kind", "sync")) != "sync":
+        raise InputError(f"collector={kind} has no effect on a dataset alone. Set dataset.share to collect frames too.")
+    has_env = checked["env"].get("id") is not None or not is_offline
+    if dataset and has_env and checked["env"].get("id") is None:
+        raise InputError(f"dataset.share={dataset['share']} leaves the rest of each batch to an env. Set env.id.")
     # A section comes before those that borrow its values, so that an error names the key that the user set.
     checked |= {
-        "env": check_settings(make_env, checked["env"], "env.", ["transforms"]),
+        "env": _check_env(checked["env"], has_env),
+        "dataset": dataset,
         "trainer": check_settings(make_trainer, trainer, "trainer.", NOT_SETTINGS) | own,
         **check_policy(checked),
         "optimizer": check_optimizer(checked.get("optimizer")),
         "replay_buffer": replay and check_settings(make_replay_buffer, replay, "replay_buffer.", ["envs"]),
-        "collector": collector and check_settings(make_collector, collector, "collector.", _COLLECTOR_PARTS),
+        "collector": None
+        if is_offline
+        else collector and check_settings(make_collector, collector, "collector.", _COLLECTOR_PARTS),
         "recorder": check_settings(Recorder, checked["recorder"], "recorder."),
         "logger": _check_named(checked.get("logger"), "logger"),
     }
     LoggedInfo(checked["env"].get("log_info"))
     if held_out := read_changes(checked["recorder"].get("env")):
         checked["recorder"]["env"] = held_out
+    if not checked["collector"] and (updates := checked["trainer"].get("total_updates")):
+        checked["trainer"]["total_frames"] = updates
+    if dataset and not has_env:
+        _score_without_env(checked["recorder"], dataset)
     _refuse_absurd_sizes(checked)
     return checked
 
@@ -127,6 +145,31 @@ def check_policy(config: Mapping[str, Any]) -> Section:
         "model": model and _check_target(model, "model", "in_features", "out_features"),
         "memory": _check_memory(config.get("memory") or {}),
     }
+
+
+def _check_env(section: Section, has_env: bool) -> Section:
+    if has_env:
+        return check_settings(make_env, section, "env.", ["transforms"])
+    return {"id": None} | check_settings(make_env, without_keys(section, ["id"]), "env.", ["id", "transforms"])
+
+
+def _check_dataset(section: Section) -> Section | None:
+    """Its keys are those of ``Dataset``, and any that the reader takes."""
+    if section.get("_target_") is None:
+        for key in (key for key in section if key not in ("_target_", "share")):
+            raise InputError(f"dataset.{key} needs a dataset. Add dataset=minari, or another of its options.")
+        if section.get("share"):  # which a loss's file may set
+            log.warning("dataset.share has no effect without a dataset, so each batch comes from replay alone.")
+        return None
+    own = {key: section[key] for key in section if key in DATASET_KEYS}
+    return _check_target(without_keys(section, own), "dataset") | check_settings(Dataset, own, "dataset.", ["source"])
+
+
+def _score_without_env(recorder: Section, dataset: Section) -> None:
+    if dataset.get("validation") == 0:
+        recorder["episodes"] = 0
+    elif recorder.get("metric", MEAN_RETURN) == MEAN_RETURN:
+        recorder |= {"metric": VALIDATION_LOSS, "goal": "min"}
 
 
 def _check_memory(section: Section) -> Section | None:

@@ -12,8 +12,10 @@ from rltrain.collectors import make_collector
 from rltrain.core.console import explain, log
 from rltrain.core.errors import InputError
 from rltrain.core.origins import arguments_now, has_its_layers, origin_of, unbound
+from rltrain.core.scoring import budget_key
 from rltrain.core.settings import checked, parameters_of
 from rltrain.core.specs import Specs
+from rltrain.datasets.dataset import as_dataset
 from rltrain.envs import make_env
 from rltrain.hooks.recorder import Recorder
 from rltrain.losses import Loss
@@ -38,6 +40,8 @@ def _with_record(assemble: Callable[P, Trainer]) -> Callable[P, Trainer]:
         envs = given["collector"].envs if given["collector"] is not None else given["envs"]
         if given["folder"] is None or envs is None:
             return assemble(*args, **kwargs)
+        if given["dataset"] is not None:  # once, since it may be an iterator
+            given["dataset"] = as_dataset(given["dataset"])
         given, config = dict(given), as_saved(_config_of(given, envs), envs.id)
         call.arguments["config"] = config
         trainer = assemble(*call.args, **call.kwargs)
@@ -58,7 +62,9 @@ def _config_of(given: Arguments, envs: Any) -> dict[str, Any]:
     env["id"], keywords = unbound(env["id"])
     env["kwargs"] = {**keywords, **(env.get("kwargs") or {})}
     env.pop("transforms", None)
+    env["id"] = env["id"] if envs.is_playable else None
     trainer = {key: value for key, value in given.items() if key not in NOT_SETTINGS}
+    trainer["total_frames"] = trainer["total_updates"] or trainer["total_frames"]
     trainer["hooks"] = by_label(given["hooks"])
     sections = {}
     for name, maker in ("collector", make_collector), ("replay_buffer", make_replay_buffer), ("recorder", Recorder):
@@ -80,6 +86,7 @@ def _config_of(given: Arguments, envs: Any) -> dict[str, Any]:
         "env": env,
         "transforms": by_label(envs.transforms, lowercase=True),
         **_loss_sections(given["loss"]),
+        "dataset": given["dataset"] and given["dataset"].section(),
         "optimizer": check_optimizer(given["optimizer"]),
         **sections,
         "recorder": sections["recorder"] or _defaults_of(Recorder) | {"episodes": 0, "interval": 0},
@@ -137,7 +144,7 @@ def _keeping_record(config: dict[str, Any], given: Arguments, hooks: list[Hook],
         config.clear()
         config |= as_saved(_config_of({**given, "hooks": [*given["hooks"], *added]}, trainer.envs), trainer.envs.id)
         config |= {"device": str(trainer.learner.device), "runtime": trainer.runtime.name}
-    config["trainer"]["total_frames"] = trainer.total_frames
+    config["trainer"] |= {"total_frames": trainer.total_frames, budget_key(config["trainer"]): trainer.total_frames}
     if not trainer.ranks.is_first:
         yield
         return

@@ -242,7 +242,12 @@ def _ask_for(missing: Mapping[str, str]) -> str:
 
 def as_arguments(keys: Collection[str], override: str = "") -> str:
     """How a call from Python gives the objects at these keys, and an ``override`` of a number or null."""
-    shortcuts = {"env.id": "env=...", "model._target_": "network=...", "trainer.hooks": "hooks=[...]"}
+    shortcuts = {
+        "env.id": "env=...",
+        "model._target_": "network=...",
+        "trainer.hooks": "hooks=[...]",
+        "dataset._target_": "dataset=...",
+    }
     short = {key: text for start, text in shortcuts.items() for key in keys if f"{key}.".startswith(f"{start}.")}
     entries = [(key.removesuffix("._target_"), "...") for key in keys if key not in short]
     entries += [override.replace("=null", "=None").partition("=")[::2]] * bool(override)

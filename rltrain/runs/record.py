@@ -46,7 +46,8 @@ def recorded(trainer: Trainer, config: Mapping[str, Any]) -> Iterator[None]:
 def describe_start(trainer: Trainer, seed: int) -> str:
     envs, ranks = trainer.envs, trainer.ranks.count
     on_each = f" in each of {ranks} ranks" * (ranks > 1)
+    source = f"on {envs.num_envs} x {envs.id}" if trainer.collector else "offline"
     return (
-        f"Training {trainer.loss.title} on {envs.num_envs} x {envs.id}{on_each} for "
-        f"{trainer.total_frames:,} frames (seed {seed}, {trainer.learner.device}, {trainer.runtime.name} runtime)"
+        f"Training {trainer.loss.title} {source}{on_each} for {trainer.total_frames:,} {trainer.unit}s "
+        f"(seed {seed}, {trainer.learner.device}, {trainer.runtime.name} runtime)"
     )

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from rltrain.core.console import log
 from rltrain.core.errors import InputError
+from rltrain.core.scoring import budget_key
 from rltrain.core.settings import Count, check_value
 from rltrain.core.tree import by_dotted_key
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:  # it needs torch, which a mistyped override should not wait f
 _MAY_CHANGE = (
     "loss.lr",
     "trainer.total_frames",
+    "trainer.total_updates",
+    "dataset.path",  # a hash holds its episodes
     "trainer.target_return",
     "trainer.patience",
     "trainer.min_improvement",
@@ -56,10 +59,18 @@ def require_allowed_changes(before: Mapping[str, Any], after: Mapping[str, Any],
         same = old.get(key) == new.get(key) or repr(old.get(key)) == repr(new.get(key))  # by repr, NaN equals itself
         if not (free or same):
             raise InputError(f"{key} cannot change from {old.get(key)} to {new.get(key)}.{where} {WHAT_MAY_CHANGE}")
-    key = "trainer.total_frames"
-    budget, new_budget = (check_value(config.get(key), Count, key) for config in (old, new))  # YAML reads 2e6 as text
+    key = f"trainer.{budget_key(after['trainer'])}"
+    # YAML reads 2e6 as text.
+    budget, new_budget = (check_value(config.get("trainer.total_frames"), Count, key) for config in (old, new))
     if new_budget < budget:
         raise InputError(f"{key} can grow from {budget:,}, but not shrink.{where}")
+
+
+def require_own_budget_key(before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
+    """For two ``trainer`` sections. ``total_updates`` would undo the change in silence."""
+    budgets = [{each.get(key) for each in (before, after)} for key in ("total_updates", "total_frames")]
+    if after.get("total_updates") and len(budgets[0]) < len(budgets[1]):
+        raise InputError("This run ends at trainer.total_updates. Raise that, and not trainer.total_frames.")
 
 
 def take_new_learning_rate(config: Mapping[str, Any], saved: Mapping[str, Any], asked: bool = False) -> None:
@@ -76,10 +87,13 @@ def take_new_learning_rate(config: Mapping[str, Any], saved: Mapping[str, Any], 
 
 def say_what_is_restored(trainer: "Trainer", config: Mapping[str, Any], saved: Mapping[str, Any]) -> None:
     parts = ["weights", "optimisers", "schedules", "random generators"]
-    parts += ["targets"] * bool(trainer.loss.targets()) + ["replay"] * bool(config["replay_buffer"])
+    parts += ["targets"] * bool(trainer.loss.targets()) + ["replay"] * bool(
+        config["replay_buffer"] and trainer.collector
+    )
     parts += [f"transforms.{name}" for name in config["transforms"]]
     parts += [f"trainer.hooks.{name}" for name in config["trainer"]["hooks"]]
-    log.info(f"Resuming at frame {saved['frames']:,}, update {saved['learner']['updates']:,}, with {', '.join(parts)}.")
+    frame = f"frame {saved['frames']:,}, " * bool(trainer.collector)
+    log.info(f"Resuming at {frame}update {saved['learner']['updates']:,}, with {', '.join(parts)}.")
     if changed := [key for key in ("device", "runtime", "threads") if config[key] != saved["config"][key]]:
         log.info(f"With another {' and '.join(changed)}, results may differ from an undisturbed run's by rounding.")
     if trainer.total_frames != saved["total_frames"]:
@@ -88,7 +102,7 @@ def say_what_is_restored(trainer: "Trainer", config: Mapping[str, Any], saved: M
 
 def _say_what_becomes_of_schedules(trainer: "Trainer", config: Mapping[str, Any], saved: Mapping[str, Any]) -> None:
     total, frames = trainer.total_frames, saved["frames"]
-    log.info(f"The budget grows from {saved['total_frames']:,} to {total:,} frames.")
+    log.info(f"The budget grows from {saved['total_frames']:,} to {total:,} {trainer.unit}s.")
     schedules, rate = trainer.learner.schedules, saved["hyperparameters"].get(("loss", "lr"), trainer.loss.lr)
     schedule = schedules.of_learning_rate()
     old, new = (schedule.value(rate, frames, budget) for budget in (saved["total_frames"], total))

@@ -40,7 +40,12 @@ from rltrain.runs.objects import (
 )
 from rltrain.runs.ranks import first_ranks_folder, locked_by_first, require_as_many, resume_command, taking_part
 from rltrain.runs.record import describe_start, open_train_log, recorded
-from rltrain.runs.resuming import require_allowed_changes, say_what_is_restored, take_new_learning_rate
+from rltrain.runs.resuming import (
+    require_allowed_changes,
+    require_own_budget_key,
+    say_what_is_restored,
+    take_new_learning_rate,
+)
 from rltrain.runtime import get_threads, set_threads
 from rltrain.trainer import Trainer
 from rltrain.trainer.trainer import require_no_checkpoints
@@ -114,6 +119,7 @@ class Run:
         with self._session(wanted) as ranks, locked_by_first(self.folder, ranks), place, exit_is_a_fault():
             self._cleanup.enter_context(saying_how_to_find_code({}))
             require_as_many(before, ranks, self._shown)
+            require_own_budget_key(before["trainer"], wanted["trainer"])
             config = check_config(with_objects(ranks.from_first(wanted), objects))
             after = as_saved(config)
             # Hooks may come and go, and one from Python is taken as it is.
@@ -132,6 +138,7 @@ class Run:
             was_on_gpu = saved is not None and saved.get("device", "cuda") == "cuda"  # without it, auto took any GPU
             with closing(self._build(config, self.folder, ranks, was_on_gpu)) as trainer:
                 if saved is not None:
+                    trainer.require_same_data(saved)  # before anything is written
                     take_new_learning_rate(config, saved, asked_for_rate)
                     say_what_is_restored(trainer, config, saved)
                 return Result(self._train(trainer, config, saved), self.folder)
@@ -171,7 +178,7 @@ class Run:
         if not trainer.ranks.is_first:
             return {"status": "finished", **summary}
         self._follow(trainer)
-        self._conclude(summary := read_json(self.folder / "summary.json"), config)
+        self._conclude(summary := read_json(self.folder / "summary.json"), config, trainer.unit)
         if trainer.signals.received:  # too late to matter to this run, but a sweep must stop
             raise Interrupted(trainer.signals.received, f"{trainer.signals.received.name} came as the run finished.")
         return summary
@@ -196,24 +203,26 @@ class Run:
             f"The run {'was interrupted' if isinstance(error, KeyboardInterrupt) else 'failed'}. {explain(error)}"
         )
 
-    def _conclude(self, summary: Mapping[str, Any], config: Config) -> None:
-        log.info("Finished {frames:,} frames in {train_seconds:.1f} s ({fps:,.0f} frames/s)".format_map(summary))
+    def _conclude(self, summary: Mapping[str, Any], config: Config, unit: str) -> None:
+        log.info("Finished {frames:,} {0}s in {train_seconds:.1f} s ({fps:,.0f} {0}s/s)".format(unit, **summary))
         if summary["eval_return_mean"] is not None:
             log.info(f"Score: {summary['eval_return_mean']:.5g} +/- {summary['eval_return_std']:.3g} an episode")
         if summary["metric"] not in (None, MEAN_RETURN):
             last, best = ("none" if summary[key] is None else f"{summary[key]:.5g}" for key in ("score", "best_score"))
             log.info(
-                f"{summary['metric']}: {last}, and {best} at the best checkpoint (frame {summary['best_frames']:,})"
+                f"{summary['metric']}: {last}, and {best} at the best checkpoint ({unit} {summary['best_frames']:,})"
             )
         if not self._hints:
             return
         log.info(f"Folder: {self._shown}")
-        if _is_for_python(config):
+        if config["env"]["id"] is None:
+            log.info(f"Next: rltrain export {self._shown}")
+        elif _is_for_python(config):
             objects = as_arguments(placeholders_in(config, FOR_PLAYING))
             log.info(f"Next: {self._as_call('evaluate', objects, 'episodes=100')}")
         else:
             log.info(f"Next: rltrain eval {self._shown} --episodes 100")
-        log.info(f"      {self._how_to_resume(config, how_to_go_on(summary, config['trainer']['total_frames']))}")
+        log.info(f"      {self._how_to_resume(config, how_to_go_on(summary, config['trainer']))}")
         if "tensorboard" in config["logger"]:
             log.info(f"      tensorboard --logdir {self._shown}")
 

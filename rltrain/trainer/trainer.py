@@ -14,6 +14,7 @@ from tensordict import TensorDict
 from torch import nn
 
 from rltrain.collectors import Collector
+from rltrain.collectors.collector import frames_of_policy
 from rltrain.collectors.sync import SyncCollector
 from rltrain.core.changes import Changes
 from rltrain.core.console import log
@@ -24,6 +25,8 @@ from rltrain.core.scoring import score_of_evaluation
 from rltrain.core.seeding import global_random_state, separate_randomness, set_global_random_state
 from rltrain.core.settings import Count, check_value
 from rltrain.core.signals import StopSignals
+from rltrain.datasets.loading import as_rollout
+from rltrain.datasets.survey import Survey
 from rltrain.envs import EnvFactory
 from rltrain.envs.journal import Answer, Request
 from rltrain.models import Policy
@@ -41,7 +44,7 @@ class Trainer:
 
     A hook may read ``frames``, ``total_frames``, the ``loss`` with its networks and settings, the ``policy`` module
     and the Recorder's latest ``evaluation``, and reach the training envs through ``envs``. Without a collector, the
-    sampler's frames are all that there is to learn from, and each iteration counts as one frame.
+    sampler's frames are all that there is to learn from, and ``frames`` counts the iterations, of one update each.
     """
 
     def __init__(
@@ -52,7 +55,9 @@ class Trainer:
         total_frames: int,
         folder: Path | None,
         envs: EnvFactory | None = None,
+        data: Survey | None = None,
     ) -> None:
+        self._data, self.unit = data, "update" if collector is None else "frame"  # what ``frames`` counts
         self.collector, self.learner, self.hooks = collector, learning, list(hooks)
         self.loss, self.sampler, self.runtime = self.learner.loss, self.learner.sampler, self.learner.runtime
         self.metrics, self.ranks = self.learner.metrics, self.learner.ranks
@@ -102,6 +107,17 @@ class Trainer:
         return self.learner.updates
 
     @property
+    def total_updates(self) -> int | None:
+        """Another name for ``total_frames`` in a run without a collector, and otherwise None."""
+        return self.total_frames if self.collector is None else None
+
+    @total_updates.setter
+    def total_updates(self, count: int) -> None:
+        if self.collector is not None:
+            raise InputError("This trainer has a collector, so it ends at trainer.total_frames.")
+        self.total_frames = count
+
+    @property
     def rank(self) -> int:
         """Which of torchrun's processes this is. Without it, 0."""
         return self.ranks.rank
@@ -130,6 +146,28 @@ class Trainer:
         """
         self.learner.reset_networks(networks)
 
+    def add_episodes(self, episodes: Any) -> None:
+        """Add episodes in the env's own units to replay, in any form that a ``Dataset`` takes.
+
+        They count as no frames, and are overwritten in their turn like any others.
+        """
+        if self.loss.on_policy:
+            raise InputError(
+                f"{self.loss.title} learns from fresh rollouts only, so it has no replay to add episodes to."
+            )
+        schema = frames_of_policy(self.envs, self.policy)
+        rollout, every_env = as_rollout(episodes, self.envs, self.loss, schema), range(self.envs.num_envs)
+        self.sampler.end_episodes(every_env)
+        self.sampler.add(rollout)
+        self.sampler.end_episodes(every_env)
+
+    def require_same_data(self, saved: Mapping[str, Any]) -> None:
+        if self._data is not None and saved.get("dataset") != self._data.digest:
+            raise InputError(
+                f"The episodes of {self._data.name} are not those that the run was trained on. Restore them, "
+                "or start a new run on the new data with trainer.init_from."
+            )
+
     def agree_on_stopping(self) -> None:
         """One rank's reason holds for all."""
         self.stopped_by = self.ranks.first_given(self.stopped_by)
@@ -141,7 +179,7 @@ class Trainer:
         and emptied to free its files.
         """
         if self.status == "finished" and not self._can_go_on():
-            log.warning(f"The run finished at frame {self.frames:,}. To go on, raise trainer.total_frames.")
+            log.warning(f"The run finished at {self.unit} {self.frames:,}. To go on, raise trainer.total_{self.unit}s.")
             return self.summary()
         with self.running(saved):
             while not self.done:
@@ -168,7 +206,7 @@ class Trainer:
             if self.collector is not None:
                 self.envs.connect(self._reach_closed_envs)
             if self.status == "paused":
-                raise Interrupted(received, f"Stopped by {received.name} at frame {self.frames:,}.")
+                raise Interrupted(received, f"Stopped by {received.name} at {self.unit} {self.frames:,}.")
 
     @contextmanager
     def _session(self, saved: dict[str, Any] | None) -> Iterator[None]:
@@ -205,7 +243,7 @@ class Trainer:
             raise PauseError(received)
         self.learner.schedules.advance(self.frames, self.total_frames)  # before acting, whose noise may have one
         if self.collector is None:
-            self._frames_before, self.frames, rollout = self.frames, self.frames + self.ranks.count, None
+            self._frames_before, self.frames, rollout = self.frames, self.frames + 1, None
         else:
             rollout = self._collect(self.collector)
         with self.timers("update"):
@@ -219,7 +257,9 @@ class Trainer:
                 if self.collector is not None:
                     self.collector.publish_policy()
             except RunError as error:
-                raise RunError(f"At frame {self.frames:,} of {self.envs.id}: {error}") from error
+                raise RunError(
+                    f"At {self.unit} {self.frames:,}{f' of {self.envs.id}' * self.envs.is_playable}: {error}"
+                ) from error
         self._end_iteration()
 
     def close(self) -> None:
@@ -407,6 +447,7 @@ class Trainer:
             "hyperparameters": self.changes.state_dict(),
             "learner": self.learner.state_dict(),
             "learning": self.sampler.state_dict(),
+            **({} if self._data is None else {"dataset": self._data.digest}),
             **self._passing_state(),
         }
 
@@ -419,6 +460,7 @@ class Trainer:
         }
 
     def _load_position(self, state: Mapping[str, Any]) -> None:
+        self.require_same_data(state)
         self.frames, self._frames_before = state["frames"], state["frames_before"]
         self.evaluation, self._iteration_end_owed = state["evaluation"], state["iteration_end_owed"]
         if state["stop_requested"] and self.total_frames == state["total_frames"]:

@@ -102,6 +102,9 @@ class Statistics(nn.Module):
     def add(self, samples: np.ndarray | Tensor, decay: float) -> None:
         self._set(self.moments.add(samples.reshape(-1, *self.mean.shape), decay))
 
+    def forget(self) -> None:
+        self._exact["count"][...] = 0
+
     def pool(self, axes: tuple[int, ...]) -> None:
         """From now on, all elements along ``axes`` share their statistics."""
         if axes != self._pooled:
@@ -136,11 +139,14 @@ class ObsStatistics(nn.ModuleList):
     def __init__(self, shapes: Mapping[KeyPath, tuple[int, ...]]) -> None:
         super().__init__(map(Statistics, shapes.values()))
         self.paths = list(shapes)
+        self._also_from: dict[KeyPath, KeyPath] = {}
 
     def add(self, obs: Obs, decay: float) -> None:
         statistics: Any
         for path, statistics in zip(self.paths, self, strict=True):
             statistics.add(leaf_at(obs, path), decay)
+            if path in self._also_from:
+                statistics.add(leaf_at(obs, self._also_from[path]), decay)
 
     def pool(self, axes: Mapping[KeyPath, tuple[int, ...]]) -> None:
         statistics: Any
@@ -158,6 +164,12 @@ class ObsStatistics(nn.ModuleList):
             return limit((value - statistics.mean) / statistics.std, statistics.std)
 
         return map_with_paths(field, obs)
+
+
+def note_goals(transforms: nn.Module, achieved: KeyPath, desired: KeyPath) -> None:
+    """Hindsight shows achieved goals as desired ones. By the statistics of one fixed goal, all would be clipped."""
+    for statistics in (each for each in transforms.modules() if isinstance(each, ObsStatistics)):
+        statistics._also_from = {desired: achieved} if achieved in statistics.paths else {}
 
 
 class VecNorm(Transform):
@@ -270,6 +282,8 @@ class FixedNorm(Transform):
         self.statistics = ObsStatistics({path: shapes[path] for path in paths})
 
     def calibrate(self, obs: Obs) -> None:
+        for field in self.statistics:
+            field.forget()
         self.statistics.add(obs, decay=1.0)
         self._keep_scale_of_constants()
 

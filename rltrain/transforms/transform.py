@@ -41,7 +41,10 @@ class Transform(Remembered, nn.Module):
         """Called once, with the specs of this transform's input."""
 
     def calibrate(self, obs: Obs) -> None:
-        """Called once before training, with ``calibration_frames`` observations. Never called for a saved policy."""
+        """Called before training, with ``calibration_frames`` observations. Never called for a saved policy.
+
+        They come from random play. An offline run then calls it again with the dataset's, which replace those.
+        """
 
     def note_images(self, axes: Mapping[KeyPath, tuple[int, int]]) -> None:
         """Called before training, with the axes of height and width of each field that a network reads as an image.

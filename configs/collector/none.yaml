@@ -1,0 +1,1 @@
+# No collector, for training on a dataset alone.
