@@ -20,6 +20,7 @@ from rltrain.core.imports import locate
 from rltrain.core.settings import parameters_of
 from rltrain.models import MLP, with_memory
 from rltrain.replay.epochs import EpochSampler
+from rltrain.replay.hindsight import Hindsight
 from rltrain.replay.prioritized import PrioritizedBuffer
 from rltrain.replay.replay_sampler import UpdateRate
 from rltrain.runs.check import config_root
@@ -32,7 +33,7 @@ TAKERS: dict[str, Sequence[Callable[..., Any]]] = {
     "env": [make_env],
     "model": [MLP],
     "collector": [make_collector, AsyncCollector, RaySettings],
-    "replay_buffer": [make_replay_buffer, PrioritizedBuffer],
+    "replay_buffer": [make_replay_buffer, PrioritizedBuffer, Hindsight],
     "trainer": [make_trainer, EpochSampler, UpdateRate],
     "recorder": [Recorder],
 }

@@ -30,7 +30,7 @@ loss:
 collector:
   init_random_frames: 5000 # (YAML only)
 trainer:
-  total_frames: 300_000
+  total_frames: 300_000 # (YAML only)
   updates_per_frame: 20 # (YAML only)
 recorder:
   interval: 1000 # (YAML only)

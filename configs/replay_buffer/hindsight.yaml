@@ -7,4 +7,4 @@ scratch_dir: null # where memmap keeps its file; null: the temporary folder
 strategy: future # whose achieved goal a frame gets: a future frame's, the final one's, or any of the episode's
 relabel_share: 0.8 # of each batch; 0.8 is the paper's four new goals for each frame
 success_ends_episode: null # for an env without compute_terminated; null: as its own episodes show
-alpha: null # above 0: prioritized too, with the keys of replay_buffer=prioritized
+alpha: null # (YAML only) 0.6: prioritized too, with the keys of replay_buffer=prioritized
