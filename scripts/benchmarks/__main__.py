@@ -82,9 +82,7 @@ def run(turns: list[Turn], results: Results, machine: dict[str, str], peers_pyth
         name = f"{row.name}, {side.label}, seed {seed}"
         print(f"[{minutes(turns[done:]):4.1f} min left] {name}: ", end="", flush=True)
         try:
-            if side.build:
-                measure(side.build, seed, peers_python)
-            measured = measure(side.command, seed, peers_python)
+            measured = measure(side.command, seed, peers_python, side.build)
         except MeasurementError as error:
             print(error)
             faults.append(f"{name}: {error}")

@@ -27,6 +27,7 @@ PEERS = {
     "rltools": "2.2.1",
     "mkl": "2026.2.2",  # RLtools' BLAS
     "mkl-include": "2026.2.2",
+    "d3rlpy": "2.8.0",
     "opencv-python-headless": "5.1.0.95",  # for SB3's Atari wrappers
 }
 SHARED = ("torch", "tensordict", "numpy", "gymnasium", "mujoco", "ale-py")  # the peers get rltrain's versions

@@ -31,16 +31,23 @@ class Command:
     gpu: bool = False  # otherwise any GPU is hidden
 
 
-def measure(command: Command, seed: int, peers_python: Path) -> list[Result]:
+def measure(command: Command, seed: int, peers_python: Path, build: Command | None = None) -> list[Result]:
     """What each copy reported, with its ``seconds`` from launch to exit and its peak ``megabytes``."""
     if len(cpus()) < command.cores:
         raise MeasurementError(f"It needs {command.cores} cores.")
-    python = peers_python if command.in_peers_venv else Path(sys.executable)
+
+    def in_a_new_folder(_: int) -> Result:
+        with tempfile.TemporaryDirectory() as folder:
+            if build:
+                _run(build, seed, peers_python, folder)
+            return _run(command, seed, peers_python, folder)
+
     with ThreadPoolExecutor(command.copies) as pool:
-        return list(pool.map(lambda _: _run(python, command, seed), range(command.copies)))
+        return list(pool.map(in_a_new_folder, range(command.copies)))
 
 
-def _run(python: Path, command: Command, seed: int) -> Result:
+def _run(command: Command, seed: int, peers_python: Path, folder: str) -> Result:
+    python = peers_python if command.in_peers_venv else Path(sys.executable)
     os.sched_setaffinity(0, cpus()[-command.cores :])  # of this thread alone, and the process inherits it
     # This checkout's rltrain comes first, whichever one is installed.
     path = os.pathsep.join(filter(None, [str(ROOT / "scripts"), str(ROOT), os.environ.get("PYTHONPATH")]))
@@ -48,7 +55,7 @@ def _run(python: Path, command: Command, seed: int) -> Result:
     if not command.gpu:
         variables["CUDA_VISIBLE_DEVICES"] = ""
     variables.pop("PYTHONDONTWRITEBYTECODE", None)  # or start-up would include compiling Python source
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
+    with tempfile.TemporaryFile("w+") as output:
         arguments = [each.replace("SEED", str(seed)).replace("FOLDER", f"{folder}/run") for each in command.arguments]
         start = time.monotonic()
         process = subprocess.Popen([python, *arguments], env=variables, cwd=folder, stdout=output, stderr=output)

@@ -7,11 +7,14 @@ from benchmarks.measure import Command, Result
 from benchmarks.probes import Workload
 from benchmarks.sides import (
     Side,
+    d3rlpy_on,
+    generated,
     probe,
     ranks_on,
     rejax_on,
     rltools_on,
     rltrain,
+    rltrain_offline,
     rltrain_on,
     sb3_on,
     sbx_on,
@@ -32,6 +35,8 @@ PPO_PONG = Workload("ppo", PONG, 512, 256, frames_per_batch=1024, warm_up=2048, 
 DQN_PONG = Workload("dqn", PONG, 512, 32, frames_per_batch=4, random_frames=256, warm_up=576, frames=400)
 # Four frames of warm-up, to pass the early checks of a recording. Later ones come at 1% of the time.
 REDQ = replace(SAC, algorithm="redq", warm_up=516, frames=12)
+# With no env, a frame is an update.
+OFFLINE = Workload("td3_bc", "", 256, 256, frames_per_batch=1, warm_up=80, frames=400)
 # So few updates that collecting is much of the work. 74 rollouts are the first whole number past 300,000 frames.
 LIGHT_PPO = replace(PPO_PENDULUM, batch_size=256, frames=74 * 4096)
 LIGHT = {"epochs": 2, "gamma": 0.9}
@@ -119,6 +124,8 @@ def all_rows(quick: bool, avx512: bool = True, gpu: bool = True) -> list[Row]:
         _pong("ppo_pong_two_cores", "PPO Pong, two cores", ppo_pong, cores=2),
         _recurrent(recurrent),
         _redq(redq),
+        _offline("td3_bc", "TD3+BC, offline", quick),
+        _offline("iql", "IQL, offline", quick),
         on_twin_whole,
         _to_score("ppo", 4096, 30, quick),
         _to_score("sac", 500, 80, quick),
@@ -131,6 +138,8 @@ def all_rows(quick: bool, avx512: bool = True, gpu: bool = True) -> list[Row]:
         *(_threads(work, copies, 3 if quick else 16) for work in (sac, ppo_pendulum) for copies in (1, 2)),
         *_studies(quick),
         *(_many_envs(light_ppo, count) for count in (256, 1024, 4096, 16384, 65536)[: 2 if quick else None]),
+        _loading("minari", "Minari, HDF5", quick),
+        _loading("table", "CSV table", quick),
         _grouped(replace(sac, frames_per_batch=16, frames=max(16, sac.frames))),
         _ranks("ranks_pong", "PPO Pong", ppo_pong, 16),
         _ranks("ranks_sac", "SAC HalfCheetah, two envs", _with_two_envs(sac), 8),
@@ -252,6 +261,25 @@ def _redq(work: Workload) -> Row:
         Side("TorchRL, private critic loss", torchrl_redq_on(work, "split"), 16, once=True, aside=True),
     ]
     return Row("redq", "REDQ HalfCheetah", sides)
+
+
+def _offline(algorithm: str, title: str, quick: bool) -> Row:
+    work = replace(OFFLINE, algorithm=algorithm, frames=2 if quick else OFFLINE.frames)
+    write, data = generated("d4rl", 10_000 if quick else 1_000_000, observation_size=17, action_size=6)
+    sides = [
+        Side("rltrain", rltrain_offline(work, data), 6, build=write),
+        Side("d3rlpy", d3rlpy_on(work), 15, build=write),
+    ]
+    return Row(algorithm, title, sides, unit="updates/s")
+
+
+def _loading(kind: str, title: str, quick: bool) -> Row:
+    sides = []
+    for frames in (2000, 20_000) if quick else (100_000, 1_000_000, 10_000_000):
+        write, data = generated(kind, frames, observation_size=3, action_size=1)
+        first_update = rltrain(f"loss=td3_bc {data}", "StopAtOnce")
+        sides.append(Side(f"{frames:,}", first_update, 4 + 3e-6 * frames, itemgetter("reported_after"), build=write))
+    return Row(f"load_{kind}", title, sides, "loading", "s")
 
 
 def _light_ppo(work: Workload) -> list[Row]:

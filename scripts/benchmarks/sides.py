@@ -14,6 +14,7 @@ UNOBSERVED = (
     "logger=none recorder.episodes=0 recorder.interval=0 trainer.progress=false trainer.checkpoint_interval=0 "
     "trainer.log_interval=1000000"
 )
+DATA_FILES = {"d4rl": "noise.hdf5", "minari": "noise-v0", "table": "noise.csv"}
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Side:
     figure: Callable[[Result], float] = itemgetter("rate")
     once: bool = False  # measured once, unless it turns out to be the fastest peer
     aside: bool = False  # shown, but not a candidate for the fastest peer
-    build: Command | None = None  # runs ahead of the measurements, to fill a cache
+    build: Command | None = None  # runs ahead of each measurement, in its folder, to fill a cache or write data
 
 
 def probe(module: str, function: str, *, peer: bool = False, cores: int = 1, **arguments: Any) -> Command:
@@ -64,6 +65,29 @@ def settings_for(work: Workload) -> str:
         f"collector.frames_per_batch={work.frames_per_batch} collector.init_random_frames={work.random_frames} "
         f"trainer.total_frames=1e9 {UNOBSERVED}"  # the hook stops it, ahead of the last save
     )
+
+
+def generated(kind: str, frames: int, observation_size: int, action_size: int) -> tuple[Command, str]:
+    """What writes a dataset, and the settings with which rltrain trains on all of it."""
+    sizes = {"frames": frames, "observation_size": observation_size, "action_size": action_size}
+    settings = f"dataset={kind} dataset.path={DATA_FILES[kind]} dataset.validation=0 transforms=none {UNOBSERVED}"
+    if kind == "table":
+        for name, size in (("obs", observation_size), ("action", action_size)):
+            settings += f" dataset.{name}=[{','.join(f'{name}{place}' for place in range(size))}]"
+        settings += " dataset.reward=reward dataset.episode=episode"
+    return probe("data", "write", kind=kind, path=DATA_FILES[kind], **sizes), settings
+
+
+def rltrain_offline(work: Workload, data: str) -> Command:
+    settings = (
+        f"loss={work.algorithm} {data} model.hidden_sizes=[{work.width},{work.width}] "
+        f"trainer.batch_size={work.batch_size} trainer.total_updates=1e9"
+    )
+    return rltrain(settings, "SteadyRate", start=work.warm_up, end=work.warm_up + work.frames)
+
+
+def d3rlpy_on(work: Workload) -> Command:
+    return probe("d3rlpy_offline", "train", peer=True, seed=..., path=DATA_FILES["d4rl"], **asdict(work))
 
 
 def sb3_on(work: Workload, cores: int = 1, **more: Any) -> Command:

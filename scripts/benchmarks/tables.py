@@ -23,6 +23,7 @@ def make_tables(rows: list[Row], results: Results) -> dict[str, str]:
         "work": _work(section("peers", "ranks", "gpu")),
         "stops": _stops(section("peers")),
         "runtime": _runtime(section("runtime")),
+        "loading": _loading(section("loading")),
         "threads": _threads([row for row in rows if row.section == "threads"], results),
         "envs": _envs([row for row in rows if row.section == "envs"], results),
     }
@@ -121,6 +122,19 @@ def _envs(rows: list[Row], results: Results) -> Iterator[Line]:
     for fewer, count in pairwise([None, *sizes]):
         added = number(1000 * (sizes[count] - sizes[fewer]) / (count - fewer)) if fewer else ""
         yield f"{count:,}", number(runs[count].median), number(sizes[count]), added
+
+
+def _loading(compared: list[Comparison]) -> Iterator[Line]:
+    yield "Format", "Frames", "Seconds", "Range", "Peak MB", "µs for each frame added", "Bytes for each frame added"
+    for each in compared:
+        sizes = {int(figures.side.label.replace(",", "")): figures for figures in (each.ours, *each.others)}
+        for fewer, frames in pairwise([None, *sizes]):
+            figures, added = sizes[frames], ["", ""]
+            if fewer:
+                rises = figures.median - sizes[fewer].median, figures.megabytes - sizes[fewer].megabytes
+                added = [number(1e6 * rise / (frames - fewer)) for rise in rises]
+            measured = number(figures.median), _spread(figures), number(figures.megabytes)
+            yield "" if fewer else each.row.title, figures.side.label, *measured, *added
 
 
 def _runtime(compared: list[Comparison]) -> Iterator[Line]:
