@@ -22,6 +22,7 @@ from rltrain.transforms.arrays import arrange, parts_of
 from rltrain.transforms.transform import name_of
 
 NEXT_ACTION, HAS_NEXT_ACTION = "next_action", "has_next_action"
+_FIX = "Choose the env, and any wrappers and transforms, that the data were recorded with."
 _BYTES_AT_ONCE = 2**23
 
 
@@ -79,14 +80,14 @@ class Converter:
             misfits.append(misfit)
             space = step.wrap(Relay(space, spaces.action), training=False).observation_space
         if misfit := _misfit(block, OBSERVATIONS, spaces.observation):
-            raise InputError(f"{block.names[0]} does not fit the env: {[*misfits, misfit][0]}.")
+            raise InputError(f"{block.names[0]} does not fit the env: {[*misfits, misfit][0]}. {_FIX}")
         self._say_skipped(self._steps)
         return spaces.observation, None
 
     @staticmethod
     def _say_skipped(steps: list[Any]) -> None:
         if steps:
-            log.info(f"The data's observations have the shape that {', '.join(map(name_of, steps))} gives already.")
+            log.info(f"By their shape, the data's observations have passed {', '.join(map(name_of, steps))} already.")
 
     def _observations(self, block: Block) -> Any:
         assert self._entry is not None

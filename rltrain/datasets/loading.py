@@ -124,10 +124,10 @@ def _steps_to_train_on(usable: np.ndarray, held_out: float, name: str) -> np.nda
     if held_out and len(episodes) > 1:
         count = min(max(1, round(held_out * len(episodes))), len(episodes) - 1)
         trained[make_generator(0, "validation").permutation(episodes)[:count]] = 0
-        log.info(f"{count:,} of the episodes are held out for validation.")
+        log.info(f"Validation holds out {count:,} of the episodes.")
     elif held_out:
         if usable.sum() < 2:
             raise InputError(f"{name} has one step, which leaves none to hold out. Set dataset.validation=0.")
         trained[episodes] = max(1, int((1 - held_out) * usable.sum()))
-        log.info(f"The episode's last {(usable - trained).sum():,} steps are held out for validation.")
+        log.info(f"Validation holds out the episode's last {(usable - trained).sum():,} steps.")
     return trained

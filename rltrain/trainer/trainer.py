@@ -301,6 +301,7 @@ class Trainer:
             "score": score_of_evaluation(self.evaluation),
             "best_score": self.evaluation.get("best_score"),
             "best_frames": self.evaluation.get("best_frames"),
+            **({} if self._data is None else {"dataset": self._data.digest}),
         }
 
     def _can_go_on(self) -> bool:

@@ -33,7 +33,12 @@ def test_the_yaml_files_hold_the_defaults_of_the_signatures():
         (rltrain.make_trainer, "profile", True, ["config: profile: true # say where the time went"]),
         (rltrain.make_env, "backend", "gym", [f"gymnasium: backend: gym # {BACKENDS}"]),
         (REDQLoss.__init__, "subset_size", 3, ["droq: subset_size: 3", "redq: subset_size: 3"]),
-        (rltrain.VecNorm.__init__, "gamma", 0.9, ["vecnorm: gamma: ${oc.select:loss.gamma,0.9}"]),
+        (
+            rltrain.VecNorm.__init__,
+            "gamma",
+            0.9,
+            [f"{name}: gamma: ${{oc.select:loss.gamma,0.9}}" for name in ("vecnorm", "vecnorm_obs")],
+        ),
     ],
 )
 def test_a_changed_default_reaches_its_lines_and_no_others(function, key, default, expected, monkeypatch):
