@@ -33,6 +33,11 @@ def config_of(source: Path) -> dict[str, Any] | None:
     return None
 
 
+def is_offline(config: Config) -> bool:
+    """Whether the run learned from a dataset alone."""
+    return bool(config.get("dataset")) and not config.get("collector")
+
+
 def inherit(settings: dict[str, Any], source: Any, chosen: Collection[str]) -> list[str]:
     """If ``source`` is an offline run, lay its policy's settings over these, but for the groups that the user has
     ``chosen``. An offline loss and an online one have other defaults, so the weights would hardly ever fit otherwise.
@@ -40,7 +45,7 @@ def inherit(settings: dict[str, Any], source: Any, chosen: Collection[str]) -> l
     Returns the keys that changed.
     """
     theirs = config_of(Path(source).expanduser()) if isinstance(source, str) else None
-    if not theirs or not theirs.get("dataset") or theirs.get("collector"):
+    if not theirs or not is_offline(theirs):
         return []
     needed = {key: value for key, value in needed_settings(theirs, settings).items() if key not in chosen}
     for key, value in needed.items():

@@ -20,12 +20,16 @@ from rltrain.losses import Loss
 from rltrain.models import DeterministicActor, SquashedActor, has_images
 from rltrain.models.noise import EpsilonGreedy
 from rltrain.runs.checkpoints import Kind, find_checkpoint, frames_of, list_checkpoints
-from rltrain.runs.inheritance import config_of, overrides_to_match, run_around
+from rltrain.runs.inheritance import config_of, is_offline, overrides_to_match, run_around
 from rltrain.runs.storage import read_checkpoint
 from rltrain.transforms import Transforms
+from rltrain.transforms.normalisation import ObsStatistics, Statistics
 from rltrain.transforms.transform import name_of
 
 State = dict[str, Any]
+
+_ENDLESS = 1e15  # frames, beside which those of any run weigh nothing
+_LOWEST_LOG_STD = -1.0
 
 
 class _MisfitError(Exception):
@@ -38,7 +42,11 @@ def take_weights(source: Path, kind: Kind, loss: Loss, envs: EnvFactory, config:
     run, policy = run_around(checkpoint), read_checkpoint(checkpoint, "policy")
     theirs, spaces = run and config_of(run), Spaces.from_data(policy["spaces"])
     changes = _changed_settings(theirs, config, loss) if config else {}  # a trainer that was made in Python has none
-    actor = _converted(_under("actor", policy["state"]), loss.actor)
+    actor, was_offline = _under("actor", policy["state"]), bool(theirs and is_offline(theirs))
+    if was_offline and not loss.is_offline and "log_std" in actor:
+        # A cloned policy is as narrow as its errors. It would not explore, and PPO's steps would be far too large.
+        actor["log_std"] = actor["log_std"].clamp(min=_LOWEST_LOG_STD)
+    actor = _converted(actor, loss.actor)
     try:
         _require_same_spaces(spaces, envs.spaces)
         if misfit := _misfit(actor, loss.actor, "actor"):
@@ -50,6 +58,8 @@ def take_weights(source: Path, kind: Kind, loss: Loss, envs: EnvFactory, config:
         differences = f" The runs differ in {', '.join(changes.values())}." if changes else ""
         fix = _fix(theirs, config, spaces.specs) if theirs and config else ""
         raise InputError(f"trainer.init_from={source} does not fit this run: {misfit}.{differences}{fix}") from None
+    if was_offline:
+        _hold_statistics(envs.transforms)
     whole = _nearest_whole(checkpoint, run)
     saved = read_checkpoint(whole, "training", mapped="learning")["learner"]["loss"] if whole else {}
     taken, left = _load_other_networks(saved, loss, with_targets=whole == checkpoint)
@@ -63,6 +73,11 @@ def take_weights(source: Path, kind: Kind, loss: Loss, envs: EnvFactory, config:
     log.info(f"Starting from {checkpoint}: {', '.join(parts)}. Optimisers, replay, schedules and counts are new.")
     for name, reason in left.items():
         log.warning(f"The {name} starts anew: {reason if whole else 'only a last checkpoint holds it'}.")
+    if was_offline and "critic" in left and not (loss.on_policy or loss.is_offline or "actor" in loss.lr_scales):
+        log.warning(
+            "An actor that follows an untrained critic loses what it has learned. To keep that, slow it down with "
+            "+loss.lr_scales.actor=0.003."
+        )
     if changes:
         log.warning(f"The weights fit, but were trained with other settings: {', '.join(changes.values())}.")
     _warn_of_other_bounds(spaces, envs.spaces, theirs)
@@ -180,6 +195,13 @@ def _load_statistics(saved: State, transforms: Transforms) -> list[str]:
             raise _MisfitError(misfit)
         transform.load_state_dict(state)
     return [name_of(transform) for transform in ours]
+
+
+def _hold_statistics(transforms: Transforms) -> None:
+    """A small dataset's are soon outweighed, and the drift of its inputs alone then ruins a policy."""
+    for fields in (each for each in transforms.modules() if isinstance(each, ObsStatistics)):
+        for statistics in (each for each in fields if isinstance(each, Statistics) and each.moments.count):
+            statistics.set_extra_state(statistics.get_extra_state() | {"count": _ENDLESS})
 
 
 def _load_other_networks(saved: State, loss: Loss, with_targets: bool) -> tuple[list[str], dict[str, str]]:

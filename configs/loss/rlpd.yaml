@@ -1,0 +1,37 @@
+# @package _global_
+# RL with prior data: REDQ with layer norm in its critics, and half of each batch from a dataset.
+loss:
+  _target_: rltrain.make_redq_loss
+  gamma: 0.99
+  num_critics: 10
+  subset_size: 2 # the authors take 1 in mazes
+  backup_entropy: true # and false for sparse rewards
+  alpha: 1.0 # the temperature, or where it starts
+  learn_alpha: true
+  target_entropy: null # null: minus the number of action dimensions
+  actor_interval: ${trainer.updates_per_frame} # one actor update a frame
+  noise: gaussian # gaussian or gsde
+  gsde_interval: 8 # steps until an env draws a new noise matrix
+  critic_model: {layer_norm: true} # the model keys in which the critics differ (YAML only)
+  image_encoder: null # your own, as file.py:Class
+  encoders: {} # a module for single entries of the observation, such as {depth: conv}
+  actor_keys: null # the entries of the observation that the actor reads; null: all
+  critic_keys: null # likewise for the critic
+  lr: 3e-4
+  lr_schedule: constant # constant, linear or cosine
+  lr_scales: {} # by objective, such as {actor: 0.1}
+  schedules: {} # settings that change over the run, such as {tau: linear}
+  adam_eps: 1e-8
+  max_grad_norm: null
+  tau: 0.005 # 1 for hard target updates
+  target_interval: 1
+
+dataset: # (YAML only)
+  share: 0.5
+collector:
+  init_random_frames: 5000 # (YAML only)
+trainer:
+  total_frames: 250_000 # (YAML only)
+  updates_per_frame: 20 # (YAML only)
+recorder:
+  interval: 1000 # (YAML only)
