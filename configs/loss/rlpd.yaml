@@ -4,7 +4,7 @@ loss:
   _target_: rltrain.make_redq_loss
   gamma: 0.99
   num_critics: 10
-  subset_size: 2 # the authors take 1 in mazes
+  subset_size: 2 # the authors take 1 in mazes (YAML only)
   backup_entropy: true # and false for sparse rewards
   alpha: 1.0 # the temperature, or where it starts
   learn_alpha: true

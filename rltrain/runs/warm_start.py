@@ -40,7 +40,7 @@ def take_weights(source: Path, kind: Kind, loss: Loss, envs: EnvFactory, config:
     """From a run, or one checkpoint of it. The policy must fit, and any other network is taken if it does."""
     checkpoint = _find(source, kind)
     run, policy = run_around(checkpoint), read_checkpoint(checkpoint, "policy")
-    theirs, spaces = run and config_of(run), Spaces.from_data(policy["spaces"])
+    theirs, spaces = config_of(run) if run else None, Spaces.from_data(policy["spaces"])
     changes = _changed_settings(theirs, config, loss) if config else {}  # a trainer that was made in Python has none
     actor, was_offline = _under("actor", policy["state"]), bool(theirs and is_offline(theirs))
     if was_offline and not loss.is_offline and "log_std" in actor:
@@ -111,7 +111,7 @@ def _warn_of_other_bounds(there: Spaces, here: Spaces, theirs: Mapping[str, Any]
         return
     fix = ""
     if theirs and theirs.get("env", {}).get("id", "") is None:
-        limits = np.unique([-here.action.low, here.action.high]) if isinstance(here.action, Box) else []
+        limits: Any = np.unique([-here.action.low, here.action.high]) if isinstance(here.action, Box) else []
         also = f", or with env.action_limit={limits[0]:g}" if len(limits) == 1 else ""
         fix = f" That run had no env, so its bounds came from its data. Train it again with this env.id{also}."
     log.warning(f"The policy's actions were scaled to {there.action}, and are now scaled to {here.action}.{fix}")
