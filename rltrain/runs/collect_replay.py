@@ -1,5 +1,6 @@
 """Reads the episodes in a checkpoint's replay buffers, which stay in their files."""
 
+import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,8 @@ _BYTES_AT_ONCE = 2**25
 
 def replayed_episodes(checkpoint: Path, spaces: Spaces, latest: int | None) -> Iterator[Episode]:
     """Those of all ranks, in the order in which they ended. Observations and actions are as frames hold them."""
-    parts = sorted(file.stem for file in checkpoint.glob("training*.json"))
+    listed = json.loads((checkpoint / "checkpoint.json").read_bytes())["sha256"]  # so that a lost file is missed
+    parts = dict.fromkeys(Path(name).stem for name in listed if name.startswith("training"))
     states = (read_checkpoint(checkpoint, part, mapped="learning")["learning"] for part in parts)
     rings = [_SavedRing(ring, spaces) for state in states for ring in _rings_in(state)]
     found = sorted(((ring, frames) for ring in rings for frames in ring.episodes()), key=lambda each: each[1][-1])

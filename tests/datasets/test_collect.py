@@ -24,6 +24,7 @@ pytestmark = pytest.mark.slow
 HERE = "tests.datasets.test_collect"
 EAGER = "runtime=eager"
 PENDULUM = (*tiny("sac", 96), "env.id=Pendulum-v1", "env.max_episode_steps=20", "transforms=vecnorm", EAGER)
+STACK = ("transforms=frame_stack", "transforms.frame_stack.frames=2", "transforms.frame_stack.keys=[image]")
 NO_UPDATES = ("collector.init_random_frames=90", EAGER)
 
 
@@ -113,8 +114,7 @@ def assert_follows_steps(episode, state):
 
 
 def stacked(*overrides):
-    images = ["transforms=frame_stack", "transforms.frame_stack.frames=2", "transforms.frame_stack.keys=[image]"]
-    return undisturbed(*tiny("sac", 96), f"env.id={HERE}:Steps", *images, *NO_UPDATES, *overrides)
+    return undisturbed(*tiny("sac", 96), f"env.id={HERE}:Steps", *STACK, *NO_UPDATES, *overrides)
 
 
 def test_the_command_writes_episodes_that_the_recovered_env_repeats(monkeypatch, capsys):
@@ -212,6 +212,9 @@ def test_the_replay_of_each_rank_is_read_and_an_unmarked_jump_ends_an_episode():
     assert [len(episode) for episode in episodes] == [20] * 8 + [16] * 2
     assert dataset.env_spec.max_episode_steps == 20
     assert 1 < max(abs(episode.actions).max() for episode in episodes) <= 2
+    (checkpoint / "training-1.json").unlink()
+    with pytest.raises(InputError, match=r"training-1\.json is missing"):
+        rltrain.collect("run", output="other", replay=True)
 
 
 def test_replayed_observations_that_would_pass_for_raw_ones_are_refused():
@@ -243,3 +246,14 @@ def test_a_folder_with_content_is_kept_and_a_failure_leaves_nothing():
     assert not Path("broken").exists()
     with pytest.raises(InputError, match="--seed has no effect with --replay"):
         rltrain.collect(stacked(), output="other", replay=True, seed=0)
+
+
+@pytest.mark.parametrize("replay", [False, True])
+def test_an_offline_run_takes_the_data_and_has_a_policy_to_play_but_no_replay(replay):
+    frames = rltrain.collect(stacked(), output="set-v0", episodes=4, replay=replay)["frames"]
+    data = ["dataset=minari", "dataset.path=set-v0", "trainer.total_updates=1", "trainer.batch_size=4"]
+    run = train("loss=bc", "model.hidden_sizes=[8]", f"env.id={HERE}:Steps", *STACK, *data, EAGER).folder
+    assert f"Read 4 episodes and {frames} frames" in (run / "train.log").read_text()
+    assert len(collect(run, output="played", episodes=2)[1]) == 2
+    with pytest.raises(InputError, match="holds no replay buffer"):
+        rltrain.collect(run, output="other", replay=True)

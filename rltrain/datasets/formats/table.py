@@ -1,19 +1,19 @@
 """Reads a user's own log, with a row for each step, from CSV or Parquet files."""
 
 import glob
-import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, Literal
+from typing import IO, TYPE_CHECKING, Literal
 
 import numpy as np
 
 from rltrain.core.errors import InputError, import_extra
 from rltrain.datasets.episode import Episode
+from rltrain.datasets.formats.files import in_natural_order
 
 if TYPE_CHECKING:
     from rltrain.datasets.formats.table_cells import CellReader
@@ -82,12 +82,7 @@ def _files(path: str | Path, suffixes: tuple[str, ...]) -> list[Path]:
         found = [given] if given.exists() else list(map(Path, glob.glob(str(given), recursive=True)))  # noqa: PTH207
     if not (files := [file for file in found if file.is_file()]):
         raise InputError(f"There is no CSV or Parquet file at {path}. Set dataset.path to a file, a folder or a glob.")
-    return sorted(files, key=lambda file: _naturally(str(file)))
-
-
-def _naturally(text: str) -> list[Any]:
-    """A key that sorts 9 before 10."""
-    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", text))]
+    return in_natural_order(files)
 
 
 class _Log:
@@ -117,7 +112,7 @@ class _Log:
             shapes = (f"dataset.{role} has shape {log[role].shape[1:]}" for role in ("obs", "next_obs"))
             raise InputError(f"{' and '.join(shapes)}. Name a column of next_obs for each of obs.")
         grouped, stops = np.argsort(log["episode"], kind="stable"), np.bincount(log["episode"]).cumsum()
-        for file, label in sorted(self.episodes, key=lambda key: (_naturally(str(key[0])), _naturally(key[1]))):
+        for file, label in in_natural_order(self.episodes):
             code = self.episodes[file, label]
             places = grouped[stops[code - 1] if code else 0 : stops[code]]
             if "order" in log:
