@@ -20,7 +20,8 @@ def main(arguments: list[str]) -> None:
         "overrides",
         nargs="*",
         metavar="key=value",
-        help="a larger trainer.total_frames, or changes to loss.lr, stops, the device, logging and the recorder",
+        help="a larger trainer.total_frames or total_updates, or changes to loss.lr, stops, the device, logging and "
+        "the recorder",
     )
     options = parser.parse_args(arguments)
     require_no_study(folder := options.run.resolve())

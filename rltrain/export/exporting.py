@@ -15,6 +15,8 @@ from rltrain.core.changes import is_plain
 from rltrain.core.errors import InputError
 from rltrain.core.isolation import standard_switches
 from rltrain.core.settings import parameters_of
+from rltrain.envs import EnvFactory
+from rltrain.envs.held_out import make_held_out
 from rltrain.envs.preprocessing import ACTION_MASK, PreprocessedSpaces, with_pixel_defaults
 from rltrain.envs.wrappers import configured, wrapper_name
 from rltrain.export.comparing import BATCH_SIZES, FileComparison, StatefulComparison
@@ -22,12 +24,12 @@ from rltrain.export.formats import FORMATS
 from rltrain.export.module import ExportedPolicy, StatefulExport
 from rltrain.export.samples import real_episodes, real_observations, sampled_episodes, sampled_observations
 from rltrain.models import Policy
+from rltrain.runs.build import build_transforms
 from rltrain.runs.checkpoints import Kind
-from rltrain.runs.evaluate import saved_envs
 from rltrain.runs.folder import read_config
 from rltrain.runs.objects import FOR_ACTING, by_keys, given_objects, open_config, placeholder, placeholders_in
 from rltrain.runs.policy import read_saved_policy
-from rltrain.transforms import Transform
+from rltrain.transforms import Transform, Transforms
 from rltrain.transforms.transform import name_of, overrides
 
 _LOOKS_LARGE = 1e-3
@@ -40,12 +42,13 @@ def export_run(
     """The file's content, once it has passed the check, and what the user should know about it."""
     _refuse_other_changes(changes := by_keys(settings))
     changes |= given_objects(env, network)
-    has_env = changes.keys() >= set(placeholders_in(read_config(run), ["env"]))
+    has_env = changes.keys() >= set(placeholders_in(trained := read_config(run), ["env"]))
     with open_config(run, changes, [*FOR_ACTING, *["env"] * has_env]) as config, ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)  # the batches are too small to share
         saved = read_saved_policy(run, config, checkpoint)
-        return _export(saved.policy, saved.spaces, config, checkpoint, kind, has_env)
+        envs = _envs(config, trained, saved.spaces) if has_env and config["env"]["id"] is not None else None
+        return _export(saved.policy, saved.spaces, envs, config, checkpoint, kind)
 
 
 def _refuse_other_changes(changes: Mapping[str, Any]) -> None:
@@ -60,11 +63,25 @@ def _refuse_other_changes(changes: Mapping[str, Any]) -> None:
             )
 
 
+@standard_switches()
+def _envs(config: dict[str, Any], trained: dict[str, Any], spaces: PreprocessedSpaces) -> EnvFactory:
+    """The policy brings its own statistics, so none are measured."""
+    transforms, env = Transforms(build_transforms(config)), config["env"]
+    transforms.setup(spaces.specs)
+    if trained["env"]["id"] is None:  # its spaces came from the data, and need only fit into this env's
+        return make_held_out(env | {"id": None}, [{"id": env["id"], "kwargs": env["kwargs"]}], transforms, spaces)
+    return make_held_out(env, [], transforms, spaces)
+
+
 @standard_switches()  # only now that the user's files are imported
 def _export(
-    policy: Policy, spaces: PreprocessedSpaces, config: dict[str, Any], checkpoint: Kind, kind: str, has_env: bool
+    policy: Policy,
+    spaces: PreprocessedSpaces,
+    envs: EnvFactory | None,
+    config: dict[str, Any],
+    checkpoint: Kind,
+    kind: str,
 ) -> tuple[bytes, list[str]]:
-    envs = saved_envs(config, spaces) if has_env else None
     name = envs.id if envs else config["env"]["id"]
     module = (StatefulExport if policy.is_stateful else ExportedPolicy)(policy, spaces).eval().requires_grad_(False)
     metadata = {
@@ -79,7 +96,8 @@ def _export(
     metadata = json.loads(json.dumps(metadata, default=placeholder))  # a setting may be any object
     content = FORMATS[kind].write(module, metadata)
     play, seed = FORMATS[kind].load(module, content), config["seed"]
-    source = f"observations of {name}" if envs else "samples of the observation space (the run could not save its env)"
+    lack = "has no env" if name is None else "could not save its env"
+    source = f"observations of {name}" if envs else f"samples of the observation space (the run {lack})"
     if isinstance(module, StatefulExport):
         steps = real_episodes(policy, envs, seed) if envs else sampled_episodes(spaces, seed)
         comparison: FileComparison = StatefulComparison(play, module, spaces, steps)

@@ -173,7 +173,7 @@ def _draw_curves(panel: Axes, section: Section, colours: Colours, axis: str) -> 
     size, unit = time_unit(end) if axis == SECONDS else (1, "")
     ticks = [tick for tick in MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]).tick_values(0, end / size) if tick <= end / size]
     panel.set_xticks([tick * size for tick in ticks], [compact(tick) for tick in ticks])
-    panel.set(xlim=(0, end), xlabel=f"Wall time ({unit})" if unit else "Frames")
+    panel.set(xlim=(0, end), xlabel=f"Wall time ({unit})" if unit else section.unit.capitalize())
     panel.set_ylabel(_axis_title(section.curve_measure))
     panel.grid(visible=False, axis="x")
     if not panel.has_data():

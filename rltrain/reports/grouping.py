@@ -9,10 +9,12 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rltrain.core.tree import by_dotted_key, leaves
+from rltrain.core.scoring import VALIDATION_LOSS
+from rltrain.core.tree import by_dotted_key, leaves, without_keys
 from rltrain.core.yaml_file import read_settings
 from rltrain.reports.runs import RunRecord
 from rltrain.reports.text import printable, shorten
+from rltrain.runs.offline import is_measured_on_data, unit_of
 
 T = TypeVar("T")
 Settings = Mapping[str, Any]  # by dotted key, in the keys' order
@@ -62,13 +64,15 @@ _MADE_BY = {
     "loss": "_target_",
     "model": "_target_",
     "memory": "_target_",
+    "dataset": "_target_",
     "optimizer": "_target_",
     "collector": "kind",
     "replay_buffer": "kind",
 }
 _CONFIGS = resources.files("rltrain.configs")
 _KEYS_SHOWN = 3
-_SECTIONS = ("loss", "memory", "model", "optimizer", "trainer", "collector", "replay_buffer", "env")  # by importance
+# By importance.
+_SECTIONS = ("loss", "dataset", "memory", "model", "optimizer", "trainer", "collector", "replay_buffer", "env")
 
 
 def partition(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
@@ -80,14 +84,30 @@ def partition(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]
 
 def by_env(runs: Sequence[RunRecord]) -> list[tuple[Settings, list[RunRecord]]]:
     """Runs that are scored in different ways stand apart too."""
-    flat = {run: _flatten(run.config) for run in runs}
+    flat = _settings_of(runs)
+    tasks = {run: _task(flat[run], run.measure) for run in runs}
     envs: list[tuple[Settings, list[RunRecord]]] = []
-    for task in partition(runs, lambda run: f"{_only(flat[run], _TASK)} {run.measure}").values():
+    for task in partition(runs, lambda run: f"{tasks[run]} {run.measure}").values():
         alike = len({repr(_only(own, _VARIANT, keep=False)) for own, _ in by_setting(task)}) == 1
         for part in [task] if alike else partition(task, lambda run: repr(_only(flat[run], _VARIANT))).values():
-            first, *others = (_only(flat[run], _TASK + _VARIANT) for run in part)
+            first, *others = (dict(sorted((tasks[run] | _only(flat[run], _VARIANT)).items())) for run in part)
             envs.append(({key: first[key] for key in first if all(first[key] == x.get(key) for x in others)}, part))
     return envs
+
+
+def _task(settings: Settings, measure: str) -> dict[str, Any]:
+    """The settings that give a score its meaning."""
+    task = _only(settings, _TASK)
+    if "env.id" not in settings or is_measured_on_data(measure):
+        task |= without_keys(_only(settings, ("dataset",)), ["dataset.share"])
+    if measure.startswith(VALIDATION_LOSS):
+        task["loss"] = settings.get("loss")
+    return task
+
+
+def subject_of(task: Settings) -> str:
+    """The env, or without one the dataset."""
+    return show(task.get("env.id") or task.get("dataset.path") or task.get("dataset"))
 
 
 def makes_a_variant(key: str) -> bool:
@@ -95,7 +115,7 @@ def makes_a_variant(key: str) -> bool:
 
 
 def by_setting(runs: Sequence[RunRecord]) -> list[tuple[Settings, list[RunRecord]]]:
-    flat = {run: _flatten(run.config) for run in runs}
+    flat = _settings_of(runs)
     own = {run: _only(flat[run], _TASK + _INCIDENTAL + _IF_SWEPT, keep=False) for run in runs}
 
     for run in runs:
@@ -125,13 +145,25 @@ def leave_out_repeats(runs: Sequence[RunRecord]) -> None:
             run.leave_out("repeated", f"It has the settings and the seed of {kept.folder}.{other}")
 
 
+def _settings_of(runs: Sequence[RunRecord]) -> dict[RunRecord, dict[str, Any]]:
+    """One path or Python object can stand for different data, which then differ in ``dataset.hash``."""
+    flat = {run: _flatten(run.config) for run in runs}
+    for namesakes in partition(runs, lambda run: repr(_only(flat[run], ("dataset",)))).values():
+        if len({run.data_hash for run in namesakes} - {None}) > 1:
+            for run in namesakes:
+                flat[run]["dataset.hash"] = run.data_hash and run.data_hash[:8]
+    return flat
+
+
 def _flatten(config: Mapping[str, Any]) -> dict[str, Any]:
     """By the keys of the command line, such as loss and env.wrappers.0.scale. A null counts as absent."""
     choices, settings = _read_choices(config)
     if isinstance(wrappers := settings["env"]["wrappers"], list):
         settings["env"]["wrappers"] = dict(enumerate(wrappers))
     flat = {key: _plain(value) for key, value in by_dotted_key(settings).items() if value not in (None, [])}
-    flat |= {"memory": "none"} | choices
+    flat |= {"memory": "none", "dataset": "none"} | choices
+    if unit_of([config]) == "updates":  # its budget has two names
+        flat["trainer.total_updates"] = flat.pop("trainer.total_frames", None)
     if not flat.get("recorder.stochastic"):  # like recorder.env, it describes an env only where it is set
         flat.pop("recorder.stochastic", None)
     if isinstance(transforms := config.get("transforms"), dict):  # their order matters
@@ -232,9 +264,9 @@ def label_groups(settings: Sequence[Settings], runs: Sequence[Sequence[RunRecord
 
 def label_envs(settings: Sequence[Settings], remarks: Sequence[str]) -> list[str]:
     labels = [""] * len(settings)
-    for env, places in partition(range(len(settings)), lambda place: show(settings[place].get("env.id"))).items():
+    for places in partition(range(len(settings)), lambda place: subject_of(settings[place]) + remarks[place]).values():
         for place, part in zip(places, _tell_apart([settings[place] for place in places]), strict=True):
-            labels[place] = " ".join(filter(None, [shorten(env, 60), part, remarks[place]]))
+            labels[place] = " ".join(filter(None, [shorten(subject_of(settings[place]), 60), part, remarks[place]]))
     return _numbered(labels)
 
 

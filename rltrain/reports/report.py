@@ -15,6 +15,8 @@ from rltrain.reports.grouping import (
     label_groups,
     leave_out_repeats,
     makes_a_variant,
+    partition,
+    subject_of,
 )
 from rltrain.reports.runs import EVALUATION, FRAMES, SECONDS, TRAINING, RunRecord
 from rltrain.reports.statistics import (
@@ -28,6 +30,7 @@ from rltrain.reports.statistics import (
     compare,
 )
 from rltrain.reports.text import compact, count, decimals
+from rltrain.runs.offline import rescales, unit_of
 
 _REMARKS = {EVALUATION: "", TRAINING: "(training returns)"}
 
@@ -57,6 +60,10 @@ class Group:
             axis: combine([run.returns(self.curve_measure, axis) for run in self.scored]) for axis in (FRAMES, SECONDS)
         }
 
+    @property
+    def unit(self) -> str:
+        return unit_of(run.config for run in self.runs)
+
     def length(self, axis: str) -> float | None:
         """Of the median run."""
         return median(run.reached(axis) for run in self.scored) if self.scored else None
@@ -72,7 +79,7 @@ class Section:
     goal: Goal
     curve_measure: str
     groups: list[Group]  # from the best IQM to the worst, and then those with no score
-    apart_by: list[str]  # the keys that part it from other sections with its env.id
+    apart_by: list[str]  # the keys that part it from other sections with its env or dataset
 
     @cached_property
     def ranked(self) -> list[Group]:
@@ -88,6 +95,11 @@ class Section:
     def named(self) -> list[Group]:
         """Those that a chart can tell apart. Among a crowd, that is fewer."""
         return self.groups if len(self.groups) <= 8 else self.groups[:5]
+
+    @property
+    def unit(self) -> str:
+        """What the lengths of its runs count."""
+        return unit_of(run.config for group in self.groups for run in group.runs)
 
     @property
     def scoring(self) -> str:
@@ -131,11 +143,15 @@ class Section:
 
     @property
     def notes(self) -> list[str]:
-        notes = []
+        notes, scores = [], "returns" if self.measure in (EVALUATION, TRAINING) else "scores"
         if self.apart_by:
             notes.append(
-                f"Runs with another {_either(self.apart_by)} stand apart: their returns may mean other things."
+                f"Runs with another {_either(self.apart_by)} stand apart: their {scores} may mean other things."
             )
+        if "loss" in self.apart_by:
+            notes.append("To compare losses by how near they stay to the data, add --metric eval/action_error.")
+        if keys := [key for key in self.groups[0].settings if rescales(key, self.measure)]:
+            notes.append(f"The order says little, since {_either(keys)} may change the scale of {self.measure}.")
         if keys := [key for key in self.groups[0].settings if makes_a_variant(key)]:
             notes.append(
                 f"The groups play different envs. Their order holds only if {_either(keys)} leaves returns comparable."
@@ -150,12 +166,20 @@ class Section:
             notes.append("The best trials of a search are partly lucky. Judge the winner by the study's check folder.")
         if stops := [run.stopped_by for group in self.groups for run in group.scored if run.stopped_by]:
             notes.append(f"{count(len(stops), 'run')} stopped early, by {' or '.join(sorted(set(stops)))}.")
-        frames = sorted(filter(None, (group.length(FRAMES) for group in self.ranked)))
-        if frames and frames[-1] > 1.1 * frames[0]:  # a rollout may overshoot the budget by a little
-            notes.append(f"The groups trained unequally long: {compact(frames[0])} to {compact(frames[-1])} frames.")
+        notes += self._notes_on_lengths()
         for group in self.ranked:
             if missing := sum(not len(run.returns(self.curve_measure)[0]) for run in group.scored):
                 notes.append(f"The curve of {group.label} lacks {count(missing, 'run')} with no such values logged.")
+        return notes
+
+    def _notes_on_lengths(self) -> list[str]:
+        by_unit = partition(self.groups, lambda group: group.unit)
+        notes = ["The offline groups count updates, and the others frames."] * (len(by_unit) > 1)
+        for unit, groups in by_unit.items():
+            lengths = sorted(filter(None, (group.length(FRAMES) for group in groups)))
+            if lengths and lengths[-1] > 1.1 * lengths[0]:  # a rollout may overshoot the budget by a little
+                span = f"{compact(lengths[0])} to {compact(lengths[-1])}"
+                notes.append(f"The groups trained unequally long: {span} {unit}.")
         return notes
 
     @cached_property
@@ -181,9 +205,14 @@ class Report:
         labels = label_envs([settings for settings, _ in envs], remarks)
         sections = []
         for label, (env, members) in zip(labels, envs, strict=True):
-            namesakes = [other for other, _ in envs if other.get("env.id") == env.get("env.id")]
+            alike = (other for other, theirs in envs if theirs[0].measure == members[0].measure)
+            namesakes = [other for other in alike if subject_of(other) == subject_of(env)]
             sections.append(_section(label, env, members, apart_by=differing(namesakes)))
         return cls(sections, list(runs))
+
+    @property
+    def unit(self) -> str:
+        return unit_of(run.config for run in self.runs if run.config)
 
     @property
     def left_out(self) -> list[RunRecord]:

@@ -15,9 +15,10 @@ import yaml
 
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, suggest
-from rltrain.core.scoring import MEAN_RETURN, Goal, Metric
+from rltrain.core.scoring import MEAN_RETURN, VALIDATION_LOSS, Goal, Metric
 from rltrain.core.yaml_file import read_saved
 from rltrain.reports.text import printable
+from rltrain.runs.offline import is_measured_on_data
 
 EVALUATION, TRAINING = "evaluation", "training"
 FRAMES, SECONDS = "frames", "seconds"
@@ -43,6 +44,7 @@ class RunRecord:
     goal: Goal = "max"
     score: float | None = None
     stopped_by: str | None = None  # what ended it before its total_frames
+    data_hash: str | None = None  # of its dataset's episodes
     lines: np.ndarray = field(default_factory=lambda: _table([]))
 
     @property
@@ -90,13 +92,16 @@ def read_runs(roots: Sequence[Path], tag: str | None = None, goal: Goal | None =
     # A tag has one goal, which the runs that were trained for it know.
     lower = {own.tag for run in ordered if (own := _own_metric(run.config)).goal == "min"}
     for run in ordered:
-        run.goal = goal or ("min" if _TAGS.get(run.measure, run.measure) in lower else "max")
+        is_lower = _TAGS.get(run.measure, run.measure) in lower or is_measured_on_data(run.measure)
+        run.goal = goal or ("min" if is_lower else "max")
     return ordered
 
 
 def _own_metric(config: Mapping[str, Any]) -> Metric:
     recorder = config.get("recorder")
-    return Metric.of(recorder) if isinstance(recorder, dict) and recorder.get("episodes") != 0 else Metric()
+    metric = Metric.of(recorder) if isinstance(recorder, dict) and recorder.get("episodes") != 0 else Metric()
+    has_no_returns = config.get("dataset") and config["env"].get("id") is None
+    return Metric(VALIDATION_LOSS, "min") if has_no_returns and metric.tag == MEAN_RETURN else metric
 
 
 def _require_logged(tag: str, runs: Sequence[RunRecord]) -> None:
@@ -151,6 +156,7 @@ def _read_run(folder: Path, files: set[str], tag: str | None) -> RunRecord | Non
         if "summary.json" in files:  # before the metrics, which are then whole if the run has just finished
             summary = json.loads((file := folder / "summary.json").read_bytes())
             run.leave_out(str(summary["status"]), str(summary.get("cause") or "It gave no cause."))
+            run.data_hash = summary.get("dataset") and str(summary["dataset"])
         if "metrics.jsonl" in files:
             run.lines = _read_metrics(file := folder / "metrics.jsonl", tag)
     except (OSError, ValueError, TypeError, KeyError, RecursionError, InputError, yaml.YAMLError) as error:
@@ -193,7 +199,8 @@ def _final_value(run: RunRecord) -> float | None:
     if not len(frames):
         return None
     if run.measure.startswith("eval/"):  # an earlier evaluation is no final score
-        return float(values[-1]) if frames[-1] >= max(run.returns(EVALUATION)[0], default=0) else None
+        last = max(run.returns(EVALUATION)[0], default=run.reached(FRAMES))
+        return float(values[-1]) if frames[-1] >= last else None
     return float(values[-1]) if run.is_scored_at_its_end else _closing_mean(run)
 
 

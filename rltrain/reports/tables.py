@@ -12,7 +12,6 @@ from rltrain.reports.runs import FRAMES, SECONDS
 from rltrain.reports.text import compact, count, printable
 
 Row = tuple[Any, ...]
-_HEADINGS = ("Group", "n", "IQM", "95% interval", "Frames", "P(top beats it)", "Verdict")
 
 
 def as_json(report: Report) -> str:
@@ -110,9 +109,10 @@ def as_text(report: Report) -> str:
 
 
 def _section(section: Section) -> list[str]:
-    columns = len(_HEADINGS) if section.comparisons else len(_HEADINGS) - 2
-    rows = [row[:columns] for row in [_HEADINGS, *(_row(section, group) for group in section.groups)]]
-    lines = table(rows, to_the_right=range(1, len(_HEADINGS) - 1)).split("\n")
+    headings = "Group", "n", "IQM", "95% interval", section.unit.capitalize(), "P(top beats it)", "Verdict"
+    columns = len(headings) if section.comparisons else len(headings) - 2
+    rows = [row[:columns] for row in [headings, *(_row(section, group) for group in section.groups)]]
+    lines = table(rows, to_the_right=range(1, len(headings) - 1)).split("\n")
     return [section.label, *(f"  {line}" for line in lines), section.conclusion, *section.notes]
 
 

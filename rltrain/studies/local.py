@@ -170,14 +170,14 @@ def keep_within(share: int | None, config: Config) -> Iterator[None]:
         yield
         return
     threads, workers = _threads_and_workers(config, share)
-    limit_cpus(workers if config["collector"].get("kind") == "parallel" else threads + workers)
+    limit_cpus(workers if (config["collector"] or {}).get("kind") == "parallel" else threads + workers)
     yield
     limit_cpus(max(threads, share - workers))
 
 
 def _threads_and_workers(config: Config, share: int) -> tuple[int, int]:
     """The least threads that the learner needs, and the workers: as they are set, or else what is left of ``share``."""
-    collector, threads = config["collector"], _count(config["threads"]) or 1
+    collector, threads = config["collector"] or {}, _count(config["threads"]) or 1
     if collector.get("kind", "sync") == "sync" or collector.get("address"):  # a cluster has CPUs of its own
         return threads, 0
     workers = _count(collector.get("num_workers")) or max(1, share - threads)

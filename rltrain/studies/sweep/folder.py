@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 from rltrain.core.console import log, table
 from rltrain.core.errors import InputError
 from rltrain.core.scoring import MEAN_RETURN, score_of_run
-from rltrain.runs.folder import OUTPUT, as_typed, read_json, summary_so_far, write_config, write_json
+from rltrain.runs.folder import OUTPUT, as_typed, read_config, read_json, summary_so_far, write_config, write_json
+from rltrain.runs.offline import unit_of
 
 
 @dataclass
@@ -43,6 +45,12 @@ class Job:
     def subdir(self, sweep: Path) -> str:
         return os.path.relpath(self.folder, sweep)
 
+    def config(self) -> dict[str, Any]:
+        """Empty if it cannot be read, which the job reports itself."""
+        with suppress(InputError):
+            return read_config(self.folder)
+        return {}
+
     def summary(self) -> dict[str, Any]:
         return summary_so_far(self.folder)
 
@@ -66,8 +74,8 @@ def read_jobs(sweep: Path) -> list[Job]:
 
 
 def show_table(sweep: Path, jobs: Sequence[Job]) -> None:
-    keys = list({key: None for job in jobs for key in job.swept})
-    rows = [["job", *keys, "status", "frames", "score", "folder"]]
+    keys, unit = list({key: None for job in jobs for key in job.swept}), unit_of(job.config() for job in jobs)
+    rows = [["job", *keys, "status", unit, "score", "folder"]]
     summaries = [job.summary() for job in jobs]
     for job, summary in zip(jobs, summaries, strict=True):
         values, score = [str(job.swept.get(key, "-")) for key in keys], score_of_run(summary)
@@ -75,7 +83,7 @@ def show_table(sweep: Path, jobs: Sequence[Job]) -> None:
         status = f"{summary['status']} ({summary['stopped_by']})" if early else summary["status"]
         result = [status, f"{summary['frames']:,}", "-" if score is None else f"{score:.5g}"]
         rows.append([f"#{job.number}", *values, *result, as_typed(job.folder)])
-    log.info("\n" + table(rows, to_the_right=[rows[0].index("frames"), rows[0].index("score")]))
+    log.info("\n" + table(rows, to_the_right=[rows[0].index(unit), rows[0].index("score")]))
     if (metrics := {summary["metric"] for summary in summaries if summary.get("metric")}) - {MEAN_RETURN}:
         log.info(f"The score is {' or '.join(sorted(metrics))}.")
     statuses, shown = {summary["status"] for summary in summaries}, as_typed(sweep)

@@ -26,10 +26,10 @@ from rltrain.core.console import divert_log, log, show_message
 from rltrain.core.errors import InputError
 from rltrain.core.files import replace_text
 from rltrain.core.limits import MAX_JOBS, TooLargeError
-from rltrain.core.scoring import SEEDS_FOR_VERDICT, scoring_terms
+from rltrain.core.scoring import SEEDS_FOR_VERDICT, budget_key, scoring_terms
 from rltrain.core.yaml_file import read_saved
 from rltrain.runs.folder import as_typed, in_launch_dir, locked, missing_folders, read_config, write_config
-from rltrain.runs.resuming import require_allowed_changes
+from rltrain.runs.resuming import require_allowed_changes, require_own_budget_key
 from rltrain.studies.launchers import change_launcher, is_about_launcher, require_at_rest, take_back
 from rltrain.studies.local import ProcessDiedError, call_in_own_process
 from rltrain.studies.sweep.folder import Job, is_sweep, read_jobs, write_jobs
@@ -235,10 +235,16 @@ def resume_sweep(folder: Path, overrides: Sequence[str]) -> None:
         if due := [job for job in jobs if job.summary()["status"] != "finished"]:
             log.info(f"Resuming {len(due)} of the {len(jobs)} jobs in {as_typed(folder)}")
         else:
-            ends = {job.summary().get("stopped_by") for job in jobs} - {None, "hook"} or {"total_frames"}
+            ends = {_what_ended(job) for job in jobs}
             log.info(f"Every job has finished. To go on, raise {' and '.join(sorted(f'trainer.{e}' for e in ends))}.")
         with launcher.closing_with_table(jobs):
             launcher.launch(due)
+
+
+def _what_ended(job: Job) -> str:
+    """The key of ``trainer`` to raise, for the job to go on."""
+    stop = job.summary().get("stopped_by")
+    return budget_key(job.config().get("trainer", {})) if stop in (None, "hook", "total_frames") else str(stop)
 
 
 def _hydra_config(folder: Path, overrides: Sequence[str]) -> DictConfig:
@@ -264,7 +270,10 @@ def _change(jobs: Sequence[Job], overrides: Sequence[str]) -> None:
     before = [read_config(job.folder) for job in jobs]
     if "loss.lr" in as_changes(overrides) and len({str(config["loss"].get("lr")) for config in before}) > 1:
         raise InputError("The jobs of this sweep differ in loss.lr. To change it, resume a single job's folder.")
-    after, changes = check_jobs([apply_overrides(old, overrides) for old in before]), []
+    wanted = [apply_overrides(old, overrides) for old in before]
+    for old, asked in zip(before, wanted, strict=True):
+        require_own_budget_key(old["trainer"], asked["trainer"])
+    after, changes = check_jobs(wanted), []
     for job, old, new in zip(jobs, before, after, strict=True):
         if isinstance(new, InputError):
             raise new

@@ -3,6 +3,7 @@
 import copy
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -54,6 +55,12 @@ class Base:
     def config_at(self, point: Point) -> dict[str, Any]:
         with hydra_errors([]):
             return to_plain(OmegaConf.create(self.settings_at(point)))
+
+    def to_run_at(self, point: Point) -> dict[str, Any]:
+        """Checked, as a run saves it. Values that do not go together are left for the run to fail on."""
+        with suppress(InputError):
+            return self.checked_at(point)
+        return self.config_at(point)
 
     def checked_at(self, point: Point) -> dict[str, Any]:
         config = self.config_at(point)

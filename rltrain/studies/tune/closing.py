@@ -88,7 +88,7 @@ def _check(study: Study, runs: StudyRuns, winner: int, experiment: TunedExperime
 
     def play(number: int, seed: int) -> Work:
         folder = study.folder / "check" / str(number) / f"seed-{seed}"
-        result = yield from runs.run(settings[number].config_at({"seed": seed}), folder)
+        result = yield from runs.run(settings[number].to_run_at({"seed": seed}), folder)
         scores[number, seed] = result.score
         if result.score is None:
             log.warning(f"Trial {number} failed on seed {seed}. {result.cause}")

@@ -71,7 +71,8 @@ def make_plan(overrides: Sequence[str], config_dir: Path | None, space_file: Pat
     base = compose_base(settings, config_dir)
     file = space_file or default_file(base.loss, config_dir)
     if not base.checked["recorder"]["episodes"]:
-        raise InputError("Trials are scored by the Recorder, so recorder.episodes must be at least 1.")
+        without_env = " Without env.id, dataset.validation must be above 0 too." * (base.checked["env"]["id"] is None)
+        raise InputError(f"Trials are scored by the Recorder, so recorder.episodes must be at least 1.{without_env}")
     with own_hydra_state():  # a launcher that only an experiment file names is for its sweeps
         launcher = compose_launcher(overrides, config_dir) if len(settings) < len(overrides) else None
     return Plan(base, read_space(file.expanduser(), base, fixed_keys(settings)), launcher=launcher)

@@ -128,7 +128,7 @@ class _Attempt:
         log.info(f"Trial {number}: {setting or 'the starting setting, as the baseline'}")
         for seed in plan.trial_seeds():
             folder = self._study.folder / "trials" / str(number) / f"seed-{seed}"
-            result = yield from runs.run(plan.base.config_at({**point, "seed": seed}), folder, self._pruning())
+            result = yield from runs.run(plan.base.to_run_at({**point, "seed": seed}), folder, self._pruning())
             pruned = any(self._report(int(look), *seen) for look, seen in read_notes(folder / LOOKED_AT).items())
             (folder / LOOKED_AT).unlink(missing_ok=True)
             if pruned:

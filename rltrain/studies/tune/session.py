@@ -16,6 +16,7 @@ from rltrain.core.errors import InputError, Interrupted
 from rltrain.core.scoring import Metric
 from rltrain.core.tree import ABSENT, value_at
 from rltrain.runs.folder import as_typed, missing_folders, summary_so_far
+from rltrain.runs.offline import unit_of
 from rltrain.studies.executor import Executor, StopRequest
 from rltrain.studies.launchers import (
     SCHEDULERS,
@@ -145,7 +146,7 @@ def _announce(plan: Plan) -> None:
     config, scored_by = plan.base.checked, f"by {plan.base.metric}, " * (plan.base.metric != Metric())
     log.info(
         f"Tuning {config['name']}: {plan.trials} trials on {plan.seeds} seed{'s' * (plan.seeds > 1)} "
-        f"of {config['trainer']['total_frames']:,} frames, {scored_by}over"
+        f"of {config['trainer']['total_frames']:,} {unit_of([config])}, {scored_by}over"
     )
     width = max(map(len, plan.space))
     for key, dimension in plan.space.items():

@@ -11,12 +11,13 @@ from rltrain.config.source import CONFIG_FOLDER, GROUPS, SEARCH, options_in
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, suggest
 from rltrain.core.settings import check_value
-from rltrain.core.tree import ABSENT, value_at
+from rltrain.core.tree import ABSENT, value_at, without_keys
 from rltrain.core.yaml_file import read_settings
+from rltrain.runs.offline import rescales
 from rltrain.studies.tune.base import Base, overlap
 
 _FORMS = "a list of choices, such as [64, 128], or a range, such as {low: 1e-5, high: 1e-2, log: true}"
-_SAME_FOR_ALL = ("seed", "name", "hydra", "logger", "recorder", "trainer.total_frames")
+_SAME_FOR_ALL = ("seed", "name", "hydra", "logger", "recorder", "trainer.total_frames", "trainer.total_updates")
 
 
 def spell(value: Any) -> str:
@@ -83,6 +84,13 @@ def read_space(file: Path, base: Base, fixed: Collection[str]) -> Space:
     is_shipped = file.parent == CONFIG_FOLDER / SEARCH
     if is_shipped:
         space = {key: dimension for key, dimension in space.items() if value_at(base.checked, key) is not ABSENT}
+    if unfair := [key for key in space if rescales(key, base.metric.tag)]:
+        reason = f"a trial could win by changing the scale of {base.metric.tag}: {', '.join(unfair)}"
+        if is_shipped:
+            log.info(f"Not searched, since {reason}")
+            space = without_keys(space, unfair)
+        else:
+            log.warning(f"In this space, {reason}. Set env.id to compare returns.")
     if not space:
         raise InputError(f"{file} leaves nothing to search. Under each key, it takes {_FORMS}.")
     space = {key: _checked(key, dimension, base, file) for key, dimension in space.items()}
@@ -99,7 +107,7 @@ def _parse(written: Mapping[Any, Any], settings: Mapping[str, Any]) -> Space:
         if key in (*GROUPS, "experiment", "defaults"):
             raise InputError(f"{key} chooses from a group, which holds for a whole study. Search the keys inside it.")
         if any(overlap(key, other) for other in _SAME_FOR_ALL):
-            raise InputError(f"{key} cannot be searched: trials are compared on the same seeds, frames and episodes.")
+            raise InputError(f"{key} cannot be searched: trials are compared on the same seeds, budget and episodes.")
         if twin := next((other for other in space if overlap(key, other)), None):
             raise InputError(f"{key} and {twin} search the same setting. Keep one.")
         space[key] = _range(key, entry) if isinstance(entry, dict) else _choice(key, entry)
