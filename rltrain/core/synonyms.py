@@ -32,6 +32,8 @@ _TABLE = {
     "gradient_steps": "`trainer.updates_per_frame` (divide it by the frames of one batch)",
     "tau": "`loss.tau`",
     "target_update_interval": "`loss.target_interval`, which counts updates",
+    "goal_selection_strategy": "`replay_buffer.strategy`, with hindsight replay",
+    "n_sampled_goal": "`replay_buffer.relabel_share`, which is k / (k + 1) for k goals",
     "replay_buffer_class replay_buffer_kwargs": "the group `replay_buffer` and its keys",
     "optimize_memory_usage": "not needed: replay keeps each image once",
     "policy_delay": "`loss.actor_interval`",

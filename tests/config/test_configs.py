@@ -31,6 +31,7 @@ NEEDED = {
 def test_every_shipped_config_composes_passes_the_checks_and_survives_saving(file):
     group = file.parent.name
     others = [] if group == "experiment" else ["env.id=Pendulum-v1"]
+    others += ["dataset.path=data"] * ("/dataset: minari" in file.read_text())
     config, _ = compose_run([f"{group}={file.stem}", *others, *NEEDED.get(f"{group}/{file.stem}", [])])
     checked = check_config(config)
     saved = yaml.safe_dump(checked, sort_keys=False)
