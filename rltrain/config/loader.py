@@ -52,6 +52,7 @@ from rltrain.core.errors import InputError, missing_extra
 from rltrain.core.limits import Limit
 from rltrain.core.tree import ABSENT, value_at
 from rltrain.core.yaml_file import read_saved
+from rltrain.runs.inheritance import inherit
 
 _OWN = "command-line"  # Hydra's name for the provider of --config-dir
 
@@ -69,7 +70,7 @@ class Loader(ConfigLoaderImpl):
         # Of the latest composition: its experiment, and which of the user's files set each key.
         self._experiment = Experiment.among({}, {})
         self._origins: dict[str, Path] = {}
-        self._warn = cache(log.warning)  # once, however often the config is composed
+        self._warn, self._inform = cache(log.warning), cache(log.info)  # once, however often the config is composed
         # By their choices, which most jobs of a sweep share.
         self._compositions: dict[tuple[object, ...], tuple[DictConfig, Experiment, dict[str, Path]]] = {}
 
@@ -150,6 +151,9 @@ class Loader(ConfigLoaderImpl):
             if (group := choice.get_key_element().lstrip("+")) in GROUPS and group not in extended:
                 for warning in self._experiment.give_way(group, checked_choice(group, choice.value()), settings):
                     self._warn(warning)
+        given = {one.key_or_group: one.value() for one in single}
+        if taken := inherit(settings, given.get("trainer.init_from", value_at(settings, "trainer.init_from")), given):
+            self._inform(f"As in the offline run of trainer.init_from: {', '.join(taken)}.")
         # A _target_ first, since it says which keys may stand beside it.
         for override in sorted(filter(self._is_setting, single), key=lambda one: "._target_" not in one.key_or_group):
             self._origins.pop(override.key_or_group, None)

@@ -1,0 +1,25 @@
+# @package _global_
+# RLPD on PointMaze's sparse U-maze, with demonstrations as dataset.path (needs the datasets and robotics extras).
+defaults:
+  - override /loss: rlpd
+  - override /dataset: minari
+
+env:
+  id: gymnasium_robotics:PointMaze_UMaze-v3
+  log_info: {success: max}
+model:
+  hidden_sizes: [64, 64]
+loss:
+  gamma: 0.98
+  lr: 1e-3
+  num_critics: 2
+  subset_size: 1
+  backup_entropy: false
+collector:
+  frames_per_batch: 10
+  init_random_frames: 1000
+trainer:
+  total_frames: 30_000
+  updates_per_frame: 2
+recorder:
+  interval: 2000
