@@ -75,10 +75,8 @@ def main() -> None:
             trained(options.folder / f"{row}-{seed}", [*overrides, *given, f"seed={seed}"]) for seed in options.seeds
         ]
         scores, frames = ([f"{run[key]:,.{2 * (abs(run[key]) < 10)}f}" for run in runs] for key in ("score", "frames"))
-        print(
-            f"| `{row}` | {', '.join(dict.fromkeys(frames) if len(set(frames)) == 1 else frames)} | {', '.join(scores)} |",
-            flush=True,
-        )
+        budget = frames[0] if len(set(frames)) == 1 else ", ".join(frames)
+        print(f"| `{row}` | {budget} | {', '.join(scores)} |", flush=True)
     for note in sorted(options.folder.glob("*.json")):
         print(f"{note.stem}: {note.read_text()}")
 

@@ -44,7 +44,9 @@ class Survey:
         self.digest = hashlib.sha256(b"".join(hashes[path].digest() for path in sorted(hashes))).hexdigest()
 
     def describe(self) -> str:
-        read = f"Read {len(self.lengths):,} episode{'s' * (len(self.lengths) > 1)} and {self.lengths.sum():,} frames from {self.name}"
+        count, ended = len(self.lengths), (self.terminated == 1).sum()
+        endings = "" if UNTOLD in self.terminated else f" ({ended:,} terminated)"
+        read = f"Read {count:,} episode{'s' * (count > 1)}{endings} and {self.lengths.sum():,} frames from {self.name}"
         if self.returns is None:
             return f"{read}, without rewards."
         mean, low, high, best = self.returns.mean(), *np.quantile(self.returns, [0, 1, 0.9])

@@ -162,6 +162,7 @@ class Trainer:
         self.sampler.end_episodes(every_env)
 
     def require_same_data(self, saved: Mapping[str, Any]) -> None:
+        """Refuse a ``state_dict`` of a run on other episodes than those of this one's dataset."""
         if self._data is not None and saved.get("dataset") != self._data.digest:
             raise InputError(
                 f"The episodes of {self._data.name} are not those that the run was trained on. Restore them, "

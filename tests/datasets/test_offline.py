@@ -9,6 +9,7 @@ import torch
 
 import rltrain
 from rltrain import Dataset, Episode, InputError
+from tests import pages
 from tests.datasets.logs import counting, offline, pendulum, play
 from tests.support import final_weights, read_metrics, read_summary
 
@@ -57,7 +58,7 @@ def test_a_run_without_an_env(tmp_path):
     data, settings = pendulum(10), {"loss": "td3", **SMALL, "trainer.total_updates": 40, "recorder.interval": 20}
     summary, folder = rltrain.train(settings, dataset=data, folder=tmp_path / "run")
     said = (folder / "train.log").read_text()
-    assert "Read 10 episodes and 200 frames" in said
+    assert "Read 10 episodes (0 terminated) and 200 frames" in said
     assert f"Returns: {np.mean([sum(each.rewards) for each in data]):.5g} on average" in said
     assert (summary["updates"], summary["metric"], summary["eval_return_mean"]) == (40, "eval/validation_loss", None)
     scores = {line["frames"]: line["eval/validation_loss"] for line in read_metrics(folder)}
@@ -177,3 +178,10 @@ def test_settings_that_do_not_go_together_are_refused_before_anything_is_written
     with pytest.raises(InputError, match=message):
         rltrain.train({"loss": "sac", **SMALL, **settings}, dataset=pendulum(), folder=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_the_manuals_examples_run():
+    scripts = pages.follow("docs/data.md")
+    assert scripts["from_arrays.py"]["action"] == pytest.approx([0.75], abs=0.1)
+    assert [read_summary(run)["runtime"] for run in pages.runs()] == ["native"] * 5
