@@ -46,20 +46,20 @@ class Dataset(Remembered):
         """For messages."""
         return str(unbound(self.source)[1].get("path", "the dataset"))
 
-    def make_env(self, **settings: Any) -> EnvFactory:
+    def make_env(self, **keywords: Any) -> EnvFactory:
         """A stand-in that has the data's spaces and cannot be played. It takes the keywords of ``rltrain.make_env``."""
-        return make_env(NoEnv(*self.survey().spaces(self.actions, settings.get("action_limit"))), **settings)
+        return make_env(NoEnv(*self.survey().spaces(self.actions, keywords.get("action_limit"))), **keywords)
 
     def held_out_share(self, envs: EnvFactory) -> float:
         """``validation``, as a number."""
         return _HELD_OUT * (not envs.is_playable) if self.validation == "auto" else self.validation
 
-    def survey(self, check: Callable[[Block], object] = lambda _: None) -> Survey:
+    def survey(self, check: Callable[[Block], object] | None = None) -> Survey:
         """Read all once, and ``check`` the first block."""
 
         def blocks() -> Iterator[Block]:
             for number, block in enumerate(with_progress(self.blocks(), f"Reading {self.name}")):
-                if not number:
+                if check and not number:
                     check(block)
                 yield block
 

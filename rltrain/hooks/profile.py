@@ -25,11 +25,10 @@ class Profile(Hook):
         total, frames = perf_counter() - self._start, trainer.frames - self._frames_before
         if not frames:
             return
-        log.info(f"Profile of {frames:,} frames in {total:.2f} s:")
+        log.info(f"Profile of {frames:,} {trainer.unit}s in {total:.2f} s:")
         for activity, seconds in self._seconds(trainer, total).items():
-            log.info(
-                f"  {activity:22}{seconds:9.2f} s {seconds / total:6.1%} {seconds / frames * 1e6:10.1f} us a frame"
-            )
+            each = f"{seconds / frames * 1e6:10.1f} us {'a frame' if trainer.collector else 'an update'}"
+            log.info(f"  {activity:22}{seconds:9.2f} s {seconds / total:6.1%} {each}")
         if not (left := trainer.runtime.left_to_torch()):
             log.info("No step ran on the native runtime.")
         for step, operations in left.items():

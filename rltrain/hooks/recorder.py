@@ -44,7 +44,7 @@ class Recorder(Hook):
         env: Another env with the same spaces to evaluate on. Either the arguments of ``make_env`` that differ from
             the training envs', such as ``{"kwargs": {"prices": "test.csv"}}``, or what it takes as ``id``.
         metric: The logged tag that scores an evaluation, for the best checkpoint, early stopping and tuning.
-        goal: Whether that score is to be high or low.
+        goal: Whether that score is to be high or low. A validation loss or error is always to be low.
         stochastic: Draw the actions as training does, in place of the deterministic ones.
     """
 
@@ -67,7 +67,8 @@ class Recorder(Hook):
             raise InputError("recorder.video=true films an evaluation, and recorder.episodes=0 makes none. Raise it.")
         self.interval, self.episodes, self.max_steps, self.seed = interval, episodes, max_steps, seed
         self.video, self.env, self.stochastic = video, read_changes(env), stochastic
-        self.metric, self.goal = metric, goal
+        self.metric = metric
+        self.goal: Goal = "min" if tags.comes_from_validation(metric) else goal
         # Its frames, score and return_mean, the terms it was "played" on, and the states of the policy and the loss.
         self.best: dict[str, Any] = {}
         self._unjudged: dict[str, Any] = {}  # the same of the latest evaluation, until its score is known

@@ -24,6 +24,7 @@ from rltrain.envs import make_env
 from rltrain.envs.held_out import read_changes
 from rltrain.envs.info import LoggedInfo
 from rltrain.hooks.recorder import Recorder
+from rltrain.hooks.tags import comes_from_validation
 from rltrain.loggers import Logger
 from rltrain.losses import Loss, maker_of
 from rltrain.models import MLP, with_memory
@@ -130,6 +131,8 @@ def check_config(config: Mapping[str, Any]) -> dict[str, Any]:
         checked["trainer"]["total_frames"] = updates
     if dataset and not has_env:
         _score_without_env(checked["recorder"], dataset)
+    if comes_from_validation(checked["recorder"].get("metric", MEAN_RETURN)):
+        checked["recorder"]["goal"] = "min"
     _refuse_absurd_sizes(checked)
     return checked
 
@@ -169,7 +172,7 @@ def _score_without_env(recorder: Section, dataset: Section) -> None:
     if dataset.get("validation") == 0:
         recorder["episodes"] = 0
     elif recorder.get("metric", MEAN_RETURN) == MEAN_RETURN:
-        recorder |= {"metric": VALIDATION_LOSS, "goal": "min"}
+        recorder["metric"] = VALIDATION_LOSS
 
 
 def _check_memory(section: Section) -> Section | None:

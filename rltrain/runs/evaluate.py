@@ -14,19 +14,16 @@ from rltrain.core.settings import Count, Whole, check_settings, check_value, che
 from rltrain.core.tree import ABSENT, keys_of, value_at
 from rltrain.envs import EnvFactory
 from rltrain.envs.held_out import errors_naming, lay_over, make_held_out, read_changes
-from rltrain.envs.preprocessing import PreprocessedSpaces
 from rltrain.hooks.evaluation import evaluate, film
 from rltrain.hooks.recorder import Recorder
 from rltrain.hooks.tags import info_for
 from rltrain.hooks.watching import watch
 from rltrain.models import Policy
-from rltrain.runs.build import build_transforms
 from rltrain.runs.check import config_root
 from rltrain.runs.checkpoints import Kind
 from rltrain.runs.folder import in_launch_dir, read_config
 from rltrain.runs.objects import FOR_ACTING, FOR_PLAYING, by_keys, saying_how_to_find_code, set_value, with_objects
 from rltrain.runs.policy import read_saved_policy
-from rltrain.transforms import Transforms
 
 Changes = Mapping[str, Any]  # values by dotted key
 
@@ -53,13 +50,6 @@ class Play(NamedTuple):
     seed: int
     eager: bool
     exploring_at: int | None
-
-
-def saved_envs(config: dict[str, Any], spaces: PreprocessedSpaces) -> EnvFactory:
-    """The training envs of a saved policy. It brings its own statistics, so none are measured."""
-    transforms = Transforms(build_transforms(config))
-    transforms.setup(spaces.specs)
-    return make_held_out(config["env"], [], transforms, spaces)
 
 
 @checked

@@ -98,7 +98,8 @@ class Constant(rltrain.Loss):
 
 def test_validation_measures_the_held_out_episodes():
     episode = Episode(np.zeros((11, 3)), [[1.0]] * 8 + [[-2.0]] * 2, [3] * 8 + [7] * 2)
-    recorder = rltrain.Recorder(episodes=1, max_steps=1, metric="eval/action_error", goal="min")
+    recorder = rltrain.Recorder(episodes=1, max_steps=1, metric="eval/action_error")
+    assert recorder.scoring.merit(1) > recorder.scoring.merit(2)
     trainer = offline(Dataset([episode], validation=0.2), make_loss=Constant, recorder=recorder, batch_size=4)
     assert trainer.train()["score"] == pytest.approx(1.5**2)
     assert trainer.evaluation["validation_loss/mean"] == trainer.evaluation["validation_loss"] == pytest.approx(7)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from rltrain.core.errors import InputError
-from rltrain.core.settings import Whole
+from rltrain.core.settings import Whole, checked
 from rltrain.datasets.episode import Episode
 from rltrain.datasets.formats.files import find_files, reading
 
@@ -19,6 +19,7 @@ _PADDING = 3  # the blank rows that Dopamine puts before an episode, to fill its
 _TIME_LIMIT = 27_000  # steps, at which Dopamine sets `terminal` too
 
 
+@checked
 def read_atari_dqn(path: str | Path, shards: Sequence[Whole] | None = None) -> Iterator[Episode]:
     """The episodes of one run of the DQN Replay dataset, as single grey frames.
 

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from rltrain.core.errors import InputError
-from rltrain.core.settings import Count
+from rltrain.core.settings import Count, checked
 from rltrain.datasets.episode import Episode, split_episodes
 from rltrain.datasets.formats.files import HDF5, entries, find_files, open_hdf5
 
 
+@checked
 def read_d4rl(path: str | Path, episode_length: Count | None = None) -> Iterator[Episode]:
     """The episodes of D4RL files.
 
