@@ -50,6 +50,16 @@ recorder:
   goal: max # or min
   stochastic: false # draw actions as training does
 
+agents: # for an env with several
+  groups: null # who shares a policy: {name: [agent, ...]}; null: those with the same spaces and name stem
+  share: true # false: each agent has a policy of its own
+  index: true # a shared policy is told which agent it acts for
+  state: false # record the env's state(), for a central critic
+  self_play: auto # true, false, or auto: where two like players take turns
+  pool_size: 20 # self-play: the earlier policies that are kept as opponents
+  snapshot_interval: 10_000 # frames between them
+  latest_share: 0.5 # of the episodes, in which the trained policy has both seats
+
 hydra:
   run:
     dir: outputs/${name}/${now:%Y-%m-%d_%H-%M-%S}-${unique:}

@@ -18,6 +18,7 @@ from rltrain.collectors.on_ray import RaySettings
 from rltrain.config.source import GROUPS, read_option
 from rltrain.core.imports import locate
 from rltrain.core.settings import parameters_of
+from rltrain.envs.lineup import AgentSettings
 from rltrain.models import MLP, with_memory
 from rltrain.replay.epochs import EpochSampler
 from rltrain.replay.hindsight import Hindsight
@@ -31,6 +32,7 @@ MARK = "(YAML only)"
 TAKERS: dict[str, Sequence[Callable[..., Any]]] = {
     "": [config_root],
     "env": [make_env],
+    "agents": [AgentSettings],
     "model": [MLP],
     "collector": [make_collector, AsyncCollector, RaySettings],
     "replay_buffer": [make_replay_buffer, PrioritizedBuffer, Hindsight],

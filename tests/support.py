@@ -21,7 +21,8 @@ from tests import warm
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "rltrain"]
 QUICK_START = "fork" if sys.platform == "linux" else "spawn"
-ALL_LOSSES = sorted(path.stem for path in (ROOT / "configs" / "loss").glob("*.yaml"))
+TEAM_LOSSES = ["maddpg", "mappo", "masac", "qmix", "vdn"]
+ALL_LOSSES = sorted({path.stem for path in (ROOT / "configs" / "loss").glob("*.yaml")} - {*TEAM_LOSSES})
 OFFLINE_LOSSES = ["bc", "cql", "iql", "rebrac", "td3_bc"]
 LOSSES = [loss for loss in ALL_LOSSES if loss not in (*OFFLINE_LOSSES, "rlpd")]  # those made for an env alone
 OFF_POLICY_LOSSES = [loss for loss in LOSSES if loss != "ppo"]

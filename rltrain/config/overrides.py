@@ -22,6 +22,7 @@ PARSER = OverridesParser.create()
 _NAMED_ENTRIES = ("trainer.hooks", *SET_GROUPS)
 # The keys in these are the user's to name.
 _OPEN_SECTIONS = (
+    "agents.groups.",
     "dataset.",
     "env.kwargs.",
     "env.log_info.",

@@ -9,6 +9,7 @@ import torch
 from rltrain.core.tree import KeyPath, Tree, map_leaves
 
 if TYPE_CHECKING:
+    from rltrain.core.team import TeamSpecs
     from rltrain.models.encoder import Features
     from rltrain.models.memory import MemorySettings
 
@@ -64,6 +65,7 @@ class Specs:
     actor_keys: tuple[str, ...] | None = field(default=None, compare=False)
     critic_keys: tuple[str, ...] | None = field(default=None, compare=False)
     memory: "MemorySettings | None" = field(default=None, compare=False)  # what ``with_memory`` was given
+    team: "TeamSpecs | None" = field(default=None, compare=False)  # with several agents, whose spaces are joint
 
     def remembering(self, encoder: "Features") -> "Features":
         """The encoder with the memory that these specs ask for, unless it has one."""

@@ -17,7 +17,17 @@ from rltrain.core.errors import InputError, import_extra, missing_extra
 from rltrain.envs.rendering import choose_gl
 
 Backend = Literal[
-    "auto", "gymnasium", "dm_control", "gym", "envpool", "tensor", "gymnax", "jumanji", "playground", "brax"
+    "auto",
+    "gymnasium",
+    "dm_control",
+    "gym",
+    "envpool",
+    "tensor",
+    "gymnax",
+    "jumanji",
+    "playground",
+    "brax",
+    "pettingzoo",
 ]
 
 
@@ -27,6 +37,7 @@ class Adapter(NamedTuple):
     simulator: str  # in rltrain.envs
     library: str  # an env is of this kind if one of its base classes comes from here
     draws_with_gl: bool = False
+    has_agents: bool = False  # it also takes ``casting``
 
 
 ADAPTERS = {  # by backend, which is also the name of its extra
@@ -56,6 +67,10 @@ def backend_of(env: Any) -> str | None:
     modules = [] if isinstance(env, gym.Env | gym.vector.VectorEnv) else [kind.__module__ for kind in type(env).__mro__]
     pairs = ((module, *entry) for module in modules for entry in ADAPTERS.items())
     return next((name for module, name, adapter in pairs if f"{module}.".startswith(f"{adapter.library}.")), None)
+
+
+def is_pettingzoo(env: Any) -> bool:
+    return any(kind.__module__.partition(".")[0] == "pettingzoo" for kind in type(env).__mro__)
 
 
 def register_family(env_id: str) -> None:

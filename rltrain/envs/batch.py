@@ -251,7 +251,7 @@ class EnvLoop(EnvBatch):
         try:
             obs, reward, terminated, truncated, info = _unpack(result, "step")
             self._next_obs.write(row, obs)
-            reward = _read_reward(reward)
+            reward = read_reward(reward)
             if self._info_fields:
                 self._write_info(row, info or {})
         except BadOutputError as fault:
@@ -323,7 +323,7 @@ def _unpack(result: Any, method: str) -> Any:
     return result
 
 
-def _read_reward(reward: Any) -> float:
+def read_reward(reward: Any) -> float:
     if not isinstance(reward, (float, int, np.floating)):
         array = as_array(reward)
         if array.size != 1 or array.dtype.kind not in "biuf":

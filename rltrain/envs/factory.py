@@ -30,6 +30,7 @@ from rltrain.envs.conventions import (
     observation_groups,
 )
 from rltrain.envs.info import LoggedInfo, Tally
+from rltrain.envs.lineup import AgentSettings, Casting
 from rltrain.envs.loading import EnvLoader
 from rltrain.envs.masks import MASK_METHOD
 from rltrain.envs.pool import EnvPool
@@ -47,6 +48,7 @@ from rltrain.envs.tensor_simulator import TensorSimulator
 from rltrain.envs.vector import OneRow, VectorSimulator
 from rltrain.envs.wrappers import WrapperEntry, warn_of_normalisers
 from rltrain.transforms import Transform, Transforms
+from rltrain.transforms.team import set_up
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class EnvFactory(ReachableEnvs):
         log_info: LoggedInfo,
     ) -> None:
         self.log_info = log_info
-        self._tasks, self._loader, self._assembly, self.transforms = tasks, loader, assembly, transforms
+        self._tasks, self._loader, self._assembly = tasks, loader, assembly
         self.traits = Traits()
         self.time_limit = loader.max_episode_steps  # in the agent's steps, if it is known
         self.is_playable = not any(isinstance(getattr(task.source, "instance", None), NoEnv) for task in tasks)
@@ -107,7 +109,8 @@ class EnvFactory(ReachableEnvs):
         sources = [self._task(index).source for index in range(1 if is_one else self.num_envs)]
         require_distinct(self.id, [each.instance for each in sources if isinstance(each, EnvSource) and not each.maker])
         self.spaces: PreprocessedSpaces = spaces[0]  # with ``spaces.specs``, what rollouts and replay hold
-        self.specs = transforms.setup(self.spaces.specs)  # what the networks see, after the transforms
+        self._seat_agents()
+        self.transforms, self.specs = set_up(transforms, self.spaces.specs)  # the specs are what the networks see
         logged = {"episode_info": FrameField((len(log_info),), torch.float64, step=None)} if log_info else {}
         self.schema = with_fields({**frame_schema(self.spaces.specs), **logged}, self._info_fields, self.id)
 
@@ -292,6 +295,22 @@ class EnvFactory(ReachableEnvs):
                 made.try_out(TensorActions(spaces.decode_actions, made.device))
             return spaces
 
+    def _seat_agents(self) -> None:
+        casting = self._loader.casting
+        if casting.lineup is None:
+            if casting.settings != AgentSettings():
+                raise InputError(
+                    f"{self.id} has one agent, and this loss or the agents section is for several. "
+                    "Use a loss such as loss=ppo, and no agents.* settings."
+                )
+            return
+        if unfit := self.spaces.env_changes + self.spaces.steps + ["several tasks"] * (len(self._tasks) > 1):
+            raise InputError(
+                f"{', '.join(unfit)} cannot be applied to {self.id}, which has several agents. "
+                "Wrap the env in a function of your own, and name that as env.id."
+            )
+        self.spaces.set_lineup(casting.lineup)
+
     def _adopt(self, vector: VectorEnv) -> None:
         if self.num_envs not in (1, vector.num_envs):
             raise InputError(
@@ -330,6 +349,7 @@ def make_env(
     action_limit: Positive | None = None,
     log_info: Mapping[str, Any] | None = None,
     transforms: Sequence[Transform] = (),
+    agents: Mapping[str, Any] | None = None,
 ) -> EnvFactory:
     """Describe ``num_envs`` envs. One of each task is made at once, to read its spaces and find mistakes early.
 
@@ -339,7 +359,8 @@ def make_env(
     makes the env. An instance is trained on and never closed, while evaluation and workers get copies of it.
 
     ``wrappers`` are names, classes or functions of an env, innermost first. ``log_info`` maps keys of the ``info`` to
-    reductions, such as ``{"is_success": "rate"}``. The other arguments are the ``env.*`` settings of the same names.
+    reductions, such as ``{"is_success": "rate"}``. The other arguments are the ``env.*`` settings of the same names,
+    and ``agents`` is the config's section of that name, for an env with several.
     """
     ordered = Transforms(transforms)
     assembly = Assembly(frame_skip, from_pixels, wrappers, with_pixel_defaults(ordered, from_pixels), action_mask)
@@ -350,7 +371,8 @@ def make_env(
         raise InputError(f"The list gives {len(all_tasks)} envs, not env.num_envs={num_envs}. Remove env.num_envs.")
     if 1 < num_envs < len(all_tasks):
         raise InputError(f"env.num_envs={num_envs} is too few for {len(all_tasks)} tasks. Raise it.")
-    loader = EnvLoader(backend, max_episode_steps, num_envs, from_pixels, assembly.frame_size)
+    casting = Casting(AgentSettings.of(agents), action_limit)
+    loader = EnvLoader(backend, max_episode_steps, num_envs, from_pixels, assembly.frame_size, casting=casting)
     envs = EnvFactory(all_tasks, loader, assembly, ordered, action_limit, LoggedInfo(log_info))
     _calibrate(envs)
     return envs

@@ -29,7 +29,7 @@ def read_changes(env: Any, section: str = "recorder.env") -> dict[str, Any]:
     if isinstance(env, EnvFactory):
         raise InputError(f"{section} takes what differs from the training envs, such as {{'kwargs': {{'level': 2}}}}.")
     changes = {} if env is None else dict(env) if isinstance(env, Mapping) else {"id": env}
-    known = parameters_of(make_env)[0].keys() - {"transforms"}
+    known = parameters_of(make_env)[0].keys() - {"transforms", "agents"}
     for key in changes.keys() - known:
         near = suggest(key, known).replace("mean '", f"mean '{section}.")
         hint = near if near.startswith("Did") else f"For an argument of the env, write {section}.kwargs.{key}."
@@ -70,6 +70,7 @@ def make_held_out(settings: Settings, layers: Sequence[Settings], transforms: Tr
     if lay_over(settings, *layers).get("id") is None:
         raise InputError("This run was trained on a dataset alone, so it has no env to play. Add env.id=ID.")
     merged = check_settings(make_env, lay_over(settings, *layers), "env.") | {"transforms": stand_ins}
+    merged["agents"] = vars(spaces.lineup.settings) if spaces.lineup else None
     inherited = _inherited_arguments([settings, *layers])
     with separate_randomness(0):
         envs = _make_with_what_it_takes(_minding_bound_arguments(merged, inherited), inherited)

@@ -1,11 +1,12 @@
 """Makes one env from its name, its class or its factory, or borrows the instance that was given."""
 
 import copy
+import re
 import sys
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,12 +17,14 @@ from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv
 
 from rltrain.core.conversion import convert_arguments
-from rltrain.core.errors import InputError, RLTrainError, brief_fault, suggest
+from rltrain.core.errors import InputError, RLTrainError, brief_fault, import_extra, suggest
 from rltrain.core.imports import import_source, legacy_gym
 from rltrain.core.settings import parameters_of
 from rltrain.envs import backends
+from rltrain.envs.adapters import pettingzoo
 from rltrain.envs.adapters.jax_startup import modest_jax
 from rltrain.envs.conventions import as_vector
+from rltrain.envs.lineup import Casting
 from rltrain.envs.pool import EnvPool
 from rltrain.envs.rendering import RENDER_FIX, keep_gl_contexts_apart
 from rltrain.envs.repairs import accept_reset_options, layers
@@ -45,6 +48,7 @@ class EnvLoader:
     device: torch.device | None = None  # of a simulator that can run anywhere
     action_mask: bool = False
     whole_info: bool = False
+    casting: Casting = field(default_factory=Casting)
 
     @modest_jax()
     def load(self, task: Task, training: bool) -> Made:
@@ -72,7 +76,17 @@ class EnvLoader:
             return self._call(task.id, twin, kwargs) if training else original._load_by_name(task.id, kwargs)
         if self.backend in backends.ADAPTERS and ":" not in task.id:
             return self._adapt(task.id, backends.adapter_of(self.backend).make(task.id, kwargs, self.max_episode_steps))
+        if self._names_module(task.id):
+            import_extra("pettingzoo", "pettingzoo")
+            return self._call(task.id, pettingzoo.find_maker(task.id), kwargs)
         return self._load_by_name(task.source, kwargs)
+
+    def _names_module(self, name: str) -> bool:
+        """As PettingZoo's envs are named. No Gymnasium id looks like ``mpe2.simple_spread_v4``."""
+        is_dotted = (
+            self.backend == "auto" and bool(re.fullmatch(r"\w+(\.\w+)+_v\d+", name)) and name not in gym.registry
+        )
+        return is_dotted or (self.backend == "pettingzoo" and ":" not in name)
 
     def trains_on_twin(self, task: Task) -> bool:
         """Everything else then plays Gymnasium's own env."""
@@ -172,11 +186,14 @@ class EnvLoader:
 
     def _adapt(self, name: str, made: Any) -> Made:
         backends.hush_simulators()  # again, for a function that imports it only when called
-        backend = backends.backend_of(made)
-        if self.backend in backends.ADAPTERS and backend != self.backend:
+        backend = "pettingzoo" if backends.is_pettingzoo(made) else backends.backend_of(made)
+        if self.backend in (*backends.ADAPTERS, "pettingzoo") and backend != self.backend:
             raise InputError(f"env.backend={self.backend} cannot run a {type(made).__name__}. Remove env.backend.")
+        if backend == "pettingzoo":
+            return pettingzoo.adapt(made, self.casting)
         if backend:
-            placement = {"device": self.device} if self.device else {}
+            placement: dict[str, Any] = {"device": self.device} if self.device else {}
+            placement |= {"casting": self.casting} if backends.ADAPTERS[backend].has_agents else {}
             simulator: Simulator = backends.adapter_of(backend)(
                 made, self.num_envs, self.max_episode_steps, **placement
             )

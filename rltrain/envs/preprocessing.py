@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from rltrain.envs.lineup import Lineup
 from rltrain.envs.masks import MaskInObservation
 from rltrain.envs.relay import Relay
 from rltrain.envs.spaces import Spaces, space_from_data, space_to_data
@@ -48,6 +49,8 @@ class PreprocessedSpaces(Spaces):
         observation, action, raw = map(space_from_data, spaces)
         made = cls(observation, action, raw, data.get("env_changes", []), data.get("steps", []))
         made.set_groups(*data.get("groups", (None, None)))
+        if "lineup" in data:
+            made.set_lineup(Lineup.from_data(data["lineup"]))
         return made
 
 

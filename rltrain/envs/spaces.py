@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -14,9 +14,14 @@ from rltrain.envs.actions import ActionDecoder
 from rltrain.envs.observations import ObservationReader, field_name
 from rltrain.transforms.arrays import MASK_KEY
 
+if TYPE_CHECKING:
+    from rltrain.envs.lineup import Lineup
+
 
 class Spaces:
     """An env's ``observation`` and ``action`` spaces, and the ``specs`` that networks are built from."""
+
+    lineup: "Lineup | None" = None  # the agents, if these are the joint spaces of several
 
     def __init__(self, observation: Space, action: Space) -> None:
         self.observation, self.action = observation, action
@@ -30,8 +35,13 @@ class Spaces:
             entries = self.specs.obs if isinstance(self.specs.obs, dict) else ["observation"]
             self.specs = replace(self.specs, actor_keys=tuple(actor or entries), critic_keys=tuple(critic or entries))
 
+    def set_lineup(self, lineup: "Lineup") -> None:
+        self.lineup, self.specs = lineup, replace(self.specs, team=lineup.team)
+
     def describe(self) -> list[str]:
         """Lines that say how each space is read."""
+        if self.lineup:
+            return self.lineup.describe()
         return [
             f"Observations: {_brief(self.observation)}, read as {self.reader.describe()}",
             f"Actions: {_brief(self.action)}, read as {self.decode_actions.describe()}"
@@ -51,6 +61,7 @@ class Spaces:
         """Plain data and arrays, from which a saved policy is rebuilt without its env."""
         actor, critic = self.specs.actor_keys, self.specs.critic_keys
         groups = {"groups": [list(actor), list(critic)]} if actor and critic else {}
+        groups |= {"lineup": self.lineup.to_data()} if self.lineup else {}  # type: ignore[dict-item]
         return {"observation": space_to_data(self.observation), "action": space_to_data(self.action), **groups}
 
     @classmethod

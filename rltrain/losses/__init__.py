@@ -9,6 +9,7 @@ from rltrain.losses.iql import IQLLoss, make_iql_loss
 from rltrain.losses.loss import Batch, Loss, Objective, frozen_copy, loss_maker
 from rltrain.losses.networks import actor_and_critics
 from rltrain.losses.ppo import PPOLoss, make_ppo_loss
+from rltrain.losses.qmix import QMIXLoss, VDNLoss, make_qmix_loss, make_vdn_loss
 from rltrain.losses.rebrac import ReBRACLoss, make_rebrac_loss
 from rltrain.losses.redq import REDQLoss, make_redq_loss
 from rltrain.losses.sac import SACLoss, make_sac_loss
@@ -27,12 +28,14 @@ __all__ = [
     "Loss",
     "Objective",
     "PPOLoss",
+    "QMIXLoss",
     "REDQLoss",
     "ReBRACLoss",
     "SACLoss",
     "TD3BCLoss",
     "TD3Loss",
     "TQCLoss",
+    "VDNLoss",
     "actor_and_critics",
     "clipped_surrogate",
     "frozen_copy",
@@ -44,12 +47,14 @@ __all__ = [
     "make_dqn_loss",
     "make_iql_loss",
     "make_ppo_loss",
+    "make_qmix_loss",
     "make_rebrac_loss",
     "make_redq_loss",
     "make_sac_loss",
     "make_td3_bc_loss",
     "make_td3_loss",
     "make_tqc_loss",
+    "make_vdn_loss",
     "maker_of",
     "quantile_td_loss",
     "td_loss",

@@ -84,6 +84,9 @@ class DDPGLoss(Loss):
     def estimate_q_value(self, obs: Obs, action: Tensor) -> Tensor:
         return self.critic(obs, action).mean(0)
 
+    def target_action(self, obs: Obs) -> Tensor:
+        return self.target_actor(obs)
+
     def critic_loss(self, batch: Batch) -> Tensor:
         """The critics' objective: their squared error against the one-step target."""
         with torch.no_grad(), in_mode(self.target_actor, training=False):

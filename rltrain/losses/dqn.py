@@ -72,11 +72,14 @@ class DQNLoss(Loss):
     def critic_loss(self, batch: Batch) -> Tensor:
         """The only objective: the squared error of the taken action's Q-value against the target."""
         with torch.no_grad(), in_mode(self, training=False):
-            next_values = self.target_actor.values(batch.next_obs)
-            ranking = self.actor.values(batch.next_obs) if self.double_q else next_values
-            next_value = next_values.gather(-1, self.actor.actions.best(ranking, batch.next_obs)).squeeze(-1)
-            target = batch.reward + batch.discount * next_value
+            target = batch.reward + batch.discount * self.next_value(batch)
         return self.regression_loss(batch, self.actor.values(batch.obs), target)
+
+    def next_value(self, batch: Batch) -> Tensor:
+        """The target network's value of the best legal action in ``batch.next_obs``."""
+        next_values = self.target_actor.values(batch.next_obs)
+        ranking = self.actor.values(batch.next_obs) if self.double_q else next_values
+        return next_values.gather(-1, self.actor.actions.best(ranking, batch.next_obs)).squeeze(-1)
 
     def regression_loss(self, batch: Batch, values: Tensor, target: Tensor) -> Tensor:
         """The scalar error of the ``[batch, action]`` values against the taken action's target."""

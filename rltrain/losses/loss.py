@@ -26,6 +26,7 @@ from rltrain.core.settings import (
     readable,
 )
 from rltrain.core.specs import Obs
+from rltrain.core.tree import without_keys
 from rltrain.models import Actor
 from rltrain.models.computed_weights import adapt_computed_weights
 from rltrain.models.noise import Noise
@@ -107,6 +108,7 @@ class Loss(Remembered, nn.Module):
     needs_next_action: ClassVar[bool] = False  # its batches have ``next_action``, which only a dataset gives
     is_offline: ClassVar[bool] = False  # it is made for learning from a dataset alone
     rollout_frames: ClassVar[int] = 2048  # on-policy: what make_collector collects at a time unless it is told
+    team_class: ClassVar[Any] = None  # for a loss that needs several agents: the ``Team`` that joins its groups
     live_settings: ClassVar[bool] = True  # the runtime follows a changed float without recording again
     actor: Actor
     built_from: tuple[str, ...] = ()  # the keys that ``loss_maker`` has fixed
@@ -172,6 +174,10 @@ class Loss(Remembered, nn.Module):
         """The value of each action in its observation, as the mean over the critics. None if the algorithm has none."""
         return None
 
+    def target_action(self, obs: Obs) -> Tensor:
+        """The action that its critics' target counts on, which other agents' critics read."""
+        return self.actor(obs)
+
     def has_drifted(self, epoch_mean: Callable[[str], float]) -> bool:
         """On-policy: whether to leave this rollout, given the mean of any logged tag over the last epoch."""
         return False
@@ -195,7 +201,21 @@ def loss_maker(maker: Callable[P, L]) -> Callable[P, L]:
         loss.built_from = tuple(defaults)
         return loss
 
-    return remembered(standard_switches()(_with_seed(checked(make))))
+    return remembered(standard_switches()(_with_seed(checked(for_any_agents(make)))))
+
+
+def for_any_agents(maker: Callable[P, L]) -> Callable[P, L]:
+    """For the specs of several agents, it makes a ``Team`` of one such loss for each group."""
+
+    @functools.wraps(maker)
+    def make(*args: Any, **settings: Any) -> Any:
+        from rltrain.losses.team import make_team  # which is a Loss itself
+
+        if getattr(specs := args[0] if args else settings.get("specs"), "team", None) is None:
+            return maker(*args, **settings)
+        return make_team(specs, lambda own: maker(own, *args[1:], **without_keys(settings, ["specs"])))
+
+    return make
 
 
 def _with_seed(maker: Callable[P, L]) -> Callable[P, L]:

@@ -92,6 +92,9 @@ class SACLoss(Loss):
     def estimate_q_value(self, obs: Obs, action: Tensor) -> Tensor:
         return self.critic(obs, action).flatten(0, -2).mean(0)  # over any quantiles too
 
+    def target_action(self, obs: Obs) -> Tensor:
+        return self.actor.distribution(obs).sample()
+
     def temperature(self) -> Tensor:
         """The weight of the entropy bonus, without a gradient."""
         return self.alpha * self.log_alpha_factor.detach().exp()

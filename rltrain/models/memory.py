@@ -129,6 +129,8 @@ class Memory(Features):
 
 
 def memories_in(module: nn.Module) -> list[Memory]:
+    if (joint := getattr(module, "joint_memories", None)) is not None:  # of several agents
+        return list(joint.values())
     return [each for each in module.modules() if isinstance(each, Memory)]
 
 
@@ -182,6 +184,17 @@ class Sequences(Past):
         start = self.start[memory] if memory in self.start else inputs.new_zeros(self.count, memory.cell.state_size)
         steps, first = (each.unflatten(0, (-1, self.count)) for each in (inputs, self.last.first))
         return inputs, memory.cell.unroll(steps, first, start).flatten(0, 1)
+
+
+@dataclass
+class Placed(Past):
+    """Which ``frames`` of a larger set some observations are, whose features ``look_up`` knows."""
+
+    look_up: Callable[[Memory, Obs, Tensor], Tensor]
+    frames: Tensor
+
+    def recall(self, memory: Memory, obs: Obs) -> Tensor:
+        return self.look_up(memory, obs, self.frames.flatten())
 
 
 def with_past(obs: Obs, past: Past) -> Obs:

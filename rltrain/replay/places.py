@@ -1,6 +1,5 @@
 """The past of a rollout's observations in ``Loss.prepare``, which may reshape them and pick rows."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +9,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from rltrain.core.specs import Obs
-from rltrain.models.memory import Last, Memory, OneStep, Past, with_past
+from rltrain.models.memory import Last, Memory, OneStep, Placed, with_past
 
 _RESHAPING = ("flatten", "unflatten", "reshape", "view", "clone", "contiguous", "detach")
 _PICKING = ("__getitem__", "index_select", "split", "chunk", "tensor_split", "unbind", "transpose")
@@ -28,8 +27,8 @@ class Unrolled:
         """The rollout's ``[time, env]`` observations and successors, with their past."""
         frames = torch.arange(shape.numel(), device=self.following.first.device).view(shape)
         return {
-            "obs": with_past(obs, _InRollout(self._recall, frames)),
-            "next_obs": with_past(next_obs, _InRollout(self._recall_successors, frames)),
+            "obs": with_past(obs, Placed(self._recall, frames)),
+            "next_obs": with_past(next_obs, Placed(self._recall_successors, frames)),
         }
 
     def _recall(self, memory: Memory, obs: Obs, frames: Tensor) -> Tensor:
@@ -40,17 +39,6 @@ class Unrolled:
         return step.recall(memory, obs)
 
 
-@dataclass
-class _InRollout(Past):
-    """Which frames of the rollout some observations belong to."""
-
-    look_up: Callable[[Memory, Obs, Tensor], Tensor]
-    frames: Tensor
-
-    def recall(self, memory: Memory, obs: Obs) -> Tensor:
-        return self.look_up(memory, obs, self.frames.flatten())
-
-
 class KeepingPlaces(TorchFunctionMode):
     """Whatever reshapes such observations or picks their rows does the same to their places."""
 
@@ -58,7 +46,7 @@ class KeepingPlaces(TorchFunctionMode):
         result, name = function(*args, **(kwargs or {})), getattr(function, "__name__", "")
         if name not in (*_RESHAPING, *_PICKING) or not args:
             return result
-        if not isinstance(past := getattr(args[0], "past", None), _InRollout):
+        if not isinstance(past := getattr(args[0], "past", None), Placed):
             return result
         field = args[0].shape[past.frames.ndim :]
 

@@ -31,7 +31,7 @@ class SamplerContext:
         """Make a ``Batch`` from raw frames on the device: apply the current transforms, and add the discount."""
         seen = {
             "obs": self.transforms.observation(frames["obs"]),
-            "reward": self.transforms.reward(frames["reward"]),
+            **self.transforms.rewards(frames),
             "next_obs": self.transforms.observation(frames["next_obs"]),
             "discount": self.loss.gamma * (1 - frames["terminated"].float()),
         }

@@ -21,6 +21,7 @@ from rltrain.hooks.logbook import InfoLog, Logbook
 from rltrain.hooks.profile import Profile
 from rltrain.hooks.progress import make_progress
 from rltrain.hooks.recorder import Recorder
+from rltrain.hooks.self_play import OpponentPool
 from rltrain.hooks.stopping import Duration, Limits, Stopping
 from rltrain.loggers import JsonLinesLogger, Logger
 from rltrain.losses import Loss
@@ -28,6 +29,8 @@ from rltrain.models import Policy
 from rltrain.models.encoder import describe_inputs, image_axes
 from rltrain.replay import ReplayBuffer, Sampler
 from rltrain.replay.make import make_sampler
+from rltrain.replay.turns import TurnSampler
+from rltrain.runs.agents import require_supported
 from rltrain.runs.checkpoints import Checkpoints, Kind, list_checkpoints
 from rltrain.runs.data import require_suitable, take_in, validation_on
 from rltrain.runs.warm_start import take_weights
@@ -113,6 +116,10 @@ def assemble_trainer(
         seed_isolated(seed)
     else:
         raise InputError("Give make_trainer a collector or, for an off-policy loss, None and envs=, but not both.")
+    if team := envs.specs.team:
+        require_supported(replay_buffer, dataset, ranks)
+    elif loss.team_class:
+        raise InputError(f"{loss.title} is for several agents, and {envs.id} has one. Use loss=dqn.")
     folder, config = None if folder is None else Path(folder), config or {}
     stopping = Stopping(Limits(target_return, patience, min_improvement, max_time), recorder, total_frames)
     if recorder is not None:
@@ -121,7 +128,7 @@ def assemble_trainer(
         recorder.check_metric(has_hooks=bool(hooks))
         recorder.check_interval(envs, total_frames)
     envs.transforms.note_images(image_axes(loss))
-    for line in describe_inputs(loss):
+    for line in describe_inputs(loss.get_submodule("members.0") if team else loss):
         log.info(line)
     if replay_buffer is not None and replay_buffer.hindsight:
         note_goals(envs.transforms, replay_buffer.hindsight.goals.achieved, replay_buffer.hindsight.goals.desired)
@@ -143,6 +150,7 @@ def assemble_trainer(
     rate = epochs, updates_per_frame
     standard = make_sampler(loss, replay_buffer, batch_size, *rate, seed, runtime, frames_per_batch, mixed_with)
     chosen = sampler(standard) if sampler else standard
+    chosen = TurnSampler(chosen, team) if team and team.takes_turns else chosen
     learner = Learner(loss, envs.transforms, chosen, schema, runtime, ranks, check_optimizer(optimizer))
     if recorder is not None and data and data.held_out is not None:
         recorder.validation = validation_on(data.held_out, learner, envs, batch_size, schema)
@@ -151,6 +159,7 @@ def assemble_trainer(
     # The user's hooks see the Recorder's score, and what they log is in the same line.
     in_order = [
         recorder,
+        OpponentPool(team.self_play, seed) if team and team.self_play else None,
         InfoLog(envs) if envs.log_info else None,
         *map(as_hook, hooks),
         stopping,

@@ -27,6 +27,7 @@ from rltrain.envs import EnvFactory, make_env
 from rltrain.hooks.recorder import Recorder
 from rltrain.loggers import Logger
 from rltrain.losses import Loss, maker_of
+from rltrain.losses.loss import for_any_agents
 from rltrain.models import has_images, with_memory
 from rltrain.models.encoder import image_axes
 from rltrain.models.memory import memories_in
@@ -117,7 +118,7 @@ def _choose_threads(config: Config, runtime: Runtime) -> None:
 
 
 def build_envs(config: Config, dataset: Dataset | None = None) -> EnvFactory:
-    settings = copy_containers(config["env"]) | {"transforms": build_transforms(config)}
+    settings = copy_containers(config["env"]) | {"transforms": build_transforms(config), "agents": config.get("agents")}
     return (
         dataset.make_env(**without_keys(settings, ["id"]))
         if dataset and settings["id"] is None
@@ -192,7 +193,7 @@ def _build(section: Any, key: str, kind: type[T], *arguments: Any) -> T:
         raise InputError(f"{key} must be a {kind.__name__}, not a {type(given).__name__}.")
     bound = _bind(section, key)
     # A reset calls a loss's function again, for fresh weights.
-    made = (remembered(bound.func) if kind is Loss else bound.func)(*arguments, **bound.keywords)
+    made = (remembered(for_any_agents(bound.func)) if kind is Loss else bound.func)(*arguments, **bound.keywords)
     if not isinstance(made, kind):
         raise InputError(f"{key}._target_={given} made a {type(made).__name__}, not a {kind.__name__}.")
     return made

@@ -23,6 +23,7 @@ from rltrain.datasets.dataset import DATASET_KEYS
 from rltrain.envs import make_env
 from rltrain.envs.held_out import read_changes
 from rltrain.envs.info import LoggedInfo
+from rltrain.envs.lineup import AgentSettings
 from rltrain.hooks.recorder import Recorder
 from rltrain.hooks.tags import comes_from_validation
 from rltrain.loggers import Logger
@@ -68,6 +69,7 @@ def config_root(
     transforms: Section | list[Any] | None = None,
     memory: Section | None = None,
     dataset: Section | None = None,
+    agents: Section | None = None,
     replay_buffer: Section | None = None,
     logger: Section | list[Any] | None = None,
     optimizer: Any = None,
@@ -124,6 +126,8 @@ def check_config(config: Mapping[str, Any]) -> dict[str, Any]:
         "recorder": check_settings(Recorder, checked["recorder"], "recorder."),
         "logger": _check_named(checked.get("logger"), "logger"),
     }
+    if checked.get("agents"):
+        checked["agents"] = check_settings(AgentSettings, checked["agents"], "agents.")
     LoggedInfo(checked["env"].get("log_info"))
     if held_out := read_changes(checked["recorder"].get("env")):
         checked["recorder"]["env"] = held_out
@@ -152,8 +156,10 @@ def check_policy(config: Mapping[str, Any]) -> Section:
 
 def _check_env(section: Section, has_env: bool) -> Section:
     if has_env:
-        return check_settings(make_env, section, "env.", ["transforms"])
-    return {"id": None} | check_settings(make_env, without_keys(section, ["id"]), "env.", ["id", "transforms"])
+        return check_settings(make_env, section, "env.", ["transforms", "agents"])
+    return {"id": None} | check_settings(
+        make_env, without_keys(section, ["id"]), "env.", ["id", "transforms", "agents"]
+    )
 
 
 def _check_dataset(section: Section) -> Section | None:

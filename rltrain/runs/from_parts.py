@@ -62,6 +62,7 @@ def _config_of(given: Arguments, envs: Any) -> dict[str, Any]:
     env["id"], keywords = unbound(env["id"])
     env["kwargs"] = {**keywords, **(env.get("kwargs") or {})}
     env.pop("transforms", None)
+    agents = env.pop("agents", None)
     env["id"] = env["id"] if envs.is_playable else None
     trainer = {key: value for key, value in given.items() if key not in NOT_SETTINGS}
     trainer["total_frames"] = trainer["total_updates"] or trainer["total_frames"]
@@ -86,6 +87,7 @@ def _config_of(given: Arguments, envs: Any) -> dict[str, Any]:
         "env": env,
         "transforms": by_label(envs.transforms, lowercase=True),
         **_loss_sections(given["loss"]),
+        **({"agents": dict(agents)} if agents else {}),
         "dataset": given["dataset"] and given["dataset"].section(),
         "optimizer": check_optimizer(given["optimizer"]),
         **sections,
@@ -125,7 +127,7 @@ def _loss_sections(loss: Loss) -> dict[str, Any]:
     # A subclass stands for the maker that is derived from it.
     target = type(loss) if origin.target.__qualname__ == type(loss).__qualname__ else origin.target
     network, keywords = unbound(settings.pop(others[0], None) if others else None)
-    if type(loss).targets is Loss.targets:  # a config refuses them
+    if not loss.targets():  # a config refuses them
         settings = {key: value for key, value in settings.items() if key not in ("tau", "target_interval")}
     sections = {"loss": {"_target_": target, **settings}, "model": network and {"_target_": network, **keywords}}
     if memory := origin.arguments[specs].memory:

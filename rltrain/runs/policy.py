@@ -22,7 +22,7 @@ from rltrain.runs.checkpoints import Kind, find_checkpoint, frames_of
 from rltrain.runs.objects import FOR_ACTING, by_keys, given_objects, open_config
 from rltrain.runs.storage import read_checkpoint
 from rltrain.trainer.agent import Agent
-from rltrain.transforms import Transforms
+from rltrain.transforms.team import set_up
 
 
 class Saved(NamedTuple):
@@ -39,8 +39,8 @@ def read_saved_policy(run: Path, config: dict[str, Any], checkpoint: Kind) -> Sa
     config = copy.deepcopy(check_policy(config))  # a part that was given as an object stays the caller's
     spaces = PreprocessedSpaces.from_data(saved["spaces"])
     with standard_switches(), separate_randomness(0):  # making the networks must not move the caller's generators
-        transforms = Transforms(build_transforms(config))
-        loss = build_loss(config, transforms.setup(spaces.specs))
+        transforms, specs = set_up(build_transforms(config), spaces.specs)
+        loss = build_loss(config, specs)
     policy = Policy(transforms, loss.actor)
     _load(policy, saved["state"], run)
     for name, value in saved.get("noise", {}).items():

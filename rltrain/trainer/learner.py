@@ -85,7 +85,7 @@ class Learner:
             self._read_objectives()
         rate = self.schedules.rate(progress)
         for name in self._intervals:
-            scaled = rate * self.loss.lr_scales.get(name, 1.0)
+            scaled = rate * self._scale_of(name)
             if scaled != self._rates.get(name):  # any call into torch shows in the time of a frame
                 self._rates[name] = scaled
                 self.optimiser(name).set_rate(scaled)
@@ -168,9 +168,16 @@ class Learner:
                 section = self.optimizer if objective.optimizer is None else check_optimizer(objective.optimizer)
                 made = make_optimiser(section, objective.parameters(), self.loss.lr, objective.weight_decay)
                 self.optimisers.append(made)
-        for name in self.loss.lr_scales.keys() - self._places.keys():
+        for name in (
+            self.loss.lr_scales.keys() - self._places.keys() - {each.partition("/")[0] for each in self._places}
+        ):
             raise InputError(f"loss.lr_scales.{name} names no objective of this loss. {suggest(name, self._places)}")
         self._read_from = [*vars(self.loss).values()]
+
+    def _scale_of(self, objective: str) -> float:
+        """That of ``actor`` holds for each group's, such as ``actor/speaker``."""
+        scales = self.loss.lr_scales
+        return scales.get(objective, scales.get(objective.partition("/")[0], 1.0)) if scales else 1.0
 
     def _has_same_objectives(self) -> bool:
         """Those of rltrain's own losses follow from their attributes, which are far quicker to compare."""

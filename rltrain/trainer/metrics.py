@@ -13,7 +13,8 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from rltrain.core.errors import InputError
-from rltrain.core.transfers import widened
+from rltrain.core.team import PLAYED, RETURN, TeamSpecs, group_returns
+from rltrain.core.transfers import to_numpy, widened
 from rltrain.distributed.ranks import Ranks
 from rltrain.replay.ring import fixed_columns
 from rltrain.runtime.shortcuts import squares_are_finite
@@ -60,7 +61,8 @@ class Metrics:
 class EpisodeMetrics:
     """Logs the episodes that end in a rollout. ``tasks`` has that of each env."""
 
-    def __init__(self, metrics: Metrics, tasks: Sequence[str]) -> None:
+    def __init__(self, metrics: Metrics, tasks: Sequence[str], team: TeamSpecs | None = None) -> None:
+        self._team = team
         self._metrics, names = metrics, dict.fromkeys(tasks)
         self._envs_of = {name: np.asarray(tasks) == name for name in names if len(names) > 1}
 
@@ -68,6 +70,9 @@ class EpisodeMetrics:
         if (columns := fixed_columns(rollout)) and not np.count_nonzero(columns["episode_length",]):
             return
         lengths = rollout["episode_length"]
+        if self._team and (over := lengths > 0).any():
+            for name, returns in group_returns(self._team, *(to_numpy(rollout[key][over]) for key in (RETURN, PLAYED))):
+                self._metrics.add_each(f"train/return/{name}", returns)
         if not (lengths.is_cpu or self._envs_of):
             self._add_sums(lengths, rollout["episode_return"])
         elif np.count_nonzero(lengths := (lengths if lengths.is_cpu else lengths.cpu()).numpy()):

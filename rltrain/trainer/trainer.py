@@ -70,7 +70,7 @@ class Trainer:
             self.envs, self.policy = collector.envs, collector.policy
             self.learner.before_update = collector.check  # a worker's fault need not wait for a long run of updates
         self._transforms = self.policy.transforms  # asking a module for a part shows in the time of a frame
-        self._episodes = EpisodeMetrics(self.metrics, self.envs.tasks)
+        self._episodes = EpisodeMetrics(self.metrics, self.envs.tasks, self.envs.specs.team)
         self.frames = self._frames_before = 0
         self.timers, self.signals = Timers(), StopSignals()
         self.evaluation: dict[str, Any] = {}  # the Recorder's latest: frames, return_mean, returns, score and more

@@ -13,7 +13,7 @@ from rltrain.core.errors import InputError
 from rltrain.core.settings import Count, Fraction, Positive, PositiveFraction, checked
 from rltrain.core.specs import Obs, Specs
 from rltrain.core.transfers import to_host, to_numpy, upload, widened
-from rltrain.core.tree import KeyPath, leaf_at, leaves, map_with_paths
+from rltrain.core.tree import KeyPath, leaf_at, leaves, map_leaves, map_with_paths
 from rltrain.transforms.arrays import places_under
 from rltrain.transforms.transform import Transform, name_of, on_any_device
 
@@ -219,6 +219,16 @@ class VecNorm(Transform):
         if self.rewards:
             advance = self._advance_returns if reward.is_cpu else self._advance_returns_on_device
             self.return_statistics.add(advance(reward, done), self.decay)
+
+    def update_where(self, present: Tensor, obs: Obs, reward: Tensor, done: Tensor) -> None:
+        """As ``update``, for columns whose agents are not always ``present``."""
+        if present.any():
+            self.obs_statistics.add(map_leaves(lambda tensor: tensor[present], obs), self.decay)
+        if self.rewards:
+            returns = torch.from_numpy(np.asarray(self._advance_returns(reward, done)))
+            # An agent that takes turns is paid while another acts.
+            if (counted := (present | (reward != 0)).cpu()).any():
+                self.return_statistics.add(returns[counted], self.decay)
 
     def end_episodes(self, envs: Collection[int]) -> None:
         ended, returns = np.fromiter(envs, np.int64), self._carried

@@ -104,7 +104,7 @@ class Transforms(nn.Module):
     def __init__(self, transforms: Iterable[Transform] = ()) -> None:
         super().__init__()
         self.members: Any = nn.ModuleList(transforms)
-        for earlier, later in combinations(self, 2):
+        for earlier, later in combinations(self.members, 2):
             if reason := _why_not_in_order(earlier, later):
                 raise InputError(f"transforms: put {name_of(later)} before {name_of(earlier)}, {reason}.")
 
@@ -142,6 +142,10 @@ class Transforms(nn.Module):
         for transform in self.members:
             reward = transform.reward(reward)
         return reward
+
+    def rewards(self, frames: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The fields of these frames that hold rewards, after all transforms."""
+        return {"reward": self.reward(frames["reward"])}
 
     def unscale(self, value: Tensor) -> Tensor:
         """A critic's value in the env's own units."""

@@ -1,0 +1,9 @@
+# @package _global_
+# Multi-agent DDPG: each critic also reads the state and the others' actions, for continuous actions.
+defaults:
+  - ddpg
+
+loss:
+  critic_keys: [observation, index, state, actions] # (YAML only)
+agents:
+  state: true # (YAML only)

@@ -1,0 +1,272 @@
+"""PettingZoo's parallel and turn-based envs, as one Gymnasium env with the joint spaces of their lineup."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from rltrain.core.errors import InputError, RunError
+from rltrain.core.frames import arrays
+from rltrain.core.imports import import_source
+from rltrain.core.team import GROUPS, NEW, PLAYED, PRESENT, RETURN, REWARD, STATE, TERMINATED, TRUNCATED
+from rltrain.core.transfers import as_array
+from rltrain.core.tree import leaf_at, leaves
+from rltrain.envs.batch import read_reward
+from rltrain.envs.lineup import Casting, Lineup
+from rltrain.envs.observations import BadOutputError
+from rltrain.transforms.arrays import MASK_KEY, is_mask, parts_of
+
+_MOST_STATE = 10_000  # numbers. A larger state is an image, which a critic would read flat
+
+
+def find_maker(name: str) -> Any:
+    """Of a module such as ``mpe2.simple_spread_v4``: its parallel env if it has one, which takes fewer steps."""
+    defined = vars(import_source(name))
+    if (maker := defined.get("parallel_env") or defined.get("env")) is None:
+        raise InputError(f"env.id={name} has no parallel_env or env function. Name its class, as {name}:Class.")
+    return maker
+
+
+def adapt(env: Any, casting: Casting) -> gym.Env:
+    return (TurnTaking if hasattr(env, "agent_iter") else Simultaneous)(env, casting)
+
+
+class _JointEnv(gym.Env):
+    """Each episode is seeded from ``np_random``, so that it can be replayed whatever generator the env uses."""
+
+    takes_turns: bool
+
+    def __init__(self, env: Any, casting: Casting) -> None:
+        self.inner = env
+        self.lineup = lineup = casting.lineup or self._cast(casting)
+        self.observation_space, self.action_space = lineup.observation_space, lineup.action_space
+        self.frame_fields, self.metadata = lineup.frame_fields, dict(getattr(env, "metadata", {}))
+        self._places = {agent: lineup.names.index(str(agent)) for agent in env.possible_agents}
+        self._has_info_mask = {
+            agent: not _has_mask(_space(env, "observation", agent)) and _has_mask(lineup.spaces[str(agent)].observation)
+            for agent in self._places
+        }
+        self._obs: dict[str, Any] = {
+            key: np.zeros(space.shape, np.float32) for key, space in self.observation_space.items() if space.shape
+        }
+        self._obs[GROUPS], self._slots, self._masks, option = {}, [], [], 0
+        for group in lineup.team.groups:
+            self._obs[GROUPS][group.name] = stacked = arrays(group.specs.zero_obs(len(group.agents)))
+            writer, action = lineup.spaces[group.agents[0]].reader.writer(stacked), group.specs.action
+            for row in range(len(group.agents)):
+                self._slots.append((writer, row))
+                options = slice(option, option := option + sum(action.choices))
+                self._masks.append(None if action.mask is None else (options, leaf_at(stacked, action.mask)[row]))
+        self._blanks = [
+            (leaf_at(self._obs[GROUPS][group.name], path), np.reshape(field.starts, field.shape) if field.starts else 0)
+            for group in lineup.team.groups
+            for path, field in leaves(group.specs.obs)
+        ]
+        self._flags = np.zeros((3, len(self._places)), bool)
+        self._terminated, self._truncated, self._played = self._flags
+        self._rewards, self._returns = np.zeros((2, len(self._places)))
+
+    @property
+    def render_mode(self) -> Any:
+        return getattr(self.inner.unwrapped, "render_mode", None)
+
+    @render_mode.setter
+    def render_mode(self, mode: Any) -> None:
+        self.inner.unwrapped.render_mode = mode
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self._flags[:], self._returns[:], self._obs[PRESENT][:], self._mean_return = False, 0, 0, 0.0
+        self._clear()
+        if not (acting := self._begin(int(self.np_random.integers(2**31)))):
+            raise RunError("The env has no agents after its reset. Set env.agents there.")
+        return self._observe(acting), {}
+
+    def step(self, action: Any) -> Any:
+        self._played |= self._obs[PRESENT] != 0
+        self._flags[:2], self._rewards[:] = False, 0
+        self._clear()
+        acting, infos = self._advance(action)
+        self._played |= self._rewards != 0
+        self._returns += self._rewards
+        # So that the rewards sum to the mean return of the agents that took part.
+        before, self._mean_return = self._mean_return, self._returns.sum() / self._played.sum()
+        own = {REWARD: self._rewards, TERMINATED: self._terminated, TRUNCATED: self._truncated}
+        info = {**_merged(infos), **own, RETURN: self._returns, PLAYED: self._played}
+        is_cut = not acting and bool((self._truncated & ~self._terminated).any())
+        return self._observe(acting), self._mean_return - before, not acting and not is_cut, is_cut, info
+
+    def render(self) -> Any:
+        return self.inner.render()
+
+    def close(self) -> None:
+        self.inner.close()
+
+    def _begin(self, seed: int) -> list[Any]:
+        """Reset the env, ``_write`` what it shows, and return who is to act."""
+        raise NotImplementedError
+
+    def _advance(self, action: Mapping[str, Any]) -> tuple[list[Any], Mapping[Any, Any]]:
+        """Likewise for a step, with its outcomes. Also returns the infos by agent."""
+        raise NotImplementedError
+
+    def _clear(self) -> None:
+        for stacked, blank in self._blanks:
+            stacked[:] = blank
+
+    def _place(self, agent: Any) -> int:
+        if agent not in self._places:
+            raise RunError(f"The env has the agent {agent!r}, which is not among its possible_agents. List it there.")
+        return self._places[agent]
+
+    def _write(self, agent: Any, obs: Any, info: Any) -> None:
+        writer, row = self._slots[self._place(agent)]
+        if self._has_info_mask[agent]:  # an agent that is done needs none
+            mask = (info or {}).get(MASK_KEY)
+            obs = {
+                "observation": obs,
+                MASK_KEY: np.zeros_like(self._masks[self._places[agent]][1]) if mask is None else mask,
+            }
+        try:
+            writer.write(row, obs)
+        except BadOutputError as fault:
+            raise RunError(f"For the agent {agent}, {fault}.") from None
+
+    def _pay(self, agent: Any, reward: Any, terminated: Any, truncated: Any) -> None:
+        place = self._place(agent)
+        try:
+            self._rewards[place] += read_reward(reward)
+        except BadOutputError as fault:
+            raise RunError(f"For the agent {agent}, {fault}.") from None
+        self._terminated[place], self._truncated[place] = terminated, truncated
+
+    def _observe(self, acting: Iterable[Any]) -> dict[str, Any]:
+        obs, places = self._obs, [self._places[agent] for agent in acting]
+        obs[NEW][:] = obs[PRESENT] == 0
+        obs[PRESENT][:] = 0
+        obs[PRESENT][places] = 1
+        obs[NEW] *= obs[PRESENT] * (~self._played if self.takes_turns else 1)
+        if MASK_KEY in obs:
+            obs[MASK_KEY][:] = 1
+            for options, mask in filter(None, map(self._masks.__getitem__, places)):
+                obs[MASK_KEY][options] = mask.ravel()
+        if STATE in obs:
+            obs[STATE] = as_array(self.inner.state()).astype(np.float32).ravel()
+        return obs
+
+    def _cast(self, casting: Casting) -> Lineup:
+        env = self.inner
+        if not getattr(env, "possible_agents", None):
+            raise InputError(f"{type(env.unwrapped).__name__} needs possible_agents: a list of all that may take part.")
+        result = env.reset(seed=0)
+        if not self.takes_turns and not (isinstance(result, tuple) and len(result) == 2):
+            raise InputError("A parallel env's reset() must return (observations, infos), each a dict by agent.")
+        infos = env.infos if self.takes_turns else result[1]
+        has_masks = any(isinstance(info, Mapping) and MASK_KEY in info for info in infos.values())
+        agents = {}
+        for agent in env.possible_agents:
+            observation, action = (_space(env, kind, agent) for kind in ("observation", "action"))
+            if has_masks and not _has_mask(observation) and isinstance(action, spaces.Discrete | spaces.MultiDiscrete):
+                mask = spaces.MultiBinary(int(action.n if isinstance(action, spaces.Discrete) else action.nvec.sum()))
+                observation = spaces.Dict([("observation", observation), (MASK_KEY, mask)])
+            agents[str(agent)] = observation, action
+        return casting.cast(agents, _state_space(env) if casting.settings.state else None, self.takes_turns)
+
+
+class Simultaneous(_JointEnv):
+    takes_turns = False
+
+    def _begin(self, seed: int) -> list[Any]:
+        self._done: set[Any] = set()
+        return self._show(*self.inner.reset(seed=seed))
+
+    def _advance(self, action: Mapping[str, Any]) -> tuple[list[Any], Mapping[Any, Any]]:
+        result = self.inner.step({agent: action[str(agent)] for agent in self._listed})
+        if not isinstance(result, tuple) or len(result) != 5:
+            raise RunError(
+                "A parallel env's step() must return (observations, rewards, terminations, truncations, infos)."
+            )
+        obs, rewards, terminations, truncations, infos = result
+        listed = set(self.inner.agents)
+        for agent, last in self._acting.items():
+            terminated, truncated = bool(terminations.get(agent)), bool(truncations.get(agent))
+            if agent not in listed and not (terminated or truncated):  # it is gone without a word
+                terminated = True
+            self._pay(agent, rewards.get(agent), terminated, truncated)
+            if terminated or truncated:
+                self._done.add(agent)
+                self._write(agent, obs.get(agent, last), infos.get(agent))
+        self._done &= listed  # an env may list an agent that is done. One that it drops may come back
+        return self._show(obs, infos), infos
+
+    def _show(self, obs: Mapping[Any, Any], infos: Mapping[Any, Any]) -> list[Any]:
+        self._listed = list(self.inner.agents)
+        self._acting = {agent: obs.get(agent) for agent in self._listed if agent not in self._done}
+        for agent, seen in self._acting.items():
+            self._write(agent, seen, infos.get(agent))
+        return list(self._acting)
+
+
+class TurnTaking(_JointEnv):
+    """A step is one agent's move. An agent is paid, and told of its end, when its turn comes again."""
+
+    takes_turns = True
+
+    def _begin(self, seed: int) -> list[Any]:
+        self.inner.reset(seed=seed)
+        self._rewards[:] = 0
+        acting = self._next_turn()[0]
+        self._returns += self._rewards
+        return acting
+
+    def _advance(self, action: Mapping[str, Any]) -> tuple[list[Any], Mapping[Any, Any]]:
+        self.inner.step(action[str(self.inner.agent_selection)])
+        return self._next_turn()
+
+    def _next_turn(self) -> tuple[list[Any], Mapping[Any, Any]]:
+        env, infos = self.inner, dict[Any, Any]()
+        while env.agents:
+            if (agent := env.agent_selection) in infos:
+                raise RunError(
+                    f"The agent {agent} is done, and step(None) does not remove it. Call _was_dead_step there."
+                )
+            obs, reward, terminated, truncated, infos[agent] = env.last()
+            self._write(agent, obs, infos[agent])
+            self._pay(agent, reward, terminated, truncated)
+            if not (terminated or truncated):
+                return [agent], infos
+            env.step(None)
+        return [], infos
+
+
+def _space(env: Any, kind: str, agent: Any) -> gym.Space:
+    try:
+        return getattr(env, f"{kind}_space")(agent)
+    except (AttributeError, KeyError, TypeError):
+        raise InputError(f"The env needs a method {kind}_space(agent) that gives the space of {agent}.") from None
+
+
+def _has_mask(space: gym.Space) -> bool:
+    return any(is_mask(place) for place, _ in parts_of(space))
+
+
+def _state_space(env: Any) -> gym.Space | None:
+    with suppress(NotImplementedError):
+        if (state := as_array(env.state())).dtype.kind in "biuf" and 0 < state.size <= _MOST_STATE:
+            return spaces.Box(-np.inf, np.inf, (state.size,))
+    return None
+
+
+def _merged(infos: Mapping[Any, Any]) -> dict[str, Any]:
+    """For ``env.log_info``: each agent's under its name, and each number's mean over the agents that give it."""
+    numbers: dict[str, list[Any]] = {}
+    for info in (info for info in infos.values() if isinstance(info, Mapping)):
+        for key, value in info.items():
+            if isinstance(value, int | float | np.number | np.bool_):
+                numbers.setdefault(key, []).append(float(value))
+    return {str(agent): info for agent, info in infos.items()} | {
+        key: sum(each) / len(each) for key, each in numbers.items()
+    }
