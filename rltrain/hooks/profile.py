@@ -40,7 +40,7 @@ class Profile(Hook):
         if isinstance(trainer.collector, SyncCollector):
             collecting = {"envs": envs, "acting": outer["collect"] - envs}
         else:
-            collecting = {"waiting for workers": outer["collect"]}
+            collecting = {"waiting for workers": outer["collect"]} if trainer.collector else {}
         return {
             **collecting,
             "sampling": outer["update"] - updating,  # with storing, GAE and the transforms' statistics
