@@ -39,6 +39,11 @@ class Metric:
         return self.tag + " (lower is better)" * (self.goal == "min")
 
 
+def is_measured_on_data(tag: str) -> bool:
+    """On a dataset's held-out episodes. All such tags are errors, of which lower is better."""
+    return tag in (VALIDATION_LOSS, "eval/action_error") or tag.startswith(f"{VALIDATION_LOSS}/")
+
+
 def budget_key(trainer: Mapping[str, Any]) -> str:
     """The key that ends a run with this ``trainer`` section."""
     return "total_updates" if trainer.get("total_updates") else "total_frames"

@@ -14,7 +14,7 @@ from torch import Tensor
 from rltrain.core.console import log
 from rltrain.core.errors import InputError, PauseError, RLTrainError, brief_fault
 from rltrain.core.origins import origin_of
-from rltrain.core.scoring import MEAN_RETURN, Goal, Metric, scoring_terms
+from rltrain.core.scoring import MEAN_RETURN, Goal, Metric, is_measured_on_data, scoring_terms
 from rltrain.core.seeding import separate_randomness
 from rltrain.core.settings import Count, Whole, checked
 from rltrain.datasets.validation import Validation
@@ -68,7 +68,7 @@ class Recorder(Hook):
         self.interval, self.episodes, self.max_steps, self.seed = interval, episodes, max_steps, seed
         self.video, self.env, self.stochastic = video, read_changes(env), stochastic
         self.metric = metric
-        self.goal: Goal = "min" if tags.comes_from_validation(metric) else goal
+        self.goal: Goal = "min" if is_measured_on_data(metric) else goal
         # Its frames, score and return_mean, the terms it was "played" on, and the states of the policy and the loss.
         self.best: dict[str, Any] = {}
         self._unjudged: dict[str, Any] = {}  # the same of the latest evaluation, until its score is known
@@ -274,7 +274,7 @@ class Recorder(Hook):
         if self.validation:
             with trainer.timers("evaluate"):
                 result |= self.validation()
-            if tags.comes_from_validation(self.metric) and self.metric.removeprefix("eval/") not in result:
+            if is_measured_on_data(self.metric) and self.metric.removeprefix("eval/") not in result:
                 raise tags.unknown_metric(self.metric, [f"eval/{name}" for name in result])
         filmed = self._film(trainer) if self.video else {}  # before anything is kept, since a signal may cut it short
         trainer.evaluation = {"frames": trainer.frames, **result, **filmed, "score": None}
@@ -305,7 +305,7 @@ class Recorder(Hook):
         earlier.load_state_dict(self.best["policy"])
         result = self._play(trainer, earlier, self.best["frames"])
         # A metric that playing does not give cannot be measured again, so its value stands while it is the metric.
-        is_played = self._computes_metric and not tags.comes_from_validation(self.metric)
+        is_played = self._computes_metric and not is_measured_on_data(self.metric)
         stands = not is_played and tuple(self.best.get("played", ()))[2:4] == (self.metric, self.goal)
         score = self.best["score"] if stands else self._score_of(result)
         self.best |= {"return_mean": result.get("return_mean"), "score": score, "played": self.terms}

@@ -11,7 +11,7 @@ from rltrain.core.devices import device_of
 from rltrain.core.errors import InputError, suggest
 from rltrain.core.frames import tensors
 from rltrain.core.isolation import standard_switches
-from rltrain.core.scoring import VALIDATION_LOSS
+from rltrain.core.scoring import VALIDATION_LOSS, is_measured_on_data
 from rltrain.core.seeding import separate_randomness
 from rltrain.envs import EnvFactory
 from rltrain.envs.info import Column, LoggedInfo, Reduction
@@ -27,11 +27,7 @@ _INFO_TAG = re.compile(rf"eval/info/(.+)_({'|'.join(get_args(Reduction))})(?:/[\
 def comes_from_evaluation(tag: str) -> bool:
     """Or else training or a hook logs it."""
     is_played = tag.startswith(("eval/return_mean/", "eval/info/")) or tag in [f"eval/{name}" for name in _RESULTS]
-    return is_played or comes_from_validation(tag)
-
-
-def comes_from_validation(tag: str) -> bool:
-    return tag in VALIDATION_TAGS or tag.startswith(f"{VALIDATION_LOSS}/")
+    return is_played or is_measured_on_data(tag)
 
 
 def evaluation_tags(envs: EnvFactory) -> list[str]:
@@ -54,7 +50,7 @@ def refuse_if_never_logged(tag: str, known: Collection[str], has_hooks: bool) ->
     """A loss or a hook may log other tags than the ``known`` ones, which only training shows."""
     if tag in ("frames", "seconds", "train/updates") or tag.startswith("time/"):
         raise InputError(f"recorder.metric={tag} does not measure the policy. To compare runs, use report --metric.")
-    if comes_from_validation(tag):
+    if is_measured_on_data(tag):
         if VALIDATION_LOSS not in known:
             raise InputError(f"recorder.metric={tag} needs held-out episodes of a dataset. Set dataset.validation=0.1.")
         return

@@ -15,7 +15,7 @@ from rltrain.core.devices import require_memory
 from rltrain.core.errors import InputError, suggest
 from rltrain.core.imports import locate
 from rltrain.core.origins import unbound
-from rltrain.core.scoring import MEAN_RETURN, VALIDATION_LOSS
+from rltrain.core.scoring import MEAN_RETURN, VALIDATION_LOSS, is_measured_on_data
 from rltrain.core.settings import Count, Positive, Whole, check_settings, check_value, parameters_of, suggest_key
 from rltrain.core.tree import by_dotted_key, keys_of, without_keys
 from rltrain.datasets import Dataset
@@ -25,7 +25,6 @@ from rltrain.envs.held_out import read_changes
 from rltrain.envs.info import LoggedInfo
 from rltrain.envs.lineup import AgentSettings
 from rltrain.hooks.recorder import Recorder
-from rltrain.hooks.tags import comes_from_validation
 from rltrain.loggers import Logger
 from rltrain.losses import Loss, maker_of
 from rltrain.models import MLP, with_memory
@@ -34,6 +33,7 @@ from rltrain.replay import make_replay_buffer
 from rltrain.runs.assembly import NOT_SETTINGS
 from rltrain.runs.from_parts import make_trainer
 from rltrain.runs.objects import by_label, takes_trainer
+from rltrain.runs.offline import is_offline
 from rltrain.runs.ranks import RANK_TIMEOUT
 from rltrain.trainer import Hook
 from rltrain.trainer.optimizers import check_optimizer
@@ -106,10 +106,10 @@ def check_config(config: Mapping[str, Any]) -> dict[str, Any]:
         own["sampler"] = _check_target(sampler, "trainer.sampler", "inner")
     replay, collector = checked.get("replay_buffer") or None, checked["collector"]
     dataset = _check_dataset(checked.get("dataset") or {})
-    is_offline = dataset is not None and dataset.get("share") is None
-    if is_offline and (kind := (collector or {}).get("kind", "sync")) != "sync":
+    offline = is_offline({"dataset": dataset})
+    if offline and (kind := (collector or {}).get("kind", "sync")) != "sync":
         raise InputError(f"collector={kind} has no effect on a dataset alone. Set dataset.share to collect frames too.")
-    has_env = checked["env"].get("id") is not None or not is_offline
+    has_env = checked["env"].get("id") is not None or not offline
     if dataset and has_env and checked["env"].get("id") is None:
         raise InputError(f"dataset.share={dataset['share']} leaves the rest of each batch to an env. Set env.id.")
     # A section comes before those that borrow its values, so that an error names the key that the user set.
@@ -121,7 +121,7 @@ def check_config(config: Mapping[str, Any]) -> dict[str, Any]:
         "optimizer": check_optimizer(checked.get("optimizer")),
         "replay_buffer": replay and check_settings(make_replay_buffer, replay, "replay_buffer.", ["envs"]),
         "collector": None
-        if is_offline
+        if offline
         else collector and check_settings(make_collector, collector, "collector.", _COLLECTOR_PARTS),
         "recorder": check_settings(Recorder, checked["recorder"], "recorder."),
         "logger": _check_named(checked.get("logger"), "logger"),
@@ -135,7 +135,7 @@ def check_config(config: Mapping[str, Any]) -> dict[str, Any]:
         checked["trainer"]["total_frames"] = updates
     if dataset and not has_env:
         _score_without_env(checked["recorder"], dataset)
-    if comes_from_validation(checked["recorder"].get("metric", MEAN_RETURN)):
+    if is_measured_on_data(checked["recorder"].get("metric", MEAN_RETURN)):
         checked["recorder"]["goal"] = "min"
     _refuse_absurd_sizes(checked)
     return checked

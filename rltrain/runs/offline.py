@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rltrain.core.scoring import VALIDATION_LOSS
+from rltrain.core.scoring import VALIDATION_LOSS, is_measured_on_data
 
 # The keys of a loss that say how it is minimised, and by which networks. The others are part of its formula.
 _HOW_IT_IS_MINIMISED = ("lr", "lr_schedule", "lr_scales", "adam_eps", "max_grad_norm", "critic_model", "encoders")
@@ -11,17 +11,12 @@ _HOW_IT_IS_MINIMISED = ("lr", "lr_schedule", "lr_scales", "adam_eps", "max_grad_
 
 def unit_of(configs: Iterable[Mapping[str, Any]]) -> str:
     """What the ``frames`` of these runs count: frames, updates, or "frames or updates"."""
-    return " or ".join(sorted({"updates" if _is_offline(config) else "frames" for config in configs})) or "frames"
+    return " or ".join(sorted({"updates" if is_offline(config) else "frames" for config in configs})) or "frames"
 
 
-def _is_offline(config: Mapping[str, Any]) -> bool:
+def is_offline(config: Mapping[str, Any]) -> bool:
     dataset = config.get("dataset")
     return isinstance(dataset, dict) and dataset.get("_target_") is not None and dataset.get("share") is None
-
-
-def is_measured_on_data(tag: str) -> bool:
-    """On a dataset's held-out episodes. All such tags are errors, of which lower is better."""
-    return tag.startswith((VALIDATION_LOSS, "eval/action_error"))
 
 
 def rescales(key: str, tag: str) -> bool:

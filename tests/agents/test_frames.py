@@ -101,7 +101,7 @@ def test_a_reward_on_the_opponents_move_goes_to_the_players_own_last_move(rollou
     trained(Gifts, make, 24 + -24 % rollout, rollout, agents=agents)
     if rollout == 1:  # the first update came before any move was complete
         del batches[0]
-    readers = lambda b: b.reward // 10, lambda b: b.next_obs["observation"], lambda b: b.terminated  # noqa: E731
+    readers = lambda b: b.reward // 10, lambda b: b.next_obs["observation"], lambda b: b.terminated
     seen = set(rows(batches, lambda batch: batch.obs["observation"], *readers))
     assert seen == {(0, 2, 2, 0), (1, 3, 3, 0), (2, 4, 4, 0), (3, 5, 5, 0), (4, 6, 6, 1), (5, 0, 6, 1)}
 
