@@ -3,6 +3,7 @@
 defaults:
   - override /loss: rlpd
   - override /dataset: minari
+  - override /transforms: vecnorm_obs
 
 env:
   id: gymnasium_robotics:PointMaze_UMaze-v3
@@ -12,6 +13,8 @@ model:
 loss:
   gamma: 0.98
   lr: 1e-3
+  tau: 0.02
+  alpha: 0.1
   num_critics: 2
   subset_size: 1
   backup_entropy: false

@@ -211,9 +211,10 @@ def for_any_agents(maker: Callable[P, L]) -> Callable[P, L]:
     def make(*args: Any, **settings: Any) -> Any:
         from rltrain.losses.team import make_team  # which is a Loss itself
 
-        if getattr(specs := args[0] if args else settings.get("specs"), "team", None) is None:
+        specs: Any = args[0] if args else settings.get("specs")
+        if getattr(specs, "team", None) is None:
             return maker(*args, **settings)
-        return make_team(specs, lambda own: maker(own, *args[1:], **without_keys(settings, ["specs"])))
+        return make_team(specs, lambda own: make(own, *args[1:], **without_keys(settings, ["specs"])))
 
     return make
 

@@ -125,8 +125,8 @@ class Team(Loss):
 
             others = {name: field for name, field in fields.items() if name not in roles}
             prepared[group.name] = map_leaves(in_frames, others)
-        roles = {role for own in self._observed.values() for role in own.values()} | {"obs"}
-        kept = [*sorted(roles), *[LEARNS] * hasattr(rollout, LEARNS)]
+        observed = {role for each in self._observed.values() for role in each.values()} | {"obs"}
+        kept = [*sorted(observed), *[LEARNS] * hasattr(rollout, LEARNS)]
         return {name: getattr(rollout, name) for name in kept} | {"prepared": prepared}
 
     def _value(self, function: Callable[[Batch], Tensor], group: Group, batch: Batch) -> Tensor:

@@ -103,8 +103,8 @@ class Transforms(nn.Module):
 
     def __init__(self, transforms: Iterable[Transform] = ()) -> None:
         super().__init__()
-        self.members: Any = nn.ModuleList(transforms)
-        for earlier, later in combinations(self.members, 2):
+        self.members: Any = nn.ModuleList(transforms := list(transforms))
+        for earlier, later in combinations(transforms, 2):
             if reason := _why_not_in_order(earlier, later):
                 raise InputError(f"transforms: put {name_of(later)} before {name_of(earlier)}, {reason}.")
 
