@@ -3,7 +3,7 @@ id: ???
 kwargs: {}
 tasks: null # several in one batch: {name: {id: ..., kwargs: {...}}}, over the id and kwargs above
 num_envs: 1
-backend: auto # auto, gymnasium, dm_control, gym, envpool, tensor, gymnax, jumanji, playground or brax
+backend: auto # or gymnasium, dm_control, gym, envpool, tensor, gymnax, jumanji, playground, brax, pettingzoo, vmas, smax
 max_episode_steps: null # in the env's own steps; null: its own limit
 frame_skip: 1 # steps for which each action is repeated
 from_pixels: false # observe rendered frames

@@ -28,6 +28,7 @@ Backend = Literal[
     "playground",
     "brax",
     "pettingzoo",
+    "vmas",
 ]
 
 
@@ -46,6 +47,7 @@ ADAPTERS = {  # by backend, which is also the name of its extra
     "jumanji": Adapter("adapters.jumanji.JumanjiSimulator", "jumanji"),
     "playground": Adapter("adapters.physics.PlaygroundSimulator", "mujoco_playground", draws_with_gl=True),
     "brax": Adapter("adapters.physics.BraxSimulator", "brax", draws_with_gl=True),
+    "vmas": Adapter("adapters.vmas.VmasSimulator", "vmas", has_agents=True),
 }
 
 _EXTRAS = {"mujoco": ("MuJoCo", "mujoco"), "box2d": ("Box2D", "box2d"), "pygame": ("pygame", "render")}
@@ -56,7 +58,8 @@ def adapter_of(backend: str) -> Any:
     adapter = ADAPTERS[backend]
     if adapter.draws_with_gl and "mujoco" not in sys.modules:  # it settles on a way to render as it loads
         choose_gl()
-    import_extra(adapter.library, backend)
+    with contextlib.redirect_stderr(io.StringIO()):  # VMAS imports legacy gym, which pleads to be replaced
+        import_extra(adapter.library, backend)
     module, _, name = adapter.simulator.rpartition(".")
     return getattr(importlib.import_module(f"rltrain.envs.{module}"), name)
 
@@ -67,6 +70,11 @@ def backend_of(env: Any) -> str | None:
     modules = [] if isinstance(env, gym.Env | gym.vector.VectorEnv) else [kind.__module__ for kind in type(env).__mro__]
     pairs = ((module, *entry) for module in modules for entry in ADAPTERS.items())
     return next((name for module, name, adapter in pairs if f"{module}.".startswith(f"{adapter.library}.")), None)
+
+
+def is_scenario(maker: Any) -> bool:
+    """A class of VMAS's, whose settings go to its ``make_world`` and not to its constructor."""
+    return isinstance(maker, type) and hasattr(maker, "env_make_world")
 
 
 def is_pettingzoo(env: Any) -> bool:

@@ -282,7 +282,9 @@ class EnvFactory(ReachableEnvs):
                 relay = Relay(made.single_observation_space, made.single_action_space)
             else:
                 in_torch = not isinstance(made, EnvPool)
-                self.traits = Traits(True, False, in_torch, made.one_instance, made.recordable, made.device)
+                self.traits = Traits(True, made.has_own_size, in_torch, made.one_instance, made.recordable, made.device)
+                if made.has_own_size:
+                    self._adopt_size(made.num_envs)
                 relay = Relay(made.observation_space, made.action_space)
                 if self._assembly.action_mask and self.gives_tensors:
                     raise InputError(f"The mask of {task.id} belongs in its observation. Remove env.action_mask.")
@@ -311,13 +313,16 @@ class EnvFactory(ReachableEnvs):
             )
         self.spaces.set_lineup(casting.lineup)
 
-    def _adopt(self, vector: VectorEnv) -> None:
-        if self.num_envs not in (1, vector.num_envs):
+    def _adopt_size(self, count: int) -> None:
+        if self.num_envs not in (1, count):
             raise InputError(
-                f"The vector env {self.id} holds {vector.num_envs} envs, not env.num_envs={self.num_envs}. "
-                f"Set env.num_envs={vector.num_envs}, or let its maker take num_envs."
+                f"The vector env {self.id} holds {count} envs, not env.num_envs={self.num_envs}. "
+                f"Set env.num_envs={count}, or let its maker take num_envs."
             )
-        self.num_envs = vector.num_envs
+        self.num_envs = count
+
+    def _adopt(self, vector: VectorEnv) -> None:
+        self._adopt_size(vector.num_envs)
         is_dense = can_stay_dense(vector)
         in_torch = is_dense and gives_tensors(vector)
         device = declared_device(vector) if in_torch else None  # a numpy env may hold a network on a GPU

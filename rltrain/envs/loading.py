@@ -94,6 +94,8 @@ class EnvLoader:
 
     def _load_object(self, source: EnvSource, kwargs: dict[str, Any], training: bool) -> Made:
         if source.maker is not None:
+            if backends.is_scenario(source.maker):
+                return self._call(source.name, source.maker, kwargs)
             kwargs = self._maker_arguments(source.name, source.maker, kwargs)
         made = source.make(kwargs, training)
         is_borrowed = made is source.instance
@@ -131,6 +133,9 @@ class EnvLoader:
             raise backends.explain_missing(name, error) from error
 
     def _call(self, name: str, creator: Callable[..., Any], kwargs: dict[str, Any]) -> Made:
+        if backends.is_scenario(creator):
+            own = {key: kwargs.pop(key) for key in parameters_of(creator)[0] if key in kwargs}
+            return self._adapt(name, (creator(**self._arguments(name, creator, own)), kwargs))
         return self._limit(name, self._adapt(name, creator(**self._maker_arguments(name, creator, kwargs))))
 
     def _maker_arguments(self, name: str, creator: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -38,6 +38,7 @@ class Simulator(ABC):
     actor_keys: Sequence[str] = ()  # the entries of the observation that each reads by default, if not all
     critic_keys: Sequence[str] = ()
 
+    has_own_size = False  # it came with its ``num_envs``, whatever was asked for
     one_instance = False  # a process can hold only one, so evaluation cannot make another
     gives_final_observations = True  # or else ``next_obs`` is unknown where an episode has ended
     restorable = False  # ``load_state_dict`` continues its episodes exactly

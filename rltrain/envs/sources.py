@@ -26,8 +26,9 @@ class InUseError(InputError):
 
 
 def _is_instance(value: Any) -> bool:
-    """Also of legacy gym and of DeepMind's interface."""
-    return not isinstance(value, type) and hasattr(value, "step") and hasattr(value, "reset")
+    """Also of legacy gym and of DeepMind's interface, or a scenario of VMAS's."""
+    is_env = (hasattr(value, "step") and hasattr(value, "reset")) or hasattr(value, "env_make_world")
+    return is_env and not isinstance(value, type)
 
 
 def _is_env_object(value: Any) -> bool:
