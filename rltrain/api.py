@@ -84,6 +84,7 @@ def evaluate(
     stochastic: bool | None = None,
     render: bool = False,
     video: str | Path | None = None,
+    opponent: str | Path | None = None,
 ) -> dict[str, Any]:
     """Play a run's saved policy, as ``rltrain eval`` does, and return ``return_mean``, ``return_std``, ``returns``,
     ``length_mean`` and what ``env.log_info`` or ``recorder.metric`` asks for. The run's folder is only read.
@@ -92,6 +93,9 @@ def evaluate(
     spaces. Without them it plays the env of the run's Recorder, whose ``episodes``, ``seed`` and ``stochastic`` are
     the defaults too. ``render`` shows the episodes live, and ``video`` names an .mp4 or .gif file for the first.
     Give ``env`` and ``network`` again where the run could not save them by name.
+
+    In a game of two players, ``opponent`` is another run's folder, or "random", which is the default after self-play.
+    The returns are then those of the policy's own seat, beside ``win_rate``, ``draw_rate`` and ``loss_rate``.
     """
     changes = overrides if isinstance(overrides, Mapping) else as_changes(as_overrides(overrides)[0])
     with console_logging():
@@ -104,6 +108,7 @@ def evaluate(
             stochastic=stochastic,
             render=render,
             video=None if video is None else check_video_file(Path(video), "video"),
+            opponent=opponent,
         )
 
 

@@ -30,6 +30,11 @@ def main(arguments: list[str]) -> None:
         action=argparse.BooleanOptionalAction,
         help="draw actions as training did (default: as the run's Recorder)",
     )
+    parser.add_argument(
+        "--opponent",
+        metavar="RUN",
+        help="in a game of two: another run's folder, or 'random' (the default after self-play)",
+    )
     parser.add_argument("--render", action="store_true", help="show the episodes live")
     parser.add_argument("--video", metavar="FILE", type=Path, help="also film the first episode, as .mp4 or .gif")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
@@ -52,6 +57,7 @@ def main(arguments: list[str]) -> None:
             stochastic=options.stochastic,
             render=options.render,
             video=video,
+            opponent=options.opponent,
         )
     if options.json:
         print(json.dumps(result))
@@ -61,7 +67,7 @@ def main(arguments: list[str]) -> None:
             f"(from {min(result['returns']):.5g} to {max(result['returns']):.5g}, {options.checkpoint} checkpoint)"
         )
         for name, value in result.items():
-            if name.startswith("info/"):
+            if name.startswith(("info/", "return_mean/")) or name.endswith("_rate"):
                 print(f"{name}: {value:.5g}")
         if video:
             print(f"Video: {options.video}")

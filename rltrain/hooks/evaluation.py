@@ -21,12 +21,14 @@ from rltrain.core.devices import device_of
 from rltrain.core.errors import InputError
 from rltrain.core.isolation import ENVS, standard_switches
 from rltrain.core.seeding import derive_seed, separate_randomness
+from rltrain.core.team import PLAYED, RETURN, TeamSpecs, group_returns
 from rltrain.core.transfers import to_numpy
 from rltrain.envs import EnvBatch, EnvFactory
 from rltrain.envs.batch import EnvLoop
 from rltrain.envs.camera import Camera, StepCounter
 from rltrain.envs.simulator import Simulator
 from rltrain.envs.tensor_simulator import TensorSimulator
+from rltrain.hooks.matches import OWN_SEAT, rates
 from rltrain.loggers.video import video_file
 from rltrain.models import Policy
 from rltrain.models.actors import annealing_clock
@@ -42,6 +44,7 @@ class Episodes(NamedTuple):
     lengths: np.ndarray
     ended: np.ndarray
     info: np.ndarray  # a value for each column of env.log_info
+    agents: np.ndarray  # by agent: its return, whether it played, and whether the evaluated policy had its seat
 
 
 @standard_switches()
@@ -65,7 +68,8 @@ def evaluate(
         player = evaluating_player(policy, batch, eager, exploring_at)
         played = play_episodes(player, seed, numbers, max_steps, before_step)
     several_tasks = len(set(tasks)) > 1
-    returns, lengths, ended, info = played if several_tasks else (each[:episodes] for each in played)
+    returns, lengths, ended, info, agents = played if several_tasks else (each[:episodes] for each in played)
+    returns, of_agents = _scores_of_agents(team, returns, agents) if (team := envs.specs.team) else (returns, {})
     if cut := int((~ended).sum()):
         log.warning(
             f"{cut} of {len(returns)} evaluation episodes had not ended at recorder.max_steps={max_steps}. "
@@ -76,11 +80,20 @@ def evaluate(
         "return_mean": float(returns.mean()),
         "return_std": float(returns.std()),
         **{f"return_mean/{task}": float(returns[task_of_episode == task].mean()) for task in tasks if several_tasks},
+        **of_agents,
         "length_mean": float(lengths.mean()),
         "cut_episodes": cut,
         **envs.log_info.means(info, task_of_episode.tolist() if several_tasks else None),
         "returns": returns.tolist(),
     }
+
+
+def _scores_of_agents(team: TeamSpecs, means: np.ndarray, agents: np.ndarray) -> tuple[np.ndarray, dict[str, float]]:
+    """The returns that count, which in a match are those of the policy's own seat, and the further results."""
+    returns, played, own = agents[:, 0], agents[:, 1] != 0, agents[:, 2] != 0
+    by_group = group_returns(team, returns * own, played & own)
+    groups = {f"return_mean/{name}": float(each.mean()) for name, each in by_group}
+    return (means, groups) if own.all() else (returns[own], groups | rates(returns[own], returns[~own]))
 
 
 def open_for(envs: EnvFactory, episodes: int, render: bool = False) -> EnvBatch:
@@ -115,9 +128,9 @@ def play_episodes(
     width, has_info = len(batch.frames), "episode_info" in batch.frames
     lengths_now, returns_now = (_reader(batch.frames[key]) for key in ("episode_length", "episode_return"))
     info_now = _reader(batch.frames["episode_info"]) if has_info else lambda: np.zeros((width, 0))
-    played = Episodes(
-        np.zeros(count), np.zeros(count, np.int64), np.zeros(count, bool), np.zeros((count, info_now().shape[1]))
-    )
+    agents_now = _agents_reader(player)
+    tables = (np.zeros((count, *now().shape[1:])) for now in (info_now, agents_now))
+    played = Episodes(np.zeros(count), np.zeros(count, np.int64), np.zeros(count, bool), *tables)
     seeds = np.array([episode_seed(seed, number) for number in numbers], object)
     # By env: the place in ``numbers`` of its next episode and of its present one, and the step at which that is cut.
     upcoming, playing, deadlines = np.arange(width), np.zeros(width, np.int64), np.full(width, np.inf)
@@ -144,7 +157,7 @@ def play_episodes(
         if np.count_nonzero(lengths := lengths_now()) or steps == deadline:
             ended = lengths > 0
             over = (deadlines == steps) | (ended & (deadlines < np.inf))
-            results = returns_now(), np.where(ended, lengths, max_steps), ended, info_now()
+            results = returns_now(), np.where(ended, lengths, max_steps), ended, info_now(), agents_now()
             for column, values in zip(played, results, strict=True):
                 column[playing[over]] = values[over]
             deadlines[over] = np.inf
@@ -152,6 +165,13 @@ def play_episodes(
                 begin(ended)
             deadline = deadlines.min()
     return played
+
+
+def _agents_reader(player: Player) -> Callable[[], np.ndarray]:
+    if RETURN not in (frames := player.batch.frames):
+        return partial(np.zeros, (len(frames), 0))
+    fields = frames[RETURN], frames[PLAYED], player.state.get(OWN_SEAT, frames[PLAYED].new_ones(frames[PLAYED].shape))
+    return lambda: np.stack(list(map(to_numpy, fields)), axis=1)
 
 
 def _reader(field: Tensor) -> Callable[[], np.ndarray]:

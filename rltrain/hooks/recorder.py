@@ -6,6 +6,7 @@ import re
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from tensordict import TensorDict
@@ -23,6 +24,8 @@ from rltrain.envs.held_out import errors_naming, lay_over, make_held_out, read_c
 from rltrain.envs.sources import InUseError
 from rltrain.hooks import tags
 from rltrain.hooks.evaluation import evaluate, film, require_filmable
+from rltrain.hooks.matches import RATES, Side, against_snapshots, as_scored
+from rltrain.hooks.self_play import OpponentPool
 from rltrain.models import Policy
 from rltrain.trainer.hook import Hook
 from rltrain.trainer.metrics import Metrics
@@ -33,7 +36,8 @@ class Recorder(Hook):
     """Evaluates the policy during a run and at its end, and keeps the best one.
 
     It has envs and seeds of its own, and plays the same episodes each time so that scores compare. If a dataset has
-    held-out episodes, each evaluation also measures the loss on them, and without an env only that.
+    held-out episodes, each evaluation also measures the loss on them, and without an env only that. In self-play it
+    scores the policy against random play, and also plays earlier snapshots.
 
     Args:
         interval: The frames between evaluations. With 0, only the final policy is evaluated.
@@ -95,7 +99,9 @@ class Recorder(Hook):
 
     @property
     def _computes_metric(self) -> bool:
-        return tags.comes_from_evaluation(self.metric)
+        # Outside self-play, a hook may well log an eval/win_rate of its own.
+        is_rate = self.metric in self._known_tags and self.metric.removeprefix("eval/") in RATES
+        return is_rate or tags.comes_from_evaluation(self.metric)
 
     def check(self, envs: EnvFactory, has_folder: bool) -> None:
         """Refuse, before anything is written, a run that could not be evaluated, scored or filmed."""
@@ -270,7 +276,7 @@ class Recorder(Hook):
     def _record(self, trainer: Trainer) -> None:
         if self.best and self.best.get("played") != self.terms:  # a resumed run has changed them
             self._score_best_again(trainer)
-        result = self._play(trainer, trainer.policy, trainer.frames)
+        result = self._play(trainer, trainer.policy, trainer.frames) | self._play_snapshots(trainer)
         if self.validation:
             with trainer.timers("evaluate"):
                 result |= self.validation()
@@ -313,6 +319,27 @@ class Recorder(Hook):
     def _play(self, trainer: Trainer, policy: Policy, frames: int) -> dict[str, Any]:
         if not trainer.envs.is_playable:
             return {}
+        side = self._side(trainer, policy, frames)
+        return self._play_episodes(trainer, as_scored(side), self.episodes, side.exploring_at)
+
+    def _play_snapshots(self, trainer: Trainer) -> dict[str, float]:
+        if (pool := next((hook for hook in trainer.hooks if isinstance(hook, OpponentPool)), None)) is None:
+            return {}
+        side = self._side(trainer, trainer.policy, trainer.frames)
+        matches = list(against_snapshots(side, pool.snapshots, trainer.frames))
+        # About ``episodes`` in all, and against each as many in one seat as in the other.
+        results = [
+            self._play_episodes(trainer, each, 2 * math.ceil(self.episodes / 2 / len(matches))) for each in matches
+        ]
+        names = ("return_mean", *RATES) if results else ()
+        return {f"{tags.SNAPSHOTS}/{name}": fmean(result[name] for result in results) for name in names}
+
+    def _side(self, trainer: Trainer, policy: Policy, frames: int) -> Side:
+        return Side(policy, trainer.envs.spaces, frames if self.stochastic else None)
+
+    def _play_episodes(
+        self, trainer: Trainer, policy: Policy, episodes: int, exploring_at: int | None = None
+    ) -> dict[str, Any]:
         with trainer.timers("evaluate"):
             envs = self._envs_to_play(trainer.envs)
             if envs is not trainer.envs:
@@ -322,12 +349,12 @@ class Recorder(Hook):
             return evaluate(
                 policy,
                 envs,
-                self.episodes,
+                episodes,
                 self.max_steps,
                 self.seed,
                 eager=trainer.runtime.name == "eager",
                 before_step=partial(_heed_the_run, trainer),
-                exploring_at=frames if self.stochastic else None,
+                exploring_at=exploring_at,
             )
 
     def _film(self, trainer: Trainer) -> dict[str, str]:
@@ -345,9 +372,9 @@ class Recorder(Hook):
         try:
             with trainer.timers("evaluate"):
                 envs, file = self._envs_to_play(trainer.envs), trainer.folder / name
-                exploring_at = trainer.frames if self.stochastic else None
-                how = self.max_steps, self.seed, eager, before_step, exploring_at
-                film(trainer.policy, envs, file, *how, self.episodes)
+                side = self._side(trainer, trainer.policy, trainer.frames)
+                how = self.max_steps, self.seed, eager, before_step, side.exploring_at
+                film(as_scored(side), envs, file, *how, self.episodes)
         except Exception as error:
             if not run_is_well:
                 raise

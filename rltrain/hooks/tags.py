@@ -15,11 +15,13 @@ from rltrain.core.scoring import VALIDATION_LOSS, is_measured_on_data
 from rltrain.core.seeding import separate_randomness
 from rltrain.envs import EnvFactory
 from rltrain.envs.info import Column, LoggedInfo, Reduction
+from rltrain.hooks.matches import RATES
 from rltrain.models import Policy, RandomActor
 from rltrain.runtime import Runtime
 from rltrain.transforms import Transforms
 
 _RESULTS = ("return_mean", "return_std", "length_mean", "cut_episodes")
+SNAPSHOTS = "snapshots"  # the part of a tag that tells the results against earlier policies
 VALIDATION_TAGS = (VALIDATION_LOSS, "eval/action_error")  # and the loss of each objective
 _INFO_TAG = re.compile(rf"eval/info/(.+)_({'|'.join(get_args(Reduction))})(?:/[\w.-]+)?")
 
@@ -31,7 +33,8 @@ def comes_from_evaluation(tag: str) -> bool:
 
 
 def evaluation_tags(envs: EnvFactory) -> list[str]:
-    return _tags("eval", _RESULTS, envs)
+    team = envs.specs.team
+    return _tags("eval", (*_RESULTS, *(RATES if team and team.self_play else ())), envs)
 
 
 def episode_tags(envs: EnvFactory) -> list[str]:
@@ -40,16 +43,19 @@ def episode_tags(envs: EnvFactory) -> list[str]:
 
 
 def _tags(section: str, names: Sequence[str], envs: EnvFactory) -> list[str]:
-    """The first name, and those of the info, are also logged for each task."""
+    """The first name, and those of the info, are also logged for each task, and the first for each group."""
     tasks, info = list(dict.fromkeys(envs.tasks)), [column.name for column in envs.log_info.columns]
     by_task = [f"{name}/{task}" for name in (names[0], *info) for task in tasks if len(tasks) > 1]
-    return [f"{section}/{name}" for name in (*names, *info, *by_task)]
+    by_group = [f"{names[0]}/{group.name}" for group in (envs.specs.team.groups if envs.specs.team else ())]
+    return [f"{section}/{name}" for name in (*names, *info, *by_task, *by_group)]
 
 
 def refuse_if_never_logged(tag: str, known: Collection[str], has_hooks: bool) -> None:
     """A loss or a hook may log other tags than the ``known`` ones, which only training shows."""
     if tag in ("frames", "seconds", "train/updates") or tag.startswith("time/"):
         raise InputError(f"recorder.metric={tag} does not measure the policy. To compare runs, use report --metric.")
+    if tag.startswith(f"eval/{SNAPSHOTS}/") and "eval/win_rate" in known:
+        raise InputError(f"recorder.metric={tag} has other opponents each time, so its scores do not compare.")
     if is_measured_on_data(tag):
         if VALIDATION_LOSS not in known:
             raise InputError(f"recorder.metric={tag} needs held-out episodes of a dataset. Set dataset.validation=0.1.")

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 import torch
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.core.settings import Count, Whole, check_settings, check_value, checked, parameters_of, suggest_key
 from rltrain.core.tree import ABSENT, keys_of, value_at
 from rltrain.envs import EnvFactory
 from rltrain.envs.held_out import errors_naming, lay_over, make_held_out, read_changes
 from rltrain.hooks.evaluation import evaluate, film
+from rltrain.hooks.matches import Match, Side, as_scored, require_same_game, require_two_players
 from rltrain.hooks.recorder import Recorder
 from rltrain.hooks.tags import info_for
 from rltrain.hooks.watching import watch
@@ -22,8 +24,16 @@ from rltrain.models import Policy
 from rltrain.runs.check import config_root
 from rltrain.runs.checkpoints import Kind
 from rltrain.runs.folder import in_launch_dir, read_config
-from rltrain.runs.objects import FOR_ACTING, FOR_PLAYING, by_keys, saying_how_to_find_code, set_value, with_objects
-from rltrain.runs.policy import read_saved_policy
+from rltrain.runs.objects import (
+    FOR_ACTING,
+    FOR_PLAYING,
+    by_keys,
+    open_config,
+    saying_how_to_find_code,
+    set_value,
+    with_objects,
+)
+from rltrain.runs.policy import Saved, read_saved_policy
 
 Changes = Mapping[str, Any]  # values by dotted key
 
@@ -63,18 +73,44 @@ def evaluate_run(
     stochastic: bool | None = None,
     render: bool = False,
     video: Path | None = None,
+    opponent: str | Path | None = None,
 ) -> dict[str, Any]:
     """Play a saved policy, by default as the run's Recorder does. Nothing in ``run`` is written.
 
     The values of ``changes`` may be any objects. Those under ``env`` win over both ``env`` and ``recorder.env``.
+    ``opponent`` is another run's folder, or the string "random".
     """
+    other = None if opponent in (None, "random") else _read_opponent(Path(str(opponent)), checkpoint)
     with open_play(run, changes, checkpoint, episodes, seed, stochastic) as play:
-        policy, envs, how = play.policy, play.envs, (play.max_steps, play.seed, play.eager)
+        policy, envs, how = _playing(play, opponent, other), play.envs, (play.max_steps, play.seed, play.eager)
         if video:  # first, so that an env that cannot render is refused at once
             film(policy, envs, video, *how, exploring_at=play.exploring_at, episodes=play.episodes)
         if render:
             watch(policy, envs, play.episodes, *how, play.exploring_at)
-        return evaluate(policy, envs, play.episodes, *how, exploring_at=play.exploring_at)
+        result = evaluate(policy, envs, play.episodes, *how, exploring_at=play.exploring_at)
+    returns = result["returns"]
+    if other and play.exploring_at is None and len(returns) > 2 and returns[2:] == returns[:-2]:
+        log.warning(
+            "Each seat always had the same result. In a game without chance, two deterministic policies play the same "
+            "two games over and over. To vary them, add --stochastic."
+        )
+    return result
+
+
+def _read_opponent(run: Path, checkpoint: Kind) -> Saved:
+    with open_config(run := run.expanduser().resolve(), {}, FOR_ACTING) as config:
+        return read_saved_policy(run, config, checkpoint)
+
+
+def _playing(play: Play, opponent: str | Path | None, other: Saved | None) -> Policy:
+    own = Side(play.policy, play.envs.spaces, play.exploring_at)
+    if opponent is None:
+        return as_scored(own)
+    require_two_players(own.spaces)
+    if other is None:
+        return Match(own, None)
+    require_same_game(own.spaces, other.spaces, opponent)
+    return Match(own, Side(other.policy, other.spaces, None if play.exploring_at is None else other.frames))
 
 
 @contextmanager
