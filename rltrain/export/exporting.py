@@ -3,8 +3,9 @@
 import importlib.metadata
 import json
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from rltrain.envs.preprocessing import ACTION_MASK, PreprocessedSpaces, with_pix
 from rltrain.envs.wrappers import configured, wrapper_name
 from rltrain.export.comparing import BATCH_SIZES, FileComparison, StatefulComparison
 from rltrain.export.formats import FORMATS
+from rltrain.export.groups import group_policies
 from rltrain.export.module import ExportedPolicy, StatefulExport
 from rltrain.export.samples import real_episodes, real_observations, sampled_episodes, sampled_observations
 from rltrain.models import Policy
@@ -28,18 +30,19 @@ from rltrain.runs.build import build_transforms
 from rltrain.runs.checkpoints import Kind
 from rltrain.runs.folder import read_config
 from rltrain.runs.objects import FOR_ACTING, by_keys, given_objects, open_config, placeholder, placeholders_in
-from rltrain.runs.policy import read_saved_policy
-from rltrain.transforms import Transform, Transforms
+from rltrain.runs.policy import Saved, read_saved_policy
+from rltrain.transforms import Transform
+from rltrain.transforms.team import set_up
 from rltrain.transforms.transform import name_of, overrides
+
+# By group, or "" for one agent: a file's content, once it has passed the check, and what the user should know about it.
+Files = dict[str, tuple[bytes, list[str]]]
 
 _LOOKS_LARGE = 1e-3
 _NOT_TO_APPLY = (ACTION_MASK, "life_loss")  # one is an input of the file, and the other acts in training only
 
 
-def export_run(
-    run: Path, checkpoint: Kind, kind: str, settings: Mapping[str, Any], env: Any, network: Any
-) -> tuple[bytes, list[str]]:
-    """The file's content, once it has passed the check, and what the user should know about it."""
+def export_run(run: Path, checkpoint: Kind, kind: str, settings: Mapping[str, Any], env: Any, network: Any) -> Files:
     _refuse_other_changes(changes := by_keys(settings))
     changes |= given_objects(env, network)
     has_env = changes.keys() >= set(placeholders_in(trained := read_config(run), ["env"]))
@@ -48,7 +51,7 @@ def export_run(
         torch.set_num_threads(1)  # the batches are too small to share
         saved = read_saved_policy(run, config, checkpoint)
         envs = _envs(config, trained, saved.spaces) if has_env and config["env"]["id"] is not None else None
-        return _export(saved.policy, saved.spaces, envs, config, checkpoint, kind)
+        return _export_all(saved, envs, config, checkpoint, kind)
 
 
 def _refuse_other_changes(changes: Mapping[str, Any]) -> None:
@@ -66,45 +69,62 @@ def _refuse_other_changes(changes: Mapping[str, Any]) -> None:
 @standard_switches()
 def _envs(config: dict[str, Any], trained: dict[str, Any], spaces: PreprocessedSpaces) -> EnvFactory:
     """The policy brings its own statistics, so none are measured."""
-    transforms, env = Transforms(build_transforms(config)), config["env"]
-    transforms.setup(spaces.specs)
+    transforms, env = set_up(build_transforms(config), spaces.specs)[0], config["env"]
     if trained["env"]["id"] is None:  # its spaces came from the data, and need only fit into this env's
         return make_held_out(env | {"id": None}, [{"id": env["id"], "kwargs": env["kwargs"]}], transforms, spaces)
     return make_held_out(env, [], transforms, spaces)
 
 
 @standard_switches()  # only now that the user's files are imported
+def _export_all(saved: Saved, envs: EnvFactory | None, config: dict[str, Any], checkpoint: Kind, kind: str) -> Files:
+    policy, spaces, seed = saved.policy, saved.spaces, config["seed"]
+    about = {
+        "version": importlib.metadata.version("rltrain"),
+        "env": envs.id if envs else config["env"]["id"],
+        "checkpoint": checkpoint,
+        **outside_the_file(spaces, policy.transforms, config),
+    }
+    if not spaces.lineup:
+        play = real_episodes if policy.is_stateful else real_observations
+        return {"": _export(policy, spaces, envs and partial(play, policy, envs, seed), about, kind, seed)}
+    files, joint = {}, envs and real_episodes(policy, envs, seed)
+    for own in group_policies(policy, spaces):
+        steps = own.steps_in(joint) if joint else None
+        seen = steps.obs if steps and not own.policy.is_stateful else steps
+        real = (lambda seen=seen: seen) if steps and len(steps.first) else None
+        members = {"group": own.group.name, "agents": own.group.agents, "index": own.index}
+        files[own.group.name] = _export(own.policy, own.spaces, real, about | members, kind, seed)
+    return files
+
+
 def _export(
     policy: Policy,
     spaces: PreprocessedSpaces,
-    envs: EnvFactory | None,
-    config: dict[str, Any],
-    checkpoint: Kind,
+    real: Callable[[], Any] | None,
+    about: dict[str, Any],
     kind: str,
+    seed: int,
 ) -> tuple[bytes, list[str]]:
-    name = envs.id if envs else config["env"]["id"]
+    """``real`` gives the env's observations to check the file on, as episodes if the policy has a state."""
     module = (StatefulExport if policy.is_stateful else ExportedPolicy)(policy, spaces).eval().requires_grad_(False)
     metadata = {
-        "version": importlib.metadata.version("rltrain"),
-        "env": name,
-        "checkpoint": checkpoint,
+        **about,
         "inputs": [port.to_data() for port in module.inputs],
         "outputs": [port.to_data() for port in module.outputs],
         **({"state": module.roles} if isinstance(module, StatefulExport) else {}),
-        **outside_the_file(spaces, policy.transforms, config),
     }
     metadata = json.loads(json.dumps(metadata, default=placeholder))  # a setting may be any object
     content = FORMATS[kind].write(module, metadata)
-    play, seed = FORMATS[kind].load(module, content), config["seed"]
+    play, name = FORMATS[kind].load(module, content), about["env"]
     lack = "has no env" if name is None else "could not save its env"
-    source = f"observations of {name}" if envs else f"samples of the observation space (the run {lack})"
+    lack += ", or the group never came" * ("group" in about)
+    source = f"observations of {name}" if real else f"samples of the observation space (the run {lack})"
     if isinstance(module, StatefulExport):
-        steps = real_episodes(policy, envs, seed) if envs else sampled_episodes(spaces, seed)
+        steps = real() if real else sampled_episodes(spaces, seed)
         comparison: FileComparison = StatefulComparison(play, module, spaces, steps)
         source += f", played as {int(steps.first.sum())} episodes and"
     else:
-        obs = real_observations(policy, envs, seed) if envs else sampled_observations(spaces, seed)
-        comparison = FileComparison(play, module, spaces, obs)
+        comparison = FileComparison(play, module, spaces, real() if real else sampled_observations(spaces, seed))
     agreement = comparison.agreement()
     lines = [
         *_describe(metadata),
@@ -124,6 +144,11 @@ def _describe(metadata: dict[str, Any]) -> list[str]:
         for title, key in (("Input ", "inputs"), ("Output", "outputs"))
         for port in metadata[key]
     ]
+    if index := metadata.get("index"):
+        first, *_, last = agents = metadata["agents"]
+        lines.append(
+            f"Give the agent's place in its group as '{index}': 0 for {first}, up to {len(agents) - 1} for {last}."
+        )
     if state := metadata.get("state"):
         lines.append(f"Give zeros as '{state['input']}' at an episode's start, and then the last '{state['output']}'.")
         if state["reward"]:

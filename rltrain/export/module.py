@@ -14,7 +14,8 @@ from rltrain.core.tree import leaf_at, map_with_paths
 from rltrain.envs.preprocessing import ACTION_MASK, PreprocessedSpaces
 from rltrain.export.state import PackedState
 from rltrain.models import Policy
-from rltrain.models.policy import unread_fields, without_fields
+from rltrain.models.policy import without_fields
+from rltrain.models.solo import unread_entries
 from rltrain.transforms.arrays import MASK_KEY, Place, parts_of
 
 
@@ -47,7 +48,7 @@ class ExportedPolicy(nn.Module):
     def __init__(self, policy: Policy, env_spaces: PreprocessedSpaces) -> None:
         super().__init__()
         self._names: set[str] = set()
-        unread, (inputs, self.actions) = unread_fields(policy, env_spaces.specs), _ports(env_spaces, self._names)
+        unread, (inputs, self.actions) = unread_entries(policy, env_spaces.specs), _ports(env_spaces, self._names)
         self.policy, self.fields = policy, without_fields(env_spaces.specs.obs, unread)
         self.observations = [port for port in inputs if port.path not in unread]
         self.inputs, self.outputs = self.observations, self.actions
@@ -92,7 +93,7 @@ class StatefulExport(ExportedPolicy):
         self.state = PackedState(policy)
 
         def port(name: str, *shape: int) -> Port:
-            return Port(_free_name(name, self._names), (), spaces.Box(-np.inf, np.inf, shape))
+            return Port(free_name(name, self._names), (), spaces.Box(-np.inf, np.inf, shape))
 
         before, after = port("state", self.state.width), port("next_state", self.state.width)
         reward = [port("reward")] if self.state.takes_reward else []
@@ -161,7 +162,7 @@ class _Offset(_Decoder):
         return columns.long() + self.start
 
 
-def _free_name(name: str, taken: set[str]) -> str:
+def free_name(name: str, taken: set[str]) -> str:
     """An observation may well have a key "action" or "state". The name is added to those ``taken``."""
     while not name or name in taken:
         name += "_"
@@ -171,7 +172,7 @@ def _free_name(name: str, taken: set[str]) -> str:
 
 def _ports(env_spaces: PreprocessedSpaces, taken: set[str]) -> tuple[list[Port], list[Port]]:
     def port(words: Place, place: Place, space: Any) -> Port:
-        return Port(_free_name(".".join(map(str, words)), taken), place, space)
+        return Port(free_name(".".join(map(str, words)), taken), place, space)
 
     seen: Any = env_spaces.observation
     # env.action_mask puts the observation under a key of its own, which the env's user never sees.

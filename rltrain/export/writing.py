@@ -26,12 +26,14 @@ def export_policy(
     env: Any = None,
     network: Callable[..., Any] | None = None,
     overrides: Mapping[str, Any] | None = None,
-) -> Path:
+) -> Path | dict[str, Path]:
     """Write a run's policy as one file that runs without rltrain, as ``rltrain export`` does, and return its path.
 
     ``output`` is by default ``policy.onnx`` in the run's folder, and ``format`` is by default its suffix.
     ``env``, ``network`` and ``overrides`` by dotted key give what the run could not save by name, or code that has
     moved. The file is checked on observations of the env, or on samples of its space if the run has no env to make.
+
+    With several groups of agents, each has a file such as ``policy.speaker.onnx``, and their paths come by group.
     """
     path, kind = choose_file(Path(run), None if output is None else Path(output), format)
     from rltrain.export.exporting import export_run
@@ -39,10 +41,13 @@ def export_policy(
     with console_logging():
         with redirect_stdout(sys.stderr):  # whatever an env prints is no part of the result
             folder = Path(run).expanduser().resolve()
-            content, lines = export_run(folder, checkpoint, kind, overrides or {}, env, network)
-        write_output(path, content)
-        log.info("\n".join([f"Wrote {path} ({len(content) / 1000:,.0f} kB, {checkpoint} checkpoint)", *lines]))
-    return path
+            files = export_run(folder, checkpoint, kind, overrides or {}, env, network)
+        paths = {group: path if len(files) == 1 else path.with_name(f"{path.stem}.{group}.{kind}") for group in files}
+        for group, (content, lines) in files.items():
+            write_output(paths[group], content)
+            size = f"{len(content) / 1000:,.0f} kB"
+            log.info("\n".join([f"Wrote {paths[group]} ({size}, {checkpoint} checkpoint)", *lines]))
+    return path if len(files) == 1 else paths
 
 
 def choose_file(run: Path, output: Path | None, given: str | None) -> tuple[Path, str]:

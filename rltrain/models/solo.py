@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from rltrain.core.specs import Obs
+from rltrain.core.specs import Obs, Specs
 from rltrain.core.team import INDEX, OWN, TeamSpecs
-from rltrain.core.tree import leaves
-from rltrain.models.policy import Policy
+from rltrain.core.tree import KeyPath, leaves
+from rltrain.models.policy import Policy, unread_fields
 from rltrain.transforms import Transform, Transforms
 
 
@@ -31,6 +31,11 @@ def place_of(team: TeamSpecs, agent: str) -> tuple[int, int]:
 def parts_of_group(policy: Policy, number: int) -> tuple[Transforms, Any]:
     """The transforms and the actor, which stay the joint policy's own."""
     return policy.get_submodule(f"transforms.groups.{number}"), policy.get_submodule(f"actor.members.{number}")  # type: ignore[return-value]
+
+
+def unread_entries(policy: Policy, specs: Specs) -> list[KeyPath]:
+    """An observation without entries is read, though an agent's actor takes it as one entry among others."""
+    return unread_fields(policy, specs) if isinstance(specs.obs, dict) else []
 
 
 def solo_policy(policy: Policy, team: TeamSpecs, agent: str) -> Policy:

@@ -28,6 +28,7 @@ _TASK = (
     "recorder.max_steps",
     "recorder.env",
     "recorder.stochastic",
+    "agents.self_play",
 )
 # These may, so scores are compared across them only if nothing else differs, as in a sweep over one of them.
 _VARIANT = ("env.kwargs", "env.wrappers")
@@ -166,6 +167,8 @@ def _flatten(config: Mapping[str, Any]) -> dict[str, Any]:
         flat["trainer.total_updates"] = flat.pop("trainer.total_frames", None)
     if not flat.get("recorder.stochastic"):  # like recorder.env, it describes an env only where it is set
         flat.pop("recorder.stochastic", None)
+    if flat.get("agents.self_play") == "auto":  # likewise
+        del flat["agents.self_play"]
     if isinstance(transforms := config.get("transforms"), dict):  # their order matters
         flat["transforms"] = [str(name) for name, each in transforms.items() if each is not None] or "none"
     return dict(sorted(flat.items()))
@@ -173,7 +176,8 @@ def _flatten(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def _read_choices(config: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, Any]]:
     """The options, such as sac for the loss, and the other settings, with defaults for keys newer than the run."""
-    choices, settings, root = {}, dict(config), _shipped("config.yaml")
+    choices, root = {}, _shipped("config.yaml")
+    settings = {**config, "agents": root["agents"] | (config.get("agents") or {})}
     config = {**config, "optimizer": config.get("optimizer") or _options("optimizer")["adam"]}
     defaults = {"env": _shipped("env/gymnasium.yaml"), "trainer": root["trainer"], "recorder": root["recorder"]}
     for group, key in _MADE_BY.items():
@@ -199,7 +203,13 @@ def _distance(first: Mapping[str, Any], second: Mapping[str, Any]) -> int:
 def _options(group: str) -> dict[str, dict[str, Any]]:
     names = sorted(file.name for file in (_CONFIGS / group).iterdir())
     files = {name.removesuffix(".yaml"): _shipped(f"{group}/{name}") for name in names if name.endswith(".yaml")}
-    return {name: file.get(group, file) for name, file in files.items()}
+
+    def settings(name: str) -> dict[str, Any]:
+        """An option may build on another, as mappo does on ppo."""
+        bases = [each for each in files[name].get("defaults", ()) if isinstance(each, str) and each in files]
+        return (settings(bases[0]) if bases else {}) | dict(files[name].get(group, files[name]))
+
+    return {name: settings(name) for name in files}
 
 
 @cache

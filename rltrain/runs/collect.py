@@ -57,6 +57,7 @@ def collect_run(
             raise InputError(f"{name} has no effect with --replay, which plays nothing. Leave out one of the two.")
         return _collect_replay(run, output, episodes)
     with open_play(run, changes, checkpoint, episodes, seed, stochastic) as play:
+        _require_one_agent(play.envs.spaces)
         if seed is None:  # or a run that learns from the data would be evaluated on the very same starts
             play = play._replace(seed=derive_seed(play.seed, "dataset"))
         spaces, how = play.envs.spaces, "deterministic" if play.exploring_at is None else "stochastic"
@@ -68,11 +69,17 @@ def collect_run(
 def _collect_replay(run: Path, output: Path, latest: int | None) -> dict[str, Any]:
     config, folder = read_config(run), find_checkpoint(run, "last", ("policy", "training"))
     spaces = PreprocessedSpaces.from_data(read_checkpoint(folder, "policy")["spaces"])
+    _require_one_agent(spaces)
     episodes = replayed_episodes(folder, spaces, latest)
     if spaces.steps and _shapes(spaces.raw) == _shapes(spaces.observation):
         _refuse_a_second_preprocessing(run, spaces, first := next(episodes))
         episodes = chain([first], episodes)
     return _write(output, episodes, spaces.observation, spaces, config["env"], f"the replay buffer of {run.name}")
+
+
+def _require_one_agent(spaces: PreprocessedSpaces) -> None:
+    if spaces.lineup:
+        raise InputError("rltrain collect is not supported with several agents: a dataset holds one agent's episodes.")
 
 
 def _shapes(space: gym.Space) -> dict[Any, Any]:

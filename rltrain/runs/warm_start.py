@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,9 @@ from rltrain.core.specs import Specs
 from rltrain.core.tree import by_dotted_key, leaves
 from rltrain.envs import EnvFactory, Spaces
 from rltrain.envs.observations import field_name
+from rltrain.envs.preprocessing import PreprocessedSpaces
 from rltrain.losses import Loss
+from rltrain.losses.team import Team
 from rltrain.models import DeterministicActor, SquashedActor, has_images
 from rltrain.models.noise import EpsilonGreedy
 from rltrain.runs.checkpoints import Kind, find_checkpoint, frames_of, list_checkpoints
@@ -24,6 +28,7 @@ from rltrain.runs.inheritance import config_of, is_offline, overrides_to_match, 
 from rltrain.runs.storage import read_checkpoint
 from rltrain.transforms import Transforms
 from rltrain.transforms.normalisation import ObsStatistics, Statistics
+from rltrain.transforms.team import TeamTransforms
 from rltrain.transforms.transform import name_of
 
 State = dict[str, Any]
@@ -40,20 +45,22 @@ def take_weights(source: Path, kind: Kind, loss: Loss, envs: EnvFactory, config:
     """From a run, or one checkpoint of it. The policy must fit, and any other network is taken if it does."""
     checkpoint = _find(source, kind)
     run, policy = run_around(checkpoint), read_checkpoint(checkpoint, "policy")
-    theirs, spaces = config_of(run) if run else None, Spaces.from_data(policy["spaces"])
+    theirs, spaces = config_of(run) if run else None, PreprocessedSpaces.from_data(policy["spaces"])
     changes = _changed_settings(theirs, config, loss) if config else {}  # a trainer that was made in Python has none
-    actor, was_offline = _under("actor", policy["state"]), bool(theirs and is_offline(theirs))
+    # Of several agents' actor only the trained part: a pool of opponents starts anew, with this policy as its first.
+    trained = "actor.members" if envs.specs.team else "actor"
+    actor, was_offline = _under(trained, policy["state"]), bool(theirs and is_offline(theirs))
     if was_offline and not loss.is_offline and "log_std" in actor:
         # A cloned policy is as narrow as its errors. It would not explore, and PPO's steps would be far too large.
         actor["log_std"] = actor["log_std"].clamp(min=_LOWEST_LOG_STD)
     actor = _converted(actor, loss.actor)
     try:
         _require_same_spaces(spaces, envs.spaces)
-        if misfit := _misfit(actor, loss.actor, "actor"):
+        if misfit := _misfit(actor, loss.get_submodule(trained), trained):
             raise _MisfitError(misfit)
         if "model.activation" in changes:
             raise _MisfitError("the same weights make another policy with another activation")
-        statistics = _load_statistics(_under("transforms.members", policy["state"]), envs.transforms)
+        statistics = _load_all_statistics(_under("transforms", policy["state"]), envs.transforms)
     except _MisfitError as misfit:
         differences = f" The runs differ in {', '.join(changes.values())}." if changes else ""
         fix = _fix(theirs, config, spaces.specs) if theirs and config else ""
@@ -63,9 +70,10 @@ def take_weights(source: Path, kind: Kind, loss: Loss, envs: EnvFactory, config:
     whole = _nearest_whole(checkpoint, run)
     saved = read_checkpoint(whole, "training", mapped="learning")["learner"]["loss"] if whole else {}
     taken, left = _load_other_networks(saved, loss, with_targets=whole == checkpoint)
-    loss.actor.load_state_dict(actor)  # last, since it may share an encoder with a critic from another moment
+    # Last, since it may share an encoder with a critic from another moment.
+    loss.get_submodule(trained).load_state_dict(actor)
     for target, followed in loss.targets():
-        if not any(target is getattr(loss, name) for name in taken):
+        if not any(target is attrgetter(name)(loss) for name in taken):
             target.load_state_dict(followed.state_dict())
 
     borrowed = f" from {whole.name}" if whole and taken and whole != checkpoint else ""
@@ -167,10 +175,21 @@ def _meaning(config: Mapping[str, Any], loss: Loss) -> dict[str, Any]:
 
 
 def _require_same_spaces(there: Spaces, here: Spaces) -> None:
+    if _groups(there) != _groups(here):
+        raise _MisfitError(f"it has {_groups(there)} there, and {_groups(here)} here")
+    if there.lineup and here.lineup:  # only one of the runs may have recorded the env's state
+        for name, own in here.lineup.spaces.items():
+            _require_same_spaces(there.lineup.spaces[name], own)
+        return
     if there.specs.action != here.specs.action:
         raise _MisfitError(f"the action space is {there.action} there and {here.action} here")
     if _fields(there.specs) != _fields(here.specs):
         raise _MisfitError(f"it observes {_describe(there.specs)} there, and {_describe(here.specs)} here")
+
+
+def _groups(spaces: Spaces) -> str:
+    groups = spaces.specs.team.groups if spaces.specs.team else ()
+    return " and ".join(f"the group {each.name} ({', '.join(each.agents)})" for each in groups) or "one agent"
 
 
 def _fields(specs: Specs) -> list[Any]:
@@ -182,6 +201,16 @@ def _describe(specs: Specs) -> str:
     return ", ".join(
         f"{field_name(path)} ({field.kind} {list(field.counts or field.shape)})" for path, field in _fields(specs)
     )
+
+
+def _load_all_statistics(saved: State, transforms: Transforms) -> list[str]:
+    if not isinstance(transforms, TeamTransforms):
+        return _load_statistics(_under("members", saved), transforms)
+    with suppress(_MisfitError):  # only a central critic reads the state, and with another one it starts anew too
+        _load_statistics(_under("state.members", saved), transforms.state)
+    for number, own in enumerate(transforms.groups):
+        names = _load_statistics(_under(f"groups.{number}.members", saved), own)
+    return names
 
 
 def _load_statistics(saved: State, transforms: Transforms) -> list[str]:
@@ -212,7 +241,12 @@ def _load_other_networks(saved: State, loss: Loss, with_targets: bool) -> tuple[
         is_target = any(network is target for target in targets)
         if network is loss.actor or not network.state_dict() or (is_target and not with_targets):
             continue
-        if not (misfit := _misfit(state := _under(name, saved), network, name)):
+        if isinstance(loss, Team) and network is loss.members:
+            for number, member in enumerate(loss.members):
+                its_taken, its_left = _load_other_networks(_under(f"{name}.{number}", saved), member, with_targets)
+                taken += [f"{name}.{number}.{each}" for each in its_taken]
+                left |= {f"{name}.{number}.{each}": reason for each, reason in its_left.items()}
+        elif not (misfit := _misfit(state := _under(name, saved), network, name)):
             network.load_state_dict(state)
             taken.append(name)
         elif not is_target:  # which follows its network either way

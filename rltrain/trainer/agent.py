@@ -26,8 +26,9 @@ from rltrain.losses import Loss
 from rltrain.models import Policy, in_mode
 from rltrain.models.actors import annealing_clock
 from rltrain.models.memory import with_past
-from rltrain.models.policy import unread_fields
+from rltrain.models.solo import unread_entries
 from rltrain.trainer.history import History
+from rltrain.trainer.roster import Roster
 
 if TYPE_CHECKING:
     from rltrain.trainer.trainer import Trainer
@@ -43,6 +44,9 @@ class Agent:
 
     Calling it, or ``batch``, is a step of an episode: it advances any frame stack and memory. The other methods are
     questions, which change nothing, and take one observation or a batch.
+
+    After a run with several agents, each call names its ``agent`` and takes that agent's own observation, with the
+    ``action_mask`` if the env gives one in its infos. Each agent has a memory of its own.
     """
 
     def __init__(
@@ -55,8 +59,11 @@ class Agent:
     ) -> None:
         self._policy, self._spaces, self._loss, self._frames, self._guard = policy, spaces, loss, frames, guard
         self.preprocessing, self.env_changes = spaces.steps, spaces.env_changes
+        self._roster: Roster[Agent] = Roster(policy, spaces, loss, partial(Agent, frames=frames, guard=guard))
+        if self._roster.members:  # they do all the work
+            return
         with guard():
-            self._stand_ins = StandIns(spaces, policy.transforms, unread_fields(policy, spaces.specs))
+            self._stand_ins = StandIns(spaces, policy.transforms, unread_entries(policy, spaces.specs))
         self._batch: _Episodes | None = None
         self._single = self._episodes_of_batch(1)
 
@@ -68,13 +75,21 @@ class Agent:
         policy, loss = copy.deepcopy((self._policy, self._loss()))
         return Agent, (policy.eval(), self._spaces, partial(getitem, [loss.eval()], 0), frames)
 
-    def reset(self) -> None:
-        """Call this before each episode, to empty the frame stack and the memory."""
+    def reset(self, agent: Any = None) -> None:
+        """Call this before each episode, to empty the frame stack and the memory: of all agents, or of ``agent``."""
+        if members := self._roster.members.values() if agent is None else [self._roster.find(agent)]:
+            for member in filter(None, members):
+                member.reset()
+            return
         self._single.reset([0])
         self._batch = None
 
-    def __call__(self, obs: Any, action_mask: Any = None, *, deterministic: bool = True, reward: Any = None) -> Any:
+    def __call__(
+        self, obs: Any, action_mask: Any = None, *, deterministic: bool = True, reward: Any = None, agent: Any = None
+    ) -> Any:
         """The action for one observation. With ``deterministic=False`` it is drawn as training draws it."""
+        if member := self._roster.find(agent):
+            return member(self._roster.masked(agent, obs, action_mask), deterministic=deterministic)
         return self._act(self._single, [obs], None if action_mask is None else [action_mask], reward, deterministic)[0]
 
     def batch(
@@ -85,12 +100,16 @@ class Agent:
         deterministic: bool = True,
         first: Any = None,
         reward: Any = None,
+        agent: Any = None,
     ) -> Any:
         """The actions for a list of observations, or for stacked ones, stacked as a vector env takes them.
 
         Each row is an env with a frame stack and a memory of its own. ``first`` has a flag for each row, which is
         true where the observation begins an episode.
         """
+        if member := self._roster.find(agent):
+            observations = self._roster.masked(agent, observations, action_mask)
+            return member.batch(observations, deterministic=deterministic, first=first)
         rows, masks = self._rows(observations, action_mask)
         self._batch = episodes = self._episodes_of_batch(len(rows))
         if first is not None:
@@ -102,11 +121,13 @@ class Agent:
         return concatenate(space, actions, stacked)
 
     @torch.no_grad()
-    def value(self, obs: Any, action_mask: Any = None, *, reward: Any = None) -> Any:
+    def value(self, obs: Any, action_mask: Any = None, *, reward: Any = None, agent: Any = None) -> Any:
         """The discounted return that the critics expect, in the env's units: a float, or an array for a batch.
 
         An algorithm with Q-values gives that of its deterministic action.
         """
+        if member := self._roster.find(agent):
+            return member.value(self._roster.masked(agent, obs, action_mask))
         loss = self._loss()
         with self._guard():
             values = loss.estimate_value(self._look(obs, action_mask, reward, "ask critics"))
@@ -115,11 +136,13 @@ class Agent:
         return self._in_env_units(values, obs)
 
     @torch.no_grad()
-    def q_value(self, obs: Any, action: Any, action_mask: Any = None, *, reward: Any = None) -> Any:
+    def q_value(self, obs: Any, action: Any, action_mask: Any = None, *, reward: Any = None, agent: Any = None) -> Any:
         """The discounted return that the critics expect after ``action``, which is given as the env takes it.
 
         It is their mean, in the env's units: a float, or an array for a batch with an action for each observation.
         """
+        if member := self._roster.find(agent):
+            return member.q_value(self._roster.masked(agent, obs, action_mask), action)
         loss, space = self._loss(), self._spaces.action
         actions = [action]
         if is_batch(self._spaces.raw, obs):
@@ -136,12 +159,14 @@ class Agent:
         return self._in_env_units(values, obs)
 
     @torch.no_grad()
-    def probabilities(self, obs: Any, action_mask: Any = None, *, reward: Any = None) -> Any:
+    def probabilities(self, obs: Any, action_mask: Any = None, *, reward: Any = None, agent: Any = None) -> Any:
         """The probability of each discrete option, as an array whose first element is for the space's ``start``.
 
         Several choices give a list of such arrays, and a Dict or Tuple gives the same structure, with None for a Box.
         For a batch, each array has a row for each observation.
         """
+        if member := self._roster.find(agent):
+            return member.probabilities(self._roster.masked(agent, obs, action_mask))
         actor = self._policy.actor
         if not self._spaces.specs.action.choices:
             raise InputError("Continuous actions have no probabilities. Draw some with deterministic=False.")

@@ -138,7 +138,7 @@ def _rehearse(plan: Plan, scheduled: bool, quietly: bool) -> None:
     points = [{}, new_keys] if new_keys else [{}]
     here = {"launch_dir": plan.base.launch_dir, **(_ON_THE_CPU if scheduled else {})}
     configs = [plan.base.config_at(point) | here for point in points]
-    if error := call_in_own_process(partial(rehearse, configs, quietly)):
+    if error := call_in_own_process(partial(rehearse, configs, list(plan.space), quietly)):
         raise error
 
 

@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,13 +74,22 @@ def train(folder: Path, pruning: TrialPruning | None, allotment: Allotment) -> s
     return None
 
 
-def rehearse(configs: Sequence[dict[str, Any]], quietly: bool) -> InputError | RunError | None:
+def rehearse(
+    configs: Sequence[dict[str, Any]], searched: Collection[str], quietly: bool
+) -> InputError | RunError | None:
     """Build all that the runs need, and return what keeps one from starting."""
     try:
         for place, config in enumerate(configs):
             log.disabled = quietly or place > 0  # it would say the same again
-            with exit_is_a_fault(), in_launch_dir(config), closing(build_trainer(check_config(config), Path.cwd())):
-                pass
+            with (
+                exit_is_a_fault(),
+                in_launch_dir(config),
+                closing(build_trainer(check_config(config), Path.cwd())) as trainer,
+            ):
+                if trainer.envs.specs.team and "replay_buffer.n_step" in searched:
+                    raise InputError(
+                        "replay_buffer.n_step cannot be searched with several agents. Add replay_buffer.n_step=1."
+                    )
     except Exception as error:
         return (InputError if isinstance(error, InputError) else RunError)(explain(error).removeprefix("Error: "))
     return None

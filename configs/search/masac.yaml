@@ -1,0 +1,7 @@
+# What rltrain tune searches for MASAC.
+loss.lr: {low: 1e-4, high: 3e-3, log: true}
+loss.gamma: [0.95, 0.98, 0.99, 0.995]
+loss.tau: {low: 0.002, high: 0.05, log: true}
+loss.alpha: {low: 0.01, high: 1.0, log: true}
+trainer.batch_size: [64, 128, 256, 512]
+model.hidden_sizes: [[64, 64], [256, 256]]
