@@ -86,13 +86,12 @@ def _export_all(saved: Saved, envs: EnvFactory | None, config: dict[str, Any], c
     }
     if not spaces.lineup:
         play = real_episodes if policy.is_stateful else real_observations
-        return {"": _export(policy, spaces, envs and partial(play, policy, envs, seed), about, kind, seed)}
-    files, joint = {}, envs and real_episodes(policy, envs, seed)
+        real = partial(play, policy, envs, seed) if envs else None
+        return {"": _export(policy, spaces, real, about, kind, seed)}
+    files, joint = {}, real_episodes(policy, envs, seed) if envs else None
     for own in group_policies(policy, spaces):
-        steps = own.steps_in(joint) if joint else None
-        seen = steps.obs if steps and not own.policy.is_stateful else steps
-        real = (lambda seen=seen: seen) if steps and len(steps.first) else None
-        members = {"group": own.group.name, "agents": own.group.agents, "index": own.index}
+        real = partial(own.samples_in, joint) if joint and own.acts_in(joint) else None
+        members = {"group": own.group.name, "agents": own.group.agents, "index": own.index_key}
         files[own.group.name] = _export(own.policy, own.spaces, real, about | members, kind, seed)
     return files
 

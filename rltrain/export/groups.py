@@ -19,23 +19,27 @@ from rltrain.transforms import Transform, Transforms
 
 
 class GroupPolicy(NamedTuple):
-    """A plain policy. Its observations are one agent's, with the entry ``index`` if it must know which agent."""
+    """A plain policy. Its observations are one agent's, with the entry ``index_key`` if it must know which agent."""
 
     group: Group
     policy: Policy
     spaces: PreprocessedSpaces
-    index: str | None
+    index_key: str | None
 
-    def steps_in(self, joint: EpisodeSteps) -> EpisodeSteps:
-        """Those at which its agents were present, agent after agent."""
+    def acts_in(self, joint: EpisodeSteps) -> bool:
+        return bool(joint.obs[PRESENT][:, self.group.places].any())
+
+    def samples_in(self, joint: EpisodeSteps) -> EpisodeSteps | Obs:
+        """The steps at which its agents were present, agent after agent. Without a state, only the observations."""
         parts, places = [], range(self.group.places.start, self.group.places.stop)
         for index, place in enumerate(places):
             rows = joint.obs[PRESENT][:, place].nonzero()[: 2 * OBSERVATIONS // len(places) + 1, 0]
             obs = map_leaves(lambda stacked, at=(rows, index): stacked[at], joint.obs[GROUPS][self.group.name])
-            if self.index:
-                obs = {**(obs if isinstance(obs, dict) else {OWN: obs}), self.index: torch.full_like(rows, index)}
+            if self.index_key:
+                obs = {**(obs if isinstance(obs, dict) else {OWN: obs}), self.index_key: torch.full_like(rows, index)}
             parts.append({"obs": obs, "first": joint.obs[NEW][rows, place] != 0, "reward": joint.reward[rows]})
-        return EpisodeSteps(**map_leaves(lambda *each: torch.cat(each), *parts))
+        steps = EpisodeSteps(**map_leaves(lambda *each: torch.cat(each), *parts))
+        return steps if self.policy.is_stateful else steps.obs
 
 
 def group_policies(policy: Policy, spaces: PreprocessedSpaces) -> Iterator[GroupPolicy]:

@@ -89,7 +89,7 @@ class _BothSeats(nn.Module):
         self.seats: Any = nn.ModuleList(solo_policy(side.policy, team, agent) for agent in agents)
 
     def initial_state(self, count: int) -> dict[str, Tensor]:
-        state = {}
+        state = dict[str, Tensor]()
         for seat, policy in enumerate(self.seats):
             if (clock := annealing_clock(own := policy.initial_state(count))) is not None:
                 clock.fill_(self._exploring_at or 0)

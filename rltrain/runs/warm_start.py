@@ -235,13 +235,13 @@ def _hold_statistics(transforms: Transforms) -> None:
 
 def _load_other_networks(saved: State, loss: Loss, with_targets: bool) -> tuple[list[str], dict[str, str]]:
     """Returns the names of those that were taken, and why each of the others was not."""
-    taken, left = [], {}
+    taken, left = list[str](), dict[str, str]()
     targets = [target for target, _ in loss.targets()]
     for name, network in loss.named_children():
         is_target = any(network is target for target in targets)
         if network is loss.actor or not network.state_dict() or (is_target and not with_targets):
             continue
-        if isinstance(loss, Team) and network is loss.members:
+        if isinstance(loss, Team) and name == "members":
             for number, member in enumerate(loss.members):
                 its_taken, its_left = _load_other_networks(_under(f"{name}.{number}", saved), member, with_targets)
                 taken += [f"{name}.{number}.{each}" for each in its_taken]

@@ -69,4 +69,4 @@ def _loss_of_group(team: Callable[[], Loss], number: int) -> Loss:
     loss: Any = team().get_submodule(f"members.{number}")
     if entries_read(loss) & {STATE, ACTIONS}:
         raise InputError("This run has a central critic, which reads more than one agent sees. So it gives no values.")
-    return loss  # type: ignore[no-any-return]
+    return loss

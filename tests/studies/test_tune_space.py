@@ -15,7 +15,7 @@ from rltrain.studies.tune.closing import TunedExperiment, verdict
 from rltrain.studies.tune.search import pruning_bar
 from rltrain.studies.tune.space import Choice, Range, default_file, read_space
 from rltrain.studies.tune.study import distributions, params_of, propose
-from tests.support import ALL_LOSSES
+from tests.support import ALL_LOSSES, TEAM_LOSSES
 
 
 @cache
@@ -29,7 +29,7 @@ def read(text, fixed=(), encoding="utf-8"):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("loss", ALL_LOSSES)
+@pytest.mark.parametrize("loss", [*ALL_LOSSES, *TEAM_LOSSES])
 def test_every_loss_has_a_space_that_holds_its_defaults_and_whose_corners_are_valid(loss):
     base, file = base_of(f"loss={loss}"), default_file(loss, None)
     space = read_space(file, base, [])
