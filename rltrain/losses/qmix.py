@@ -46,7 +46,9 @@ class MixedTeam(Team):
         self.target_mixer = self.mixer and frozen_copy(self.mixer)
 
     def objectives(self) -> list[Objective]:
-        return [Objective("critic", self.critic_loss, nn.ModuleList([*self.actor.members, *filter(None, [self.mixer])]))]
+        return [
+            Objective("critic", self.critic_loss, nn.ModuleList([*self.actor.members, *filter(None, [self.mixer])]))
+        ]
 
     def targets(self) -> list[tuple[nn.Module, nn.Module]]:
         return super().targets() + ([(self.target_mixer, self.mixer)] if self.mixer and self.target_mixer else [])
