@@ -41,10 +41,10 @@ def train(
     """
     arguments, objects = as_overrides(overrides)
     more_arguments, more_objects = as_overrides(_objects(env, network, hooks, dataset))
-    config, default_folder = compose_run([*arguments, *more_arguments])
-    for key, value in (objects | more_objects).items():
-        set_value(config, key, value)
     with console_logging():
+        config, default_folder = compose_run([*arguments, *more_arguments])
+        for key, value in (objects | more_objects).items():
+            set_value(config, key, value)
         return Run(Path(folder or default_folder).expanduser().resolve()).start(config, Path.cwd())
 
 

@@ -7,6 +7,7 @@ reward: auto # a column; auto: the one that is called like this key, if there is
 episode: auto # the column that names each row's episode; without one, only flags and files end episodes
 terminated: auto # the column that is true where a step reached a final state
 truncated: auto # the column that is true where an episode was cut short
+done: auto # the column that is true at either ending, which the time limit then tells apart
 next_obs: null # columns like those of obs; null: the episode's next row
 order: null # a column of steps or times by which an episode's rows are sorted; null: the file's order
 decimal: auto # or point or comma, for a file in which 1,234 can be read in two ways

@@ -1,5 +1,8 @@
 # @package _global_
 # Implicit Q-learning: offline, for actions of any kind.
+defaults:
+  - override /transforms: vecnorm_obs
+
 loss:
   _target_: rltrain.make_iql_loss
   gamma: 0.99

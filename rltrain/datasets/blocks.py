@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from time import perf_counter
 from typing import Any
 
@@ -13,21 +13,23 @@ from gymnasium import Space
 from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.core.tree import KeyPath, leaves
-from rltrain.datasets.episode import Episode, as_numbers, as_tree, count_rows, split_episodes
+from rltrain.datasets.episode import Episode, as_numbers, as_tree, count_rows, read_flags, split_episodes
 
 OBSERVATIONS, ACTIONS, REWARDS, FIELDS = "observations", "actions", "rewards", "fields"
 UNTOLD = -1  # of an episode that may have terminated or reached its time limit
 
 _BYTES_IN_A_BLOCK, _EPISODES_IN_A_BLOCK = 2**22, 4096
 _SECONDS_BETWEEN_LINES = 5.0
-# What the arguments of split_episodes are called in rltrain's frames and in other libraries.
+# What the arrays of a dataset are called in rltrain's frames and in other libraries.
 _NAMES = {
-    "observations": ("observations", "obs", "observation"),
+    "observations": ("observations", "obs", "observation", "states"),
     "actions": ("actions", "action", "acts"),
     "rewards": ("rewards", "reward", "rews"),
     "terminations": ("terminations", "terminated", "terminals", "terminal"),
     "truncations": ("truncations", "truncated", "timeouts"),
-    "next_observations": ("next_observations", "next_obs", "next_observation"),
+    "next_observations": ("next_observations", "next_obs", "next_observation", "next_states"),
+    "dones": ("dones", "done"),
+    "episode": ("episode", "episode_id", "episode_index"),
 }
 
 
@@ -57,10 +59,10 @@ class Block:
         return InputError(f"{self.names[episode]}, step {row - starts[episode]:,}: {fault}.")
 
 
-def read_blocks(source: Any) -> Iterator[Block]:
-    """``source`` is an iterable of episodes, or a dict of arrays."""
+def read_blocks(source: Any, unused: set[str]) -> Iterator[Block]:
+    """``source`` is an iterable of episodes, or a dict of arrays. The keys that mean nothing go into ``unused``."""
     waiting, size, first, layout = list[tuple[Episode, dict[KeyPath, np.ndarray]]](), 0, "", None
-    for number, episode in enumerate(_episodes_in(source)):
+    for number, episode in enumerate(_episodes_in(source, unused)):
         name = episode.name or f"Episode {number:,}"
         if not count_rows(as_tree(episode.actions), f"{name}: {ACTIONS}"):
             continue
@@ -97,7 +99,7 @@ def with_progress(blocks: Iterable[Block], doing: str, total: int | None = None)
                 shown = perf_counter()
 
 
-def _episodes_in(source: Any) -> Iterator[Episode]:
+def _episodes_in(source: Any, unused: set[str]) -> Iterator[Episode]:
     if isinstance(source, Mapping | Episode):
         source = [source]
     if isinstance(source, str) or not (isinstance(source, Iterable) or hasattr(source, "__getitem__")):
@@ -109,30 +111,32 @@ def _episodes_in(source: Any) -> Iterator[Episode]:
         if isinstance(given, Episode):
             yield given
         else:
-            yield from _split(given, f"Entry {number:,} of the dataset")
+            yield from _split(given, f"Entry {number:,} of the dataset", unused)
 
 
-def _split(given: Any, name: str) -> Iterator[Episode]:
+def _split(given: Any, name: str, unused: set[str]) -> Iterator[Episode]:
     """From a dict of arrays, or an object that has them as attributes, as the episodes of other libraries do."""
-
-    def entry(keys: Iterable[str]) -> Any:
-        found = (given.get(key, None) if isinstance(given, Mapping) else getattr(given, key, None) for key in keys)
-        return next((value for value in found if value is not None), None)
-
-    arrays = {argument: entry(keys) for argument, keys in _NAMES.items()}
-    for argument in (argument for argument in (OBSERVATIONS, ACTIONS) if arrays[argument] is None):
-        raise InputError(f"{name} has no '{argument}'. It may have: {', '.join(_NAMES)}.")
-    if isinstance(ending := arrays["terminations"], bool | np.bool_):  # one flag for a whole episode
-        told: bool | None = bool(ending)
-        told = None if told and entry(["terminal"]) is not None else told  # imitation's is true at a time limit too
-        for episode in split_episodes(**arrays | {"terminations": None, "truncations": None}, name=name):
-            yield replace(episode, terminated=told)
-        return
-    dones = entry(("dones", "done")) if ending is None else None
-    for episode in split_episodes(**arrays | {"terminations": ending if dones is None else dones}, name=name):
-        if dones is not None and episode.terminated and arrays["truncations"] is None:
-            episode.terminated = None
-        yield episode
+    look_up = given.get if isinstance(given, Mapping) else partial(getattr, given)
+    keys = {role: next((key for key in keys if look_up(key, None) is not None), "") for role, keys in _NAMES.items()}
+    arrays = {role: look_up(key, None) if key else None for role, key in keys.items()}
+    unused.update(map(str, given.keys() - keys.values()) if isinstance(given, Mapping) else ())
+    for role in (role for role in (OBSERVATIONS, ACTIONS) if not keys[role]):
+        raise InputError(f"{name} has no '{role}'. It may have: {', '.join(_NAMES)}.")
+    dones, labels, count = arrays.pop("dones"), arrays.pop("episode"), count_rows(as_tree(arrays[ACTIONS]), name)
+    ended, cut = (
+        read_flags(flags, count, f"{name}: {key}")
+        for flags, key in [(arrays["terminations"], keys["terminations"]), (arrays["truncations"], keys["truncations"])]
+    )
+    if labels is not None and len(labels := np.ravel(labels)) == count:
+        cut[:-1] |= labels[1:] != labels[:-1]
+    is_untold = keys["terminations"] == "terminal" or (dones is not None and not keys["terminations"])
+    if dones is not None:
+        over = read_flags(dones, count, f"{name}: {keys['dones']}")
+        ended, cut = (ended, cut | over) if keys["terminations"] else (over, cut)
+    if keys["truncations"] and (is_untold or keys["truncations"] == "timeouts"):  # a time-out may set both flags
+        ended, is_untold = ended & ~read_flags(arrays["truncations"], count, name), False
+    for episode in split_episodes(**arrays | {"terminations": ended, "truncations": cut}, name=name):
+        yield replace(episode, terminated=None) if is_untold and episode.terminated else episode
 
 
 def _columns_of(episode: Episode, name: str) -> dict[KeyPath, np.ndarray]:
@@ -142,7 +146,8 @@ def _columns_of(episode: Episode, name: str) -> dict[KeyPath, np.ndarray]:
     steps, seen = (count_rows(trees[key], f"{name}: {key}") for key in (ACTIONS, OBSERVATIONS))
     if seen not in (steps, steps + 1):
         raise InputError(f"{name} has {seen:,} observations and {steps:,} actions. It needs as many, or one more.")
-    columns = {path: as_numbers(rows, f"{name}: {'.'.join(path)}") for path, rows in leaves(trees)}
+    # Copies, since a reader may fill the same arrays again.
+    columns = {path: as_numbers(rows, f"{name}: {'.'.join(path)}").copy() for path, rows in leaves(trees)}
     for path, column in columns.items():
         if path[0] in (REWARDS, FIELDS) and column.shape[:1] != (steps,):
             raise InputError(f"{name} has {steps:,} actions, and {'.'.join(path)} of shape {column.shape}.")

@@ -1,8 +1,10 @@
 """Episodes to learn from, and how a run uses them."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, Literal
 
+from rltrain.core.console import log
 from rltrain.core.origins import Remembered, unbound
 from rltrain.core.settings import Rule, checked
 from rltrain.datasets.blocks import Block, read_blocks, with_progress
@@ -58,17 +60,22 @@ class Dataset(Remembered):
         """Read all once, and ``check`` the first block."""
 
         def blocks() -> Iterator[Block]:
-            for number, block in enumerate(with_progress(self.blocks(), f"Reading {self.name}")):
+            unused = set[str]()
+            for number, block in enumerate(with_progress(read_blocks(self.source(), unused), f"Reading {self.name}")):
                 if check and not number:
                     check(block)
                 yield block
+            if unused:
+                log.warning(
+                    f"These keys of {self.name} have no meaning here, and are left out: {', '.join(sorted(unused))}."
+                )
 
         self._survey = self._survey or Survey(blocks(), self.name)
         return self._survey
 
     def blocks(self) -> Iterator[Block]:
         """Another pass over the episodes."""
-        return read_blocks(self.source())
+        return read_blocks(self.source(), set())
 
     def section(self) -> dict[str, Any]:
         """As a config holds it."""
@@ -101,7 +108,7 @@ class _Episodes:
     """Data in memory, as a reader. A config would otherwise look into it for settings."""
 
     def __init__(self, data: Any) -> None:
-        self._data = list(data) if isinstance(data, Iterator) else data
+        self._data = list(map(copy.deepcopy, data)) if isinstance(data, Iterator) else data
 
     def __call__(self) -> Any:
         return self._data

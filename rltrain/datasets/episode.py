@@ -12,6 +12,7 @@ from rltrain.core.transfers import as_array
 from rltrain.core.tree import leaves, map_leaves
 
 _BYTES_AT_ONCE = 2**25
+_MOST_PARTS = 16  # a longer tuple is more likely one of steps, as zip gives
 
 
 @dataclass
@@ -61,7 +62,9 @@ def split_episodes(
             raise InputError(
                 f"{where}{label} has {found:,} rows and actions has {count:,}. They need one for each step."
             )
-    terminated, truncated = (_flags(columns[label], count, where + label) for label in ("terminations", "truncations"))
+    terminated, truncated = (
+        read_flags(columns[label], count, where + label) for label in ("terminations", "truncations")
+    )
     ends = terminated | truncated
     has_final = (found := count_rows(observations, f"{where}observations")) == count + 1 and not ends[:-1].any()
     if found != count and not has_final:
@@ -91,6 +94,11 @@ def as_tree(rows: Any) -> Any:
     """With plain dicts for dicts, tuples and lists of dicts, under keys of text, as frames have them."""
     if isinstance(rows, list) and rows and isinstance(rows[0], Mapping):
         rows = {key: [row.get(key) for row in rows] for key in rows[0]}
+    if isinstance(rows, tuple) and len(rows) > _MOST_PARTS:
+        raise InputError(
+            f"A tuple in a dataset holds the parts of a Tuple space, and one has {len(rows):,}. "
+            "For steps, give a list or an array. For so many parts, give a dict with their places as keys."
+        )
     if isinstance(rows, Mapping | tuple):
         parts = rows.items() if isinstance(rows, Mapping) else enumerate(rows)
         return {str(key): as_tree(part) for key, part in parts}
@@ -137,10 +145,16 @@ def _rows(tree: Any, start: int, stop: int) -> Any:
     return map_leaves(lambda rows: rows[start:stop], tree)
 
 
-def _flags(rows: Any, count: int, name: str) -> np.ndarray:
-    flags = np.zeros(count, bool) if rows is None else as_numbers(rows[:], name).ravel()
-    if len(flags) != count or not np.isin(flags, (0, 1)).all():
-        row = min(np.isin(flags, (0, 1)).argmin(), count - 1)
+def read_flags(rows: Any, count: int, name: str) -> np.ndarray:
+    """One for each step. A single flag is that of the last."""
+    if rows is None or np.isscalar(rows):
+        return (np.arange(count) == count - 1) & bool(rows)
+    if len(flags := as_numbers(rows[:], name).ravel()) != count:
+        raise InputError(
+            f"{name} has {len(flags):,} values and actions has {count:,} rows. It needs one for each step."
+        )
+    if not np.isin(flags, (0, 1)).all():
+        row = np.isin(flags, (0, 1)).argmin()
         raise InputError(f"{name} holds {rows[row]} in row {row:,}, where one flag is needed: 0 or 1.")
     return flags.astype(bool)
 
@@ -161,5 +175,5 @@ def _jumps(observations: Any, successors: Any, count: int, where: str) -> np.nda
                 raise InputError(
                     f"{where}the rows of {name} have shape {now.shape[1:]}, and of next_{name} {then.shape[1:]}."
                 )
-            jumps[start:stop] |= (now != then).reshape(len(now), -1).any(1)
+            jumps[start:stop] |= (now.astype(np.float32) != then.astype(np.float32)).reshape(len(now), -1).any(1)
     return jumps

@@ -1,5 +1,6 @@
 """Fills replay buffers from a dataset, and gives the transforms its statistics."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,20 +52,11 @@ def load_dataset(
     terminated, usable = _endings(survey, envs, loss)
     trained = _steps_to_train_on(usable, dataset.held_out_share(envs), survey.name)
     sizes = int(trained.sum()), int((usable - trained).sum())
-    training = make_fixed_buffer(envs, schema, sizes[0], like, seed)
-    held_out = make_fixed_buffer(envs, schema, sizes[1], like, 0, for_training=False) if sizes[1] else None
-    first, buffers = 0, (training, held_out)
-    for block in with_progress(dataset.blocks(), f"Loading {survey.name}", int(survey.lengths.sum())):
-        own = slice(first, first := first + len(block.lengths))
-        if not np.array_equal(block.lengths, survey.lengths[own]):
-            break
-        step = np.arange(block.lengths.sum()) - block.starts.repeat(block.lengths)
-        is_trained, is_usable = (step < counts[own].repeat(block.lengths) for counts in (trained, usable))
-        for place, frames in converter.frames(block, terminated[own], is_trained, is_usable & ~is_trained):
-            buffers[place].add(frames)  # type: ignore[union-attr]
-    if first != len(survey.lengths) or (training.added, held_out.added if held_out else 0) != sizes:
-        raise InputError(f"{survey.name} gave other episodes when it was read again. It must stay the same.")
-    converter.warn_of_clipping()
+    training = make_fixed_buffer(schema, sizes[0], like, seed)
+    held_out = make_fixed_buffer(schema, sizes[1], like, 0, for_training=False) if sizes[1] else None
+    buffers: Any = training, held_out
+    for place, frames in _convert(dataset, converter, terminated, trained, usable):
+        buffers[place].add(frames)
     return LoadedDataset(survey, training, held_out)
 
 
@@ -81,15 +73,9 @@ def show_to_transforms(ring: Ring, transforms: Transforms, device: torch.device,
 
 def as_rollout(episodes: Any, envs: EnvFactory, loss: Loss, schema: Schema) -> TensorDict:
     """``[time, env]`` frames: the episodes end to end, cut into a column for each env, and begun again to fill it."""
-    dataset, converter, pieces, first = as_dataset(episodes), Converter(envs, schema), [], 0
+    dataset, converter = as_dataset(episodes), Converter(envs, schema)
     terminated, usable = _endings(dataset.survey(converter.check), envs, loss)
-    for block in dataset.blocks():
-        own = slice(first, first := first + len(block.lengths))
-        step = np.arange(block.lengths.sum()) - block.starts.repeat(block.lengths)
-        pieces += [
-            each for _, each in converter.frames(block, terminated[own], step < usable[own].repeat(block.lengths))
-        ]
-    converter.warn_of_clipping()
+    pieces = [frames for _, frames in _convert(dataset, converter, terminated, usable, usable)]
     frames, width = TensorDict.cat(pieces).squeeze(1), envs.num_envs
     rows = torch.arange(-(-len(frames) // width) * width) % len(frames)
     rollout: Any = frames[rows.reshape(width, -1).T.contiguous()]
@@ -97,10 +83,43 @@ def as_rollout(episodes: Any, envs: EnvFactory, loss: Loss, schema: Schema) -> T
     return rollout
 
 
+def _convert(
+    dataset: Dataset, converter: Converter, terminated: np.ndarray, trained: np.ndarray, usable: np.ndarray
+) -> Iterator[tuple[int, TensorDict]]:
+    """The first ``trained`` steps of each episode, with the place 0, and the rest of its ``usable`` ones with 1."""
+    survey, first = dataset.survey(), 0
+    changed = InputError(f"{survey.name} gave other episodes when it was read again. It must stay the same.")
+    for block in with_progress(dataset.blocks(), f"Loading {survey.name}", int(survey.lengths.sum())):
+        own = slice(first, first := first + len(block.lengths))
+        if not np.array_equal(block.lengths, survey.lengths[own]):
+            raise changed
+        step = np.arange(block.lengths.sum()) - block.starts.repeat(block.lengths)
+        is_trained, is_usable = (step < counts[own].repeat(block.lengths) for counts in (trained, usable))
+        yield from converter.frames(block, terminated[own], is_trained, is_usable & ~is_trained)
+    if first != len(survey.lengths):
+        raise changed
+    converter.warn_of_clipping()
+
+
+def _mind_time_limit(survey: Survey, limit: int) -> None:
+    if (longest := survey.lengths.max()) > limit:
+        log.warning(
+            f"An episode of {survey.name} has {longest:,} steps, and the env's end after {limit:,}. "
+            "If it is several, mark their ends, or transitions will cross them."
+        )
+    elif len(endings := survey.terminated[survey.lengths == limit]) and (endings == 1).all():
+        log.warning(
+            f"All episodes of {survey.name} that reach the time limit of {limit:,} steps are marked as terminated, so "
+            "their last states count as worthless. If that flag marks any ending, give it as 'done'."
+        )
+
+
 def _endings(survey: Survey, envs: EnvFactory, loss: Loss) -> tuple[np.ndarray, np.ndarray]:
     """For each episode: whether it terminated, and how many of its steps have a successor or need none."""
     if survey.returns is None and loss.needs_rewards:
         raise InputError(f"{loss.title} needs rewards, and {survey.name} has none. Add them, or use loss=bc.")
+    if envs.time_limit is not None and loss.needs_rewards:
+        _mind_time_limit(survey, envs.time_limit)
     limit = survey.time_limit(envs.time_limit)
     terminated, untold = survey.terminations(limit), survey.terminated == UNTOLD
     if untold.any():
@@ -109,7 +128,7 @@ def _endings(survey: Survey, envs: EnvFactory, loss: Loss) -> tuple[np.ndarray, 
             f"The data do not tell a time limit from a final state. {untold.sum() - cut:,} episodes count as "
             + (f"terminated, and {cut:,} as cut at {limit:,} steps." if cut else "terminated.")
         )
-    usable = survey.lengths - ~(survey.has_final | terminated)
+    usable = survey.lengths - ~(survey.has_final | terminated | (not loss.needs_rewards))
     if not usable.any():
         raise InputError(
             f"No step of {survey.name} has a next observation. Give each episode's final observation, "

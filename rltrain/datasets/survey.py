@@ -65,11 +65,11 @@ class Survey:
 
     def spaces(self, actions: ActionKind, action_limit: float | None) -> tuple[Space, Space]:
         """Of the observations and the actions, for a run without an env."""
-        if self._stated is not None:
+        if self._stated is not None and actions == "auto":
             return self._stated
         observations = {path[1:]: _observation_space(*kind) for path, kind in self._under(OBSERVATIONS)}
         moves = {path[1:]: self._action_space(path, actions, action_limit) for path, _ in self._under(ACTIONS)}
-        return _arranged(observations), _arranged(moves)
+        return self._stated[0] if self._stated else _arranged(observations), _arranged(moves)
 
     def _under(self, name: str) -> list[tuple[KeyPath, Any]]:
         return [(path, kind) for path, kind in self._kinds.items() if path[0] == name]

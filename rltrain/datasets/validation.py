@@ -18,11 +18,12 @@ class Validation:
     """Each call measures the same batches of ``sampler``, which is set up and draws from ``buffer``."""
 
     def __init__(self, sampler: Sampler, buffer: ReplayBuffer, action: ActionSpec) -> None:
-        self._sampler, self._buffer, self._action, self._start = sampler, buffer, action, buffer.state_dict()
+        self._sampler, self._buffer, self._action, self._bits = sampler, buffer, action, buffer._generator.bit_generator
+        self._start = self._bits.state
         self._loss = sampler.context.loss
 
     def __call__(self) -> dict[str, float]:
-        self._buffer.load_state_dict(self._start)
+        self._bits.state = self._start
         means: Counter[str] = Counter()
         with separate_randomness(0), in_mode(self._loss, training=False):
             for _ in range(_BATCHES):

@@ -24,12 +24,17 @@ class Goals:
         self._envs, self.id, self.info_fields = envs, envs.id, envs.info_fields
         self.achieved, self.desired = (_find(envs, name) for name in ("achieved_goal", "desired_goal"))
         self._dtype = next(part.dtype for place, part in parts_of(envs.spaces.raw) if place[-1:] == self.achieved[-1:])
+        self.endings = [0, 0]  # how many of the env's own successes did not end their episode, and how many did
         self._batch: EnvBatch | None = None
         self._methods: dict[str, _ForRows] = {}
         try:
             self.has_terminations = "compute_terminated" in self._open()
         finally:
             self.close()
+
+    @property
+    def success_has_ended(self) -> bool:
+        return self.endings[1] > self.endings[0]
 
     def rewards(self, achieved: np.ndarray, desired: np.ndarray, infos: Infos) -> np.ndarray:
         return self._ask("compute_reward", achieved, desired, infos)

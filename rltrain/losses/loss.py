@@ -104,7 +104,7 @@ class Loss(Remembered, nn.Module):
     """
 
     on_policy: ClassVar[bool] = False
-    needs_rewards: ClassVar[bool] = True  # or else it can learn from a dataset that has none
+    needs_rewards: ClassVar[bool] = True  # or else it reads neither a dataset's rewards nor its next observations
     needs_next_action: ClassVar[bool] = False  # its batches have ``next_action``, which only a dataset gives
     is_offline: ClassVar[bool] = False  # it is made for learning from a dataset alone
     rollout_frames: ClassVar[int] = 2048  # on-policy: what make_collector collects at a time unless it is told

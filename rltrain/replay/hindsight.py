@@ -14,6 +14,7 @@ from rltrain.replay.ring import INDEX, Columns, Ring
 Strategy = Literal["future", "final", "episode"]
 
 _FEWEST_CHECKED, _MOST_CHECKED = 256, 10_000  # frames at a time
+_MOST_SPARSE_REWARDS = 10  # different values
 
 
 class EpisodeBounds:
@@ -62,8 +63,7 @@ class Hindsight:
         self.strategy, self.relabel_share, self.goals = strategy, relabel_share, goals
         self._ring, self._generator, self._episodes = ring, generator, EpisodeBounds(ring)
         self._told, self._warn = success_ends_episode, cache(log.warning)
-        # Frames that were compared with the env's functions, and how many successes among them did end an episode.
-        self._checked, self._ended, self._went_on = 0, 0, 0
+        self.checked = 0  # the frames up to here have been compared with the env's functions
         if goals.has_terminations and success_ends_episode is not None:
             log.warning(f"replay_buffer.success_ends_episode has no effect: {goals.id} has compute_terminated.")
 
@@ -84,10 +84,10 @@ class Hindsight:
             sample["obs", *self.goals.desired][rows] = sample["next_obs", *self.goals.desired][rows] = goal
 
     def state_dict(self) -> dict[str, Any]:
-        return {"checked": self._checked, "ended": self._ended, "went_on": self._went_on}
+        return {"checked": self.checked, "endings": self.goals.endings}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._checked, self._ended, self._went_on = state["checked"], state["ended"], state["went_on"]
+        self.checked, self.goals.endings = state["checked"], list(state["endings"])
         self._episodes = EpisodeBounds(self._ring)
 
     def _write_outcomes(self, sample: Columns, rows: np.ndarray, frames: np.ndarray, goal: np.ndarray) -> None:
@@ -121,17 +121,17 @@ class Hindsight:
     def _ends(self, frames: np.ndarray, goal: np.ndarray) -> np.ndarray:
         if self.goals.has_terminations:
             return self.goals.terminations(self._achieved(frames), goal, self._infos(frames))
-        if self._ended > self._went_on if self._told is None else self._told:
+        if self.goals.success_has_ended if self._told is None else self._told:
             return self.goals.successes(self._achieved(frames), goal, self._infos(frames))
         return np.zeros(len(frames), bool)
 
     def _check(self) -> None:
         """Compare what the env's functions say of its own goals with what it did."""
         ring, goals = self._ring, self.goals
-        if self._checked and ring.added - self._checked < _FEWEST_CHECKED:
+        if self.checked and ring.added - self.checked < _FEWEST_CHECKED:
             return
-        frames = np.arange(max(self._checked, ring.oldest, ring.added - _MOST_CHECKED), ring.added)
-        self._checked, paid = ring.added, ring.take(("reward",), frames)
+        frames = np.arange(max(self.checked, ring.oldest, ring.added - _MOST_CHECKED), ring.added)
+        self.checked, paid = ring.added, ring.take(("reward",), frames)
         achieved, infos = self._achieved(frames), self._infos(frames)
         # An env that sets a new goal may do so before it observes, or after.
         before, after = (goals.rewards(achieved, self._desired(key, frames), infos) for key in ("obs", "next_obs"))
@@ -142,16 +142,21 @@ class Hindsight:
                 "or a hook."
             )
         if not goals.has_terminations:
-            succeeded = goals.successes(achieved, self._desired("obs", frames), infos)
-            self._count_successes(ring.take(("terminated",), frames[succeeded]))
+            terminated = ring.take(("terminated",), frames)
+            self._count_successes(terminated[goals.successes(achieved, self._desired("obs", frames), infos)])
+            if terminated.any() and not infos and len(np.unique(paid)) > _MOST_SPARSE_REWARDS:
+                self._warn(
+                    f"{goals.id} has a dense reward and its episodes terminate, so hindsight cannot tell where another "
+                    "goal would end them. Give it compute_terminated(achieved, desired, info)."
+                )
 
     def _count_successes(self, terminated: np.ndarray) -> None:
-        did_end = self._ended > self._went_on
-        self._ended, self._went_on = self._ended + int(terminated.sum()), self._went_on + int((~terminated).sum())
-        seen = f"success {'ends' if self._ended > self._went_on else 'does not end'} the episodes of {self.goals.id}"
-        if self._told is None and did_end != (self._ended > self._went_on):
+        goals, before = self.goals, self.goals.success_has_ended
+        goals.endings = (goals.endings + np.bincount(terminated, minlength=2)).tolist()
+        seen = f"success {'ends' if goals.success_has_ended else 'does not end'} the episodes of {goals.id}"
+        if self._told is None and before != goals.success_has_ended:
             log.info(f"Hindsight finds that {seen}, and follows that. replay_buffer.success_ends_episode can say so.")
-        elif self._told is not None and len(terminated) and self._told != (self._ended > self._went_on):
+        elif len(terminated) and self._told not in (None, goals.success_has_ended):
             self._warn(f"replay_buffer.success_ends_episode={str(self._told).lower()}, but {seen}.")
 
     def _achieved(self, frames: np.ndarray) -> np.ndarray:

@@ -1,9 +1,7 @@
 """Chooses and checks a replay buffer, and the sampler for a loss."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-import numpy as np
+from typing import Annotated, Literal
 
 from rltrain.core.console import log
 from rltrain.core.devices import require_memory
@@ -93,11 +91,16 @@ def make_replay_buffer(
         require_memory(tree_bytes, f"{setting}, for its priorities alone,", "Lower it.")
     place = ScratchFiles(setting, scratch_dir) if storage == "memmap" else MainMemory(setting, tree_bytes)
     ring = Ring(envs.schema, envs.num_envs, size, n_step, place)
-    return _buffer_on(ring, envs, make_generator(seed, "replay"), kind, prefetch, priorities, goals)
+    buffer_class = PrioritizedBuffer if kind == "prioritized" or priorities else ReplayBuffer
+    buffer = buffer_class(ring, generator := make_generator(seed, "replay"), prefetch, **priorities)
+    buffer.continuous = envs.spaces.specs.action.continuous
+    if kind == "hindsight":
+        buffer.hindsight = Hindsight(ring, Goals(envs), generator, **goals)
+    return buffer
 
 
 def make_fixed_buffer(
-    envs: EnvFactory, schema: Schema, size: int, like: ReplayBuffer | None, seed: int, for_training: bool = True
+    schema: Schema, size: int, like: ReplayBuffer | None, seed: int, for_training: bool = True
 ) -> ReplayBuffer:
     """For the ``size`` frames of a dataset, with the other settings that ``like`` was made with."""
     given = without_nulls(origin.arguments if (origin := origin_of(like)) else {})
@@ -105,26 +108,16 @@ def make_fixed_buffer(
     storage = place(f"A dataset of {size:,} frames", given.get("scratch_dir"))
     ring = FixedRing(schema, 1, size, 1 if like is None else like.n_step, storage)
     priorities, goals = ({key: given[key] for key in keys if key in given} for keys in (_OF_PRIORITIES, _OF_HINDSIGHT))
-    kind, generator = given.get("kind", "uniform"), make_generator(seed, "dataset")
-    if not for_training:
-        return _buffer_on(ring, envs, generator, kind.replace("prioritized", "uniform"), 0, {}, goals)
-    return _buffer_on(ring, envs, generator, kind, given.get("prefetch", 0), priorities, goals)
-
-
-def _buffer_on(
-    ring: Ring,
-    envs: EnvFactory,
-    generator: np.random.Generator,
-    kind: str,
-    prefetch: int,
-    priorities: dict[str, Any],
-    goals: dict[str, Any],
-) -> ReplayBuffer:
-    buffer_class = PrioritizedBuffer if kind == "prioritized" or priorities else ReplayBuffer
-    buffer = buffer_class(ring, generator, prefetch, **priorities)
-    buffer.continuous = envs.spaces.specs.action.continuous
-    if kind == "hindsight":
-        buffer.hindsight = Hindsight(ring, Goals(envs), generator, **goals)
+    generator, prefetch = make_generator(seed, "dataset"), given.get("prefetch", 0) * for_training
+    is_prioritized = for_training and isinstance(like, PrioritizedBuffer)
+    buffer = (
+        PrioritizedBuffer(ring, generator, prefetch, **priorities)
+        if is_prioritized
+        else ReplayBuffer(ring, generator, prefetch)
+    )
+    if like is not None and like.hindsight:  # with the same goals, so that what the data show of success holds for all
+        buffer.hindsight = Hindsight(ring, like.hindsight.goals, generator, **goals)
+        buffer.hindsight.checked = 0 if for_training else size
     return buffer
 
 

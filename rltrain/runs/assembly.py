@@ -10,6 +10,7 @@ from rltrain.core.console import log
 from rltrain.core.devices import device_of
 from rltrain.core.errors import InputError
 from rltrain.core.isolation import standard_switches
+from rltrain.core.scoring import MEAN_RETURN, VALIDATION_LOSS
 from rltrain.core.seeding import seed_isolated
 from rltrain.core.settings import Count, NonNegative, Positive, Whole
 from rltrain.datasets.dataset import as_dataset
@@ -121,6 +122,8 @@ def assemble_trainer(
     elif loss.team_class:
         raise InputError(f"{loss.title} is for several agents, and {envs.id} has one. Use loss=dqn.")
     folder, config = None if folder is None else Path(folder), config or {}
+    if recorder is not None and not envs.is_playable and recorder.metric == MEAN_RETURN:
+        recorder.metric, recorder.goal = VALIDATION_LOSS, "min"
     stopping = Stopping(Limits(target_return, patience, min_improvement, max_time), recorder, total_frames)
     if recorder is not None:
         recorder.validates = dataset is not None and dataset.held_out_share(envs) > 0

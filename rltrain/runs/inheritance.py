@@ -12,6 +12,7 @@ import yaml
 
 from rltrain.core.tree import by_dotted_key
 from rltrain.core.yaml_file import read_saved
+from rltrain.runs.offline import is_offline
 
 Config = Mapping[str, Any]
 
@@ -31,11 +32,6 @@ def config_of(source: Path) -> dict[str, Any] | None:
         if isinstance(config := read_saved((run_around(source) or source) / "config.yaml"), dict):
             return config
     return None
-
-
-def is_offline(config: Config) -> bool:
-    """Whether the run learned from a dataset alone."""
-    return bool(config.get("dataset")) and not config.get("collector")
 
 
 def inherit(settings: dict[str, Any], source: Any, chosen: Collection[str]) -> list[str]:

@@ -33,7 +33,6 @@ from rltrain.transforms.transform import name_of
 
 State = dict[str, Any]
 
-_ENDLESS = 1e15  # frames, beside which those of any run weigh nothing
 _LOWEST_LOG_STD = -1.0
 
 
@@ -230,7 +229,7 @@ def _hold_statistics(transforms: Transforms) -> None:
     """A small dataset's are soon outweighed, and the drift of its inputs alone then ruins a policy."""
     for fields in (each for each in transforms.modules() if isinstance(each, ObsStatistics)):
         for statistics in (each for each in fields if isinstance(each, Statistics) and each.moments.count):
-            statistics.set_extra_state(statistics.get_extra_state() | {"count": _ENDLESS})
+            statistics.hold()
 
 
 def _load_other_networks(saved: State, loss: Loss, with_targets: bool) -> tuple[list[str], dict[str, str]]:

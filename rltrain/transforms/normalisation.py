@@ -22,6 +22,7 @@ _SMALL_STD = 0.99 * _EPSILON**0.5  # only an element that is small and not const
 _FIXED_CLIP, _NEVER_MOVED = 10.0, 1e-12
 # A spread is rounding below these: a share of the element's own size, a share of its field's largest, and a size.
 _FLOAT32_ROUNDING, _FLOAT64_ROUNDING, _LEAST_STD = 3e-7, 1e-14, 1e-30
+_ENDLESS = 1e15  # frames, beside which those of any run weigh nothing
 _FEW_ENVS = 12  # up to here, Python's floats are quicker than a numpy call for each step
 
 
@@ -101,6 +102,11 @@ class Statistics(nn.Module):
 
     def add(self, samples: np.ndarray | Tensor, decay: float) -> None:
         self._set(self.moments.add(samples.reshape(-1, *self.mean.shape), decay))
+
+    def hold(self) -> None:
+        """Keep them as they are. An element that has never moved gets the scale 1, or any change would be clipped."""
+        moments = self.moments
+        self._set(Moments(_ENDLESS, moments.mean, np.where(moments.is_constant, 1.0, moments.variance)))
 
     def forget(self) -> None:
         self._exact["count"][...] = 0

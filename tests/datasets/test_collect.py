@@ -1,6 +1,7 @@
 """``rltrain collect``, checked through Minari's own loader against what the envs do."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -253,7 +254,7 @@ def test_an_offline_run_takes_the_data_and_has_a_policy_to_play_but_no_replay(re
     frames = rltrain.collect(stacked(), output="set-v0", episodes=4, replay=replay)["frames"]
     data = ["dataset=minari", "dataset.path=set-v0", "trainer.total_updates=1", "trainer.batch_size=4"]
     run = train("loss=bc", "model.hidden_sizes=[8]", f"env.id={HERE}:Steps", *STACK, *data, EAGER).folder
-    assert f"Read 4 episodes and {frames} frames" in (run / "train.log").read_text()
+    assert re.search(rf"Read 4 episodes .* and {frames} frames", (run / "train.log").read_text())
     assert len(collect(run, output="played", episodes=2)[1]) == 2
     with pytest.raises(InputError, match="holds no replay buffer"):
         rltrain.collect(run, output="other", replay=True)

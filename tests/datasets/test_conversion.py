@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 import rltrain
 from rltrain import Dataset, Episode, InputError
-from rltrain.datasets import blocks, converter
+from rltrain.datasets import blocks, converter, read_table
 from rltrain.envs.relay import Relay
 from rltrain.replay import storage
 from rltrain.transforms import FixedNorm, FrameStack, Grayscale
@@ -65,6 +65,57 @@ def test_other_libraries_episodes_and_iterators_are_datasets():
     assert steps(offline(iter(given))) == [(0, 1, 0, 0), (1, 2, 1, 0), (0, 1, 0, 0), (1, 2, 0, 1)]
 
 
+@pytest.mark.parametrize(
+    ("flags", "terminated"),
+    [
+        ({"dones": [0, 1, 0, 1], "timeouts": [0, 1, 0, 0]}, [3]),
+        ({"terminals": [0, 1, 0, 1], "timeouts": [0, 1, 0, 0]}, [3]),
+        ({"terminated": [0, 1, 0, 1], "truncated": [0, 1, 0, 0]}, [1, 3]),
+        ({"terminated": [0, 0, 0, 1], "done": [0, 1, 0, 1]}, [3]),
+        ({"episode": ["a", "a", "b", "b"], "done": True}, [3]),
+    ],
+)
+def test_the_flags_of_other_libraries(flags, terminated):
+    obs = counting(0, 4).observations
+    frames = stored(offline({"obs": obs[:-1], "next_obs": obs[1:], "action": [0.0] * 4, "reward": [0] * 4} | flags))
+    assert frames["terminated"].nonzero().flatten().tolist() == terminated
+    assert (frames["terminated"] | frames["truncated"]).tolist() == [False, True] * 2
+
+
+@pytest.mark.parametrize(
+    ("data", "warning"),
+    [
+        ([counting(0, 201)], "has 201 steps, and the env's end after 200"),
+        ([counting(0, 200, True)], "are marked as terminated"),
+        ({"obs": np.zeros((2, 3)), "action": [0.0] * 2, "reward": [0] * 2, "is_last": [0, 1]}, "left out: is_last"),
+    ],
+)
+def test_endings_that_look_wrong_get_a_warning(data, warning, caplog):
+    offline(data)
+    assert caplog.text.count(warning) == 1
+
+
+def test_a_tables_done_at_the_time_limit_is_no_termination(tmp_path):
+    rows = [f"0,0,0,0.5,1,{step in (199, 202)}" for step in range(203)]
+    (tmp_path / "log.csv").write_text("\n".join(["x,y,z,a,reward,done", *rows]))
+    frames = stored(offline(partial(read_table, tmp_path / "log.csv", ["x", "y", "z"], "a")))
+    assert [frames[flag].nonzero().flatten().tolist() for flag in ("truncated", "terminated")] == [[198], [201]]
+
+
+def test_a_reader_may_fill_the_same_arrays_again():
+    def read():
+        episode = counting(0, 1)
+        for reward in range(3):
+            episode.rewards[:] = reward
+            yield episode
+
+    assert [stored(offline(source))["reward"].tolist() for source in (read, read())] == [[0, 1, 2]] * 2
+
+
+def test_cloning_needs_no_final_observation():
+    assert len(stored(offline([counting(0, 1, final=False)] * 2, make_loss=rltrain.make_bc_loss))) == 2
+
+
 def test_actions_are_scaled_from_the_envs_units_and_those_outside_are_counted(caplog):
     data = [counting(0, 2, action=-1.0), counting(0, 3, action=2.5), counting(0, 1, action=2.0)]
     assert stored(offline(data))["action"].flatten().tolist() == [-0.5, -0.5, 1, 1, 1, 1]
@@ -90,6 +141,7 @@ def changed(**parts):
         (changed(actions={"torque": np.zeros(4)})[1:], "the env has actions, and the data have actions.torque"),
         (changed(rewards=None)[1:], "TD3 needs rewards"),
         ([counting(0, 1, final=False)], "has a next observation"),
+        ({"obs": (np.zeros(3),) * 20, "action": (np.zeros(3),) * 20}, "For steps, give a list"),
         ([], "holds no episode"),
         ("data.csv", "choose its format"),
         ({"obs": np.zeros((2, 3))}, "has no 'actions'"),

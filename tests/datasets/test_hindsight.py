@@ -126,6 +126,30 @@ def test_rewards_and_endings_that_the_env_contradicts_are_reported(caplog):
     assert "success_ends_episode=false, but success ends the episodes" in caplog.text
 
 
+def test_what_demonstrations_show_of_success_holds_for_replay_too():
+    envs = rltrain.make_env(Line, kwargs={"goal": 50})
+    loss, replay = rltrain.make_dqn_loss(envs.specs), rltrain.make_replay_buffer(envs, kind="hindsight", size=99)
+    data = Dataset(play(Line(goal=6), 2, lambda obs: 1), share=0.5)
+    collector = rltrain.make_collector(envs, loss.actor, frames_per_batch=40, init_random_frames=38)
+    rltrain.make_trainer(collector, loss, total_frames=40, replay_buffer=replay, dataset=data, progress=False).train()
+    sample = replay.sample(100)
+    assert sample["terminated"][sample["reward"] == 0].unique().tolist() == [True]
+
+
+class Dense(Line):
+    def compute_reward(self, achieved, desired, info):
+        return -float(abs(achieved[0] - desired[0]) * (1 + desired[0] / 9))
+
+    def step(self, action):
+        obs, _, *rest = super().step(action)
+        return obs, self.compute_reward(obs["achieved_goal"], obs["desired_goal"], {}), *rest
+
+
+def test_a_dense_reward_without_compute_terminated_gets_a_warning(caplog):
+    filled(Dense, steps=120)
+    assert "has a dense reward and its episodes terminate" in caplog.text
+
+
 class Costly(TellingLine):
     def compute_reward(self, achieved, desired, info):
         return super().compute_reward(achieved, desired, info) - info["cost"]

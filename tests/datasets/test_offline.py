@@ -9,6 +9,7 @@ import torch
 
 import rltrain
 from rltrain import Dataset, Episode, InputError
+from rltrain.transforms.normalisation import Statistics
 from tests import pages
 from tests.datasets.logs import counting, offline, pendulum, play
 from tests.support import final_weights, read_metrics, read_summary
@@ -103,6 +104,19 @@ def test_validation_measures_the_held_out_episodes():
     trainer = offline(Dataset([episode], validation=0.2), make_loss=Constant, recorder=recorder, batch_size=4)
     assert trainer.train()["score"] == pytest.approx(1.5**2)
     assert trainer.evaluation["validation_loss/mean"] == trainer.evaluation["validation_loss"] == pytest.approx(7)
+
+
+def test_parts_without_an_env_are_scored_by_the_validation_loss():
+    data = Dataset(pendulum())
+    assert offline(data, data.make_env(), recorder=rltrain.Recorder()).train()["metric"] == "eval/validation_loss"
+
+
+def test_held_statistics_leave_an_input_that_never_moved_unscaled():
+    statistics = Statistics((2,))
+    statistics.add(np.array([[1.0, 5], [5, 5]]), 1.0)
+    statistics.hold()
+    statistics.add(np.full((100, 2), 9.0), 1.0)
+    assert [statistics.mean.tolist(), statistics.std.tolist()] == [[3, 5], [2, 1]]
 
 
 def online(dataset=None, num_envs=1, memory=False, hooks=(), batch_size=8, **replay):

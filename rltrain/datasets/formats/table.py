@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Column = str | int  # a name that is all digits arrives from YAML as a number
 
-_FLAGS = ("terminated", "truncated")
+_FLAGS = ("terminated", "truncated", "done")
 
 
 def read_table(
@@ -31,6 +31,7 @@ def read_table(
     episode: Column | None = "auto",
     terminated: Column | None = "auto",
     truncated: Column | None = "auto",
+    done: Column | None = "auto",
     next_obs: Column | Sequence[Column] | None = None,
     order: Column | None = None,
     decimal: Literal["auto", "point", "comma"] = "auto",
@@ -39,7 +40,8 @@ def read_table(
     """The episodes in a CSV or Parquet file, or in a folder or glob of them. No episode spans two files.
 
     Each row holds an observation, the action taken on it, and the reward and flags that followed. The arguments name
-    their columns: "auto" is the column that is called like the argument, if there is one. Without ``next_obs`` the
+    their columns: "auto" is the column that is called like the argument, if there is one. ``done`` marks either
+    kind of ending. Without ``next_obs`` the
     episode's next row gives the successor, and a last row may hold the final observation alone. ``order`` is a column
     of steps or times, for rows that are not in order.
     """
@@ -47,7 +49,8 @@ def read_table(
     from rltrain.datasets.formats.table_cells import CellReader
     from rltrain.datasets.formats.table_files import SUFFIXES, read_rows
 
-    single = {"reward": reward, "episode": episode, "terminated": terminated, "truncated": truncated, "order": order}
+    flags = dict(zip(_FLAGS, (terminated, truncated, done), strict=True))
+    single = {"reward": reward, "episode": episode, **flags, "order": order}
     optional = [role for role, name in single.items() if name == "auto"]
     given = {"obs": obs, "action": action, "next_obs": next_obs} | single
     named = {role: _names(role, names) for role, names in given.items() if names is not None and role not in optional}
@@ -131,7 +134,7 @@ class _Log:
 
     def _split(self, where: str, log: dict[str, np.ndarray], places: np.ndarray) -> Iterator[Episode]:
         """Rows of the same name are several episodes if a flag is set, or if ``next_obs`` is not the next row's."""
-        is_final, ends = log["is_final"][places], log["terminated"][places] | log["truncated"][places]
+        is_final, ends = log["is_final"][places], np.any([log[flag][places] for flag in _FLAGS], axis=0)
         if "next_obs" in log:
             ends[:-1] |= (log["next_obs"][places[:-1]] != log["obs"][places[1:]]).any(tuple(range(1, log["obs"].ndim)))
         ends[-1] = True
@@ -152,9 +155,14 @@ class _Log:
                     observations,
                     actions.astype(np.int64) if self._has_whole_actions else actions,
                     log["reward"][steps] if "reward" in log else None,
-                    bool(log["terminated"][seen].any()),
+                    self._terminated(*(bool(log[flag][seen].any()) for flag in _FLAGS)),
                     f"{where}from row {log['row'][seen[0]]:,}",
                 )
+
+    def _terminated(self, terminated: bool, truncated: bool, done: bool) -> bool | None:
+        if "terminated" in self._columns or not done:
+            return terminated
+        return not truncated if "truncated" in self._columns else None
 
 
 def _read_numbers(cells: "CellReader", columns: dict[str, list[str]]) -> dict[str, np.ndarray]:
