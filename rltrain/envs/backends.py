@@ -29,6 +29,7 @@ Backend = Literal[
     "brax",
     "pettingzoo",
     "vmas",
+    "smax",
 ]
 
 
@@ -48,6 +49,7 @@ ADAPTERS = {  # by backend, which is also the name of its extra
     "playground": Adapter("adapters.physics.PlaygroundSimulator", "mujoco_playground", draws_with_gl=True),
     "brax": Adapter("adapters.physics.BraxSimulator", "brax", draws_with_gl=True),
     "vmas": Adapter("adapters.vmas.VmasSimulator", "vmas", has_agents=True),
+    "smax": Adapter("adapters.smax.SmaxSimulator", "jaxmarl", has_agents=True),
 }
 
 _EXTRAS = {"mujoco": ("MuJoCo", "mujoco"), "box2d": ("Box2D", "box2d"), "pygame": ("pygame", "render")}
@@ -58,7 +60,8 @@ def adapter_of(backend: str) -> Any:
     adapter = ADAPTERS[backend]
     if adapter.draws_with_gl and "mujoco" not in sys.modules:  # it settles on a way to render as it loads
         choose_gl()
-    with contextlib.redirect_stderr(io.StringIO()):  # VMAS imports legacy gym, which pleads to be replaced
+    # VMAS's legacy gym pleads to be replaced, and JaxMARL lists the envs that it lacks.
+    with contextlib.redirect_stderr(io.StringIO()), contextlib.redirect_stdout(io.StringIO()):
         import_extra(adapter.library, backend)
     module, _, name = adapter.simulator.rpartition(".")
     return getattr(importlib.import_module(f"rltrain.envs.{module}"), name)

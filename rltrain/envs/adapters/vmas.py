@@ -16,14 +16,17 @@ from torch import Tensor
 from vmas.scenarios import load as load_scenario
 from vmas.simulator.environment import Environment
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError, RunError, suggest
 from rltrain.core.tree import map_leaves
 from rltrain.envs.access import Access
+from rltrain.envs.heap import Heap, UnseenStateError
 from rltrain.envs.lineup import Casting
 from rltrain.envs.simulator import Transitions
 from rltrain.envs.team_simulator import TeamSimulator
 
 _CPU = torch.device("cpu")
+_MANY_ENVS = 32  # in a smaller batch, another axis may well be as long as that of the envs
 
 
 class VmasSimulator(TeamSimulator):
@@ -41,6 +44,16 @@ class VmasSimulator(TeamSimulator):
         env.max_steps = min(filter(None, (env.max_steps, max_episode_steps)), default=None)
         super().__init__(casting.lineup or casting.cast(_spaces_of(env), is_fixed=True), env.num_envs, env.device)
         self.render_fps = 1 / env.world.dt
+        entities = {f"entity {place}": entity for place, entity in enumerate(env.world.entities)}
+        self._heap, self._resets_at_once = Heap({"scenario": env.scenario, **entities}), env.num_envs >= _MANY_ENVS
+
+    @property
+    def restorable(self) -> bool:  # type: ignore[override]
+        try:
+            self._heap.save()
+        except UnseenStateError:
+            return False
+        return True
 
     @staticmethod
     def make(env_id: str, kwargs: Mapping[str, Any], max_episode_steps: int | None = None) -> Any:
@@ -63,8 +76,8 @@ class VmasSimulator(TeamSimulator):
             rewards = torch.stack([self._column(paid[name], f"reward({name})") for name in self.lineup.names], 1)
             flags = [flag[:, None].expand_as(rewards) for flag in (terminated, truncated, ended)]
             obs = next_obs = self._joint(seen, ~flags[2], ~self._everyone)
-            if rows := ended.nonzero()[:, 0].tolist():
-                obs = self._joint(self._restart(rows, seen), self._everyone, flags[2])
+            if ended.any():
+                obs = self._joint(self._restart(ended, seen), self._everyone, flags[2])
         info = _with_means(infos) | self._pay(rewards := rewards.float(), flags[0], flags[1], ended)
         return Transitions(next_obs, rewards.mean(1), terminated, truncated, obs, info)
 
@@ -75,19 +88,49 @@ class VmasSimulator(TeamSimulator):
         with self._own_randomness():
             return self._env.render(mode="rgb_array")
 
+    def state_dict(self) -> dict[str, Any]:
+        own = {"world": self._heap.save(), "steps": self._env.steps.clone(), "random": list(self._random)}
+        return super().state_dict() | own | {"resets_at_once": self._resets_at_once}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        try:
+            self._heap.load(state["world"], self.device)
+        except UnseenStateError as error:
+            raise InputError(f"The scenario has changed since it was saved: {error}. Start a new run.") from None
+        super().load_state_dict(state)
+        self._env.steps, self._random = state["steps"].to(self.device, copy=True), list(state["random"])
+        self._resets_at_once = state["resets_at_once"]
+
     def close(self) -> None:
         if self._env.viewer is not None:
             self._env.viewer.close()
 
-    def _restart(self, rows: list[int], seen: Mapping[str, Any]) -> Any:
+    def _restart(self, ended: Tensor, seen: Mapping[str, Any]) -> Any:
         """Each reset of VMAS's would observe all envs. Here they are observed once, after the last."""
+        rows = ended.nonzero()[:, 0]
         if len(rows) == self.num_envs:
             return self._env.reset()
-        for row in rows:
-            self._env.reset_at(row, return_observations=False)
+        if not (len(rows) > 1 and self._resets_at_once and self._reset_at_once(ended)):
+            for row in rows.tolist():
+                self._env.reset_at(row, return_observations=False)
         (fresh,) = self._env.get_from_scenario(True, get_rewards=False, get_infos=False, get_dones=False)
-        index = torch.tensor(rows, device=self.device)  # the others keep theirs, since to observe may add noise
-        return map_leaves(lambda old, new: old.index_copy(0, index, new[index]), seen, fresh)
+        # The others keep what they saw, since to observe may add noise.
+        return map_leaves(lambda old, new: old.index_copy(0, rows, new[rows]), seen, fresh)
+
+    def _reset_at_once(self, ended: Tensor) -> bool:
+        """To reset one env takes about as long as to reset all. So all are, and those that go on are put back."""
+        mark, steps = None, self._env.steps
+        try:
+            mark = self._heap.mark()
+            self._env.reset(return_observations=False)
+            mark.restore_rows(~ended)
+        except UnseenStateError as error:
+            log.debug(f"The scenario's envs are reset one by one, because of {error}.")
+            self._resets_at_once = False
+            if mark:
+                mark.restore()
+        self._env.steps = steps.masked_fill(ended, 0)
+        return self._resets_at_once
 
     def _column(self, values: Tensor, source: str) -> Tensor:
         if values.numel() != self.num_envs:
