@@ -20,7 +20,7 @@ Place = tuple[int, str]  # a layer, counted from the outside, and a dotted name 
 
 _ABSENT = object()
 _LARGEST_WATCHED = 10_000  # items, since an env's data may be large and is looked at around every call
-_ADAPTED = ("_vector", "gym_env", "_env")  # where OneRow and shimmy hold what they adapt
+_ADAPTED = ("_vector", "gym_env", "_env", "inner")  # where rltrain's adapters and shimmy hold what they adapt
 
 
 class Access:

@@ -292,7 +292,7 @@ class EnvLoop(EnvBatch):
 
     def _check(self, written: ObservationWriter) -> None:
         if invalid := written.first_invalid():
-            raise self._error(*invalid)
+            raise self._error(*self.spaces.first_invalid(written.arrays) or invalid)
 
     def _check_mask(self) -> None:
         if stuck := self.spaces.first_stuck(self._arrays["obs"]):

@@ -113,7 +113,7 @@ class Faults:
     def _in_observations(self, obs: Any, first_step: int, to_act_on: bool = False) -> Iterator[Fault]:
         """A final observation's mask may allow nothing."""
         flat = map_leaves(lambda field, rows: to_numpy(rows).reshape(-1, *field.shape), self._spaces.specs.obs, obs)
-        for found in self._spaces.reader.first_invalid(flat), to_act_on and self._spaces.first_stuck(flat):
+        for found in self._spaces.first_invalid(flat), to_act_on and self._spaces.first_stuck(flat):
             if found:
                 yield first_step + found[0] // self._count, found[0] % self._count, found[1]
 

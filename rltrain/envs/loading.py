@@ -21,7 +21,7 @@ from rltrain.core.errors import InputError, RLTrainError, brief_fault, import_ex
 from rltrain.core.imports import import_source, legacy_gym
 from rltrain.core.settings import parameters_of
 from rltrain.envs import backends
-from rltrain.envs.adapters import pettingzoo
+from rltrain.envs.adapters import pettingzoo, pettingzoo_ids
 from rltrain.envs.adapters.jax_startup import modest_jax
 from rltrain.envs.conventions import as_vector
 from rltrain.envs.lineup import Casting
@@ -78,7 +78,7 @@ class EnvLoader:
             return self._adapt(task.id, backends.adapter_of(self.backend).make(task.id, kwargs, self.max_episode_steps))
         if self._names_module(task.id):
             import_extra("pettingzoo", "pettingzoo")
-            return self._call(task.id, pettingzoo.find_maker(task.id), kwargs)
+            return self._call(task.id, pettingzoo_ids.require_maker(task.id), kwargs)
         return self._load_by_name(task.source, kwargs)
 
     def _names_module(self, name: str) -> bool:
@@ -119,7 +119,12 @@ class EnvLoader:
         defined = vars(import_source(source)) if source else {}
         if callable(creator := defined.get(env_id)):
             return self._call(name, creator, kwargs)
-        library, spec = self._find(name, env_id, own=[key for key, value in defined.items() if callable(value)])
+        try:
+            library, spec = self._find(name, env_id, own=[key for key, value in defined.items() if callable(value)])
+        except InputError:
+            if self.backend not in ("auto", "pettingzoo") or (maker := pettingzoo_ids.find_maker(name)) is None:
+                raise
+            return self._call(name, maker, kwargs)
         try:
             entry_point = spec.entry_point or spec.vector_entry_point
             creator = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point

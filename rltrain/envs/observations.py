@@ -48,7 +48,7 @@ class ObservationWriter:
     def __init__(self, reader: ObservationReader, arrays: Any) -> None:
         # A field's path is all text, while the env's own keys may be numbers.
         keys = {tuple(map(str, place)): place for place, _ in parts_of(reader.space)}
-        self._resolutions = reader.resolutions
+        self.arrays, self._resolutions = arrays, reader.resolutions
         self._targets = [(path, keys[path], field, leaf_at(arrays, path)) for path, field in leaves(reader.fields)]
 
     def write(self, row: int, obs: Any) -> None:

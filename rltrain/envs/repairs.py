@@ -30,6 +30,8 @@ def wrapped_by(env: Any) -> Any:
     """What a wrapper wraps, also one of legacy gym or ManiSkill's vector env. None for any other env."""
     if getattr(env, "unwrapped", env) is env:
         return None
+    if "aec_env" in vars(env):  # PettingZoo's conversion from turns
+        return env.aec_env
     return env.env if hasattr(env, "env") else vars(env).get("_env")
 
 

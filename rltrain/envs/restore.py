@@ -31,7 +31,9 @@ class EpisodeLog:
 
     @property
     def saves_itself(self) -> bool:
-        return _has_state_dict(self.env.unwrapped)
+        """An adapter answers for the env that it holds."""
+        own = self.env.unwrapped
+        return has_state_dict(own) and getattr(own, "saves_itself", True)
 
     def reset(self, seed: int | None) -> Any:
         self.seed, self._generators_at_reset = seed, list(map(generator_state, self._generators))
@@ -91,7 +93,7 @@ class EpisodeLog:
     def load_wrappers(self, state: dict[str, Any]) -> None:
         """Step counts, stacked frames, running statistics and the like."""
         for wrapper, saved in zip(_wrappers(self.env), copy.deepcopy(state["wrappers"]), strict=False):
-            if _has_state_dict(wrapper):
+            if has_state_dict(wrapper):
                 wrapper.load_state_dict(saved)
                 continue
             vars(wrapper).update(saved["attributes"])
@@ -110,7 +112,7 @@ def _renew_box2d_world(env: Any) -> None:
         env.world = type(env.world)(gravity=tuple(env.world.gravity))
 
 
-def _has_state_dict(layer: Any) -> bool:
+def has_state_dict(layer: Any) -> bool:
     return hasattr(type(layer), "state_dict") and hasattr(type(layer), "load_state_dict")
 
 
@@ -122,7 +124,7 @@ def _wrappers(env: Any) -> Iterator[Any]:
 
 
 def _wrapper_state(wrapper: Any) -> Any:
-    if _has_state_dict(wrapper):
+    if has_state_dict(wrapper):
         return wrapper.state_dict()
     # Gymnasium's own bookkeeping describes the wrapper, and is the same in every process.
     held = {name: value for name, value in vars(wrapper).items() if name not in _FIXED}

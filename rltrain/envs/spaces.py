@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from gymnasium import Space, spaces
 
 from rltrain.core.errors import InputError
 from rltrain.core.specs import ActionSpec, Specs
-from rltrain.core.tree import KeyPath, leaf_at, leaves
+from rltrain.core.team import GROUPS, PRESENT
+from rltrain.core.tree import KeyPath, leaf_at, leaves, map_leaves
 from rltrain.envs.actions import ActionDecoder
 from rltrain.envs.observations import ObservationReader, field_name
 from rltrain.transforms.arrays import MASK_KEY
@@ -48,14 +50,31 @@ class Spaces:
             + (f", limited by {field_name(self.specs.action.mask)}" if self.specs.action.mask else ""),
         ]
 
+    def first_invalid(self, obs: Any) -> tuple[int, str] | None:
+        """The row and the fault of the first observation that holds a value that no network should see."""
+        found = self.reader.first_invalid(obs)
+        return found and self._blame(found, obs, Spaces.first_invalid)
+
     def first_stuck(self, obs: Any) -> tuple[int, str] | None:
         """The row and the fault of the first observation whose mask leaves some choice no option."""
         action = self.specs.action
         if action.mask is not None:
             legal = leaf_at(obs, action.mask).reshape(-1, sum(action.choices)) != 0
             for row, _ in np.argwhere(~np.logical_or.reduceat(legal, np.cumsum([0, *action.choices[:-1]]), axis=1)):
-                return int(row), f"{field_name(action.mask)} leaves no legal action"
+                found = int(row), f"{field_name(action.mask)} leaves no legal action"
+                return self._blame(found, obs, Spaces.first_stuck, only_present=True)
         return None
+
+    def _blame(self, found: tuple[int, str], obs: Any, check: Any, only_present: bool = False) -> tuple[int, str]:
+        """A fault of a joint observation, told of the agent whose own observation has it."""
+        row = found[0]
+        for group in self.lineup.team.groups if self.lineup else ():
+            for place, name in enumerate(group.agents):
+                own = map_leaves(itemgetter((row, slice(place, place + 1))), obs[GROUPS][group.name])
+                counts = not only_present or obs[PRESENT][row, group.places][place]
+                if counts and self.lineup and (fault := check(self.lineup.spaces[name], own)):
+                    return row, f"for the agent {name}, {fault[1]}"
+        return found
 
     def to_data(self) -> dict[str, Any]:
         """Plain data and arrays, from which a saved policy is rebuilt without its env."""

@@ -28,8 +28,11 @@ PEERS = {
     "mkl": "2026.2.2",  # RLtools' BLAS
     "mkl-include": "2026.2.2",
     "d3rlpy": "2.8.0",
+    "vmas": "1.5.1",
     "opencv-python-headless": "5.1.0.95",  # for SB3's Atari wrappers
 }
+# BenchMARL needs an older TorchRL than the other rows, so these go into a folder of their own, without dependencies.
+BENCHMARL = {"benchmarl": "1.5.2", "torchrl": "0.11.1", "tensordict": "0.11.0"}
 SHARED = ("torch", "tensordict", "numpy", "gymnasium", "mujoco", "ale-py")  # the peers get rltrain's versions
 _LIST_VERSIONS = """
 import importlib.metadata, json
@@ -40,10 +43,10 @@ print(json.dumps({str(each.name).lower().replace("_", "-"): each.version for eac
 
 def install_peers() -> None:
     shared = [f"{name}=={version(name).partition('+')[0]}" for name in SHARED]
-    wanted = [*shared, "gymnasium[mujoco]", *(f"{name}=={pinned}" for name, pinned in PEERS.items())]
+    wanted = [*shared, "gymnasium[mujoco]", *_pins(PEERS), "hydra-core", "importlib-metadata", "orjson"]
     folder = PEERS_PYTHON.parents[1]
     stamp = folder / "installed"
-    if stamp.exists() and stamp.read_text().split() == wanted:
+    if stamp.exists() and stamp.read_text().split() == wanted + _pins(BENCHMARL):
         return
     print(f"Installing the peers into {folder.name} ...", flush=True)
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
@@ -53,7 +56,9 @@ def install_peers() -> None:
     if theirs != version("torch"):
         sys.exit(f"The peers got torch {theirs}. Install {version('torch')} into {folder.name}, and run this again.")
     subprocess.run([PEERS_PYTHON, "-P", "-W", "ignore", Path(__file__).with_name("rebuild_torchrl.py")], check=True)
-    stamp.write_text("\n".join(wanted))
+    apart = ["--no-deps", "--upgrade", "--target", folder / "benchmarl", *_pins(BENCHMARL)]
+    subprocess.run([PEERS_PYTHON, "-m", "pip", "install", "--quiet", *apart], check=True)
+    stamp.write_text("\n".join(wanted + _pins(BENCHMARL)))
 
 
 def cpus() -> list[int]:
@@ -98,6 +103,10 @@ def describe(peers_python: Path | None = None) -> dict[str, str]:
 
 def commit() -> str:
     return (shutil.which("git") and _output("git", "-C", ROOT, "rev-parse", "--short", "HEAD")) or "unknown"
+
+
+def _pins(versions: dict[str, str]) -> list[str]:
+    return [f"{name}=={pinned}" for name, pinned in versions.items()]
 
 
 def _versions(python: Path | str) -> dict[str, str]:

@@ -46,6 +46,16 @@ RECURRENT_PPO = Workload("ppo", "CartPole-v1", 64, 256, frames_per_batch=256, wa
 # As sb3-contrib's networks: the cell reads the observation alone, and one hidden layer reads the cell alone.
 WITH_LSTM = "memory=lstm memory.size=64 memory.sequence_length=32 memory.last_action=false memory.skip=false"
 
+# BenchMARL's defaults. One rollout is timed, after one of warm-up.
+MAPPO = Workload("mappo", "balance", 256, 400, frames_per_batch=6000, warm_up=6000, frames=6000, num_envs=10)
+ON_VMAS = "env.backend=vmas env.max_episode_steps=100"
+# As BenchMARL's networks: no agent is told its index, and the critic reads all observations and nothing else.
+AS_BENCHMARL = (
+    "agents.index=false loss.critic_keys=[state] loss.lr=5e-5 loss.adam_eps=1e-6 loss.gae_lambda=0.9 "
+    "loss.value_coef=1 loss.max_grad_norm=5 loss.normalize_advantage=false"
+)
+MANY_AGENTS = Workload("mappo", "balance", 64, 400, frames_per_batch=2000, warm_up=2000, frames=4000, num_envs=100)
+
 # The same further settings in rltrain's words and in SB3's, by algorithm. DQN explores as it does late in a run,
 # since SB3 and SBX skip the network for a random action.
 ON_PONG = {
@@ -123,6 +133,8 @@ def all_rows(quick: bool, avx512: bool = True, gpu: bool = True) -> list[Row]:
         _off_policy("sac_two_cores", "SAC HalfCheetah, two cores", sac, cores=2),
         _pong("ppo_pong_two_cores", "PPO Pong, two cores", ppo_pong, cores=2),
         _recurrent(recurrent),
+        _mappo(quick),
+        *(_many_agents(count) for count in (4, 40)),
         _redq(redq),
         _offline("td3_bc", "TD3+BC, offline", quick),
         _offline("iql", "IQL, offline", quick),
@@ -210,6 +222,22 @@ def _recurrent(work: Workload) -> Row:
     ours = rltrain_on(work, more=f"{WITH_LSTM} model.hidden_sizes=[{work.width}] trainer.epochs=20")
     theirs = probe("baselines", "recurrent_ppo", peer=True, seed=..., settings={"n_epochs": 20}, **asdict(work))
     return Row("ppo_recurrent", "Recurrent PPO", [Side("rltrain", ours, 4), Side("sb3-contrib", theirs, 20)])
+
+
+def _mappo(quick: bool) -> Row:
+    work, epochs = (replace(MAPPO, frames_per_batch=400, warm_up=400, frames=400), 2) if quick else (MAPPO, 45)
+    ours = rltrain_on(work, more=f"{ON_VMAS} env.kwargs.n_agents=4 {AS_BENCHMARL} trainer.epochs={epochs}")
+    theirs = probe("benchmarl_mappo", "train", peer=True, seed=..., epochs=epochs, **asdict(work))
+    return Row("mappo", "MAPPO, VMAS balance", [Side("rltrain", ours, 25), Side("BenchMARL", theirs, 70)])
+
+
+def _many_agents(count: int) -> Row:
+    work = MANY_AGENTS
+    settings = f"{settings_for(work)} {ON_VMAS} env.kwargs.n_agents={count}"
+    command = rltrain(settings, "BesideSimulator", start=work.warm_up, end=work.warm_up + work.frames)
+    return Row(
+        f"agents_{count}", f"MAPPO with {count} agents", [Side("rltrain", command, 5 + count / 2, once=True)], "agents"
+    )
 
 
 def _with_two_envs(work: Workload) -> Workload:

@@ -26,6 +26,7 @@ def make_tables(rows: list[Row], results: Results) -> dict[str, str]:
         "loading": _loading(section("loading")),
         "threads": _threads([row for row in rows if row.section == "threads"], results),
         "envs": _envs([row for row in rows if row.section == "envs"], results),
+        "agents": _agents([row for row in rows if row.section == "agents"], results),
     }
     for row in rows:
         if row.section not in tables and (measured := results.of(row, row.sides[0])):
@@ -122,6 +123,15 @@ def _envs(rows: list[Row], results: Results) -> Iterator[Line]:
     for fewer, count in pairwise([None, *sizes]):
         added = number(1000 * (sizes[count] - sizes[fewer]) / (count - fewer)) if fewer else ""
         yield f"{count:,}", number(runs[count].median), number(sizes[count]), added
+
+
+def _agents(rows: list[Row], results: Results) -> Iterator[Line]:
+    yield "Agents", "Frames/s", "VMAS, µs a frame", "rltrain, µs a frame", "Peak MB", "MB that training adds"
+    for row in rows:
+        for run in results.figures(row, row.sides[0]).results[:1]:
+            theirs = 1e6 * run["simulator_seconds"] / run["work"]["frames"]
+            figures = run["rate"], theirs, 1e6 / run["rate"] - theirs, run["megabytes"]
+            yield row.name.rpartition("_")[2], *map(number, (*figures, run["megabytes"] - run["megabytes_before"]))
 
 
 def _loading(compared: list[Comparison]) -> Iterator[Line]:

@@ -10,24 +10,18 @@ from gymnasium import spaces
 
 from rltrain.core.errors import InputError, RunError
 from rltrain.core.frames import arrays
-from rltrain.core.imports import import_source
+from rltrain.core.seeding import generator_state, is_generator, set_generator_state
 from rltrain.core.team import GROUPS, NEW, PLAYED, PRESENT, RETURN, REWARD, STATE, TERMINATED, TRUNCATED
 from rltrain.core.transfers import as_array
-from rltrain.core.tree import leaf_at, leaves
+from rltrain.core.tree import leaf_at, leaves, map_leaves
 from rltrain.envs.batch import read_reward
 from rltrain.envs.lineup import Casting, Lineup
 from rltrain.envs.observations import BadOutputError
+from rltrain.envs.repairs import layers
+from rltrain.envs.restore import has_state_dict
 from rltrain.transforms.arrays import MASK_KEY, is_mask, parts_of
 
 _MOST_STATE = 10_000  # numbers. A larger state is an image, which a critic would read flat
-
-
-def find_maker(name: str) -> Any:
-    """Of a module such as ``mpe2.simple_spread_v4``: its parallel env if it has one, which takes fewer steps."""
-    defined = vars(import_source(name))
-    if (maker := defined.get("parallel_env") or defined.get("env")) is None:
-        raise InputError(f"env.id={name} has no parallel_env or env function. Name its class, as {name}:Class.")
-    return maker
 
 
 def adapt(env: Any, casting: Casting) -> gym.Env:
@@ -77,6 +71,26 @@ class _JointEnv(gym.Env):
     def render_mode(self, mode: Any) -> None:
         self.inner.unwrapped.render_mode = mode
 
+    @property
+    def saves_itself(self) -> bool:
+        """PettingZoo's own wrappers hold nothing of an episode. Any other may, so the episode is then replayed."""
+        *wrappers, own = layers(self.inner)
+        return has_state_dict(own) and all(type(each).__module__.startswith("pettingzoo.") for each in wrappers)
+
+    def state_dict(self) -> dict[str, Any]:
+        own = self.inner.unwrapped
+        generators = {name: generator_state(held) for name, held in vars(own).items() if is_generator(held)}
+        return {"own": own.state_dict(), "generators": generators, "arrays": map_leaves(np.copy, self._kept())}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.reset()  # which PettingZoo's wrappers insist on
+        own = self.inner.unwrapped
+        own.load_state_dict(state["own"])
+        for name, saved in state["generators"].items():
+            set_generator_state(getattr(own, name), saved)
+        map_leaves(np.copyto, self._kept(), state["arrays"])
+        self._mean_return = self._returns.sum() / max(1, self._played.sum())
+
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         super().reset(seed=seed)
         self._flags[:], self._returns[:], self._obs[PRESENT][:], self._mean_return = False, 0, 0, 0.0
@@ -113,6 +127,9 @@ class _JointEnv(gym.Env):
         """Likewise for a step, with its outcomes. Also returns the infos by agent."""
         raise NotImplementedError
 
+    def _kept(self) -> dict[str, Any]:
+        return {"obs": self._obs, "flags": self._flags, "returns": self._returns}
+
     def _clear(self) -> None:
         for stacked, blank in self._blanks:
             stacked[:] = blank
@@ -124,6 +141,8 @@ class _JointEnv(gym.Env):
 
     def _write(self, agent: Any, obs: Any, info: Any) -> None:
         writer, row = self._slots[self._place(agent)]
+        if obs is None:
+            raise RunError(f"The env gives no observation for the agent {agent}, which is among its agents.")
         if self._has_info_mask[agent]:  # an agent that is done needs none
             mask = (info or {}).get(MASK_KEY)
             obs = {
@@ -137,6 +156,8 @@ class _JointEnv(gym.Env):
 
     def _pay(self, agent: Any, reward: Any, terminated: Any, truncated: Any) -> None:
         place = self._place(agent)
+        if reward is None:
+            raise RunError(f"The env gives no reward for the agent {agent}. Give one to each agent that has acted.")
         try:
             self._rewards[place] += read_reward(reward)
         except BadOutputError as fault:
@@ -162,7 +183,7 @@ class _JointEnv(gym.Env):
         if not getattr(env, "possible_agents", None):
             raise InputError(f"{type(env.unwrapped).__name__} needs possible_agents: a list of all that may take part.")
         result = env.reset(seed=0)
-        if not self.takes_turns and not (isinstance(result, tuple) and len(result) == 2):
+        if not self.takes_turns and not _are_dicts(result, 2):
             raise InputError("A parallel env's reset() must return (observations, infos), each a dict by agent.")
         infos = env.infos if self.takes_turns else result[1]
         has_masks = any(isinstance(info, Mapping) and MASK_KEY in info for info in infos.values())
@@ -179,15 +200,27 @@ class _JointEnv(gym.Env):
 class Simultaneous(_JointEnv):
     takes_turns = False
 
+    def state_dict(self) -> dict[str, Any]:
+        agents = {"listed": self._listed, "done": self._done, "acting": self._acting}
+        places = {key: [self._places[agent] for agent in each] for key, each in agents.items()}
+        return super().state_dict() | places | {"seen": list(self._acting.values())}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        agents = {place: agent for agent, place in self._places.items()}
+        listed, done, acting = ([agents[place] for place in state[key]] for key in ("listed", "done", "acting"))
+        self._listed, self._done, self._acting = listed, set(done), dict(zip(acting, state["seen"], strict=True))
+
     def _begin(self, seed: int) -> list[Any]:
         self._done: set[Any] = set()
         return self._show(*self.inner.reset(seed=seed))
 
     def _advance(self, action: Mapping[str, Any]) -> tuple[list[Any], Mapping[Any, Any]]:
         result = self.inner.step({agent: action[str(agent)] for agent in self._listed})
-        if not isinstance(result, tuple) or len(result) != 5:
+        if not _are_dicts(result, 5):
             raise RunError(
-                "A parallel env's step() must return (observations, rewards, terminations, truncations, infos)."
+                "A parallel env's step() must return (observations, rewards, terminations, truncations, infos), "
+                "each a dict by agent."
             )
         obs, rewards, terminations, truncations, infos = result
         listed = set(self.inner.agents)
@@ -240,6 +273,10 @@ class TurnTaking(_JointEnv):
                 return [agent], infos
             env.step(None)
         return [], infos
+
+
+def _are_dicts(result: Any, count: int) -> bool:
+    return isinstance(result, tuple) and len(result) == count and all(hasattr(each, "keys") for each in result)
 
 
 def _space(env: Any, kind: str, agent: Any) -> gym.Space:

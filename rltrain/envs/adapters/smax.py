@@ -1,6 +1,9 @@
 """JaxMARL's SMAX: the allies of a StarCraft-like battle, against its scripted enemy."""
 
+import copy
+import json
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -31,7 +34,7 @@ class SmaxSimulator(TeamSimulator):
     ) -> None:
         if not isinstance(env, EnemySMAX):
             raise InputError(f"Of JaxMARL's envs, rltrain runs HeuristicEnemySMAX and not {type(env).__name__}.")
-        self._battles = battles = _Battles(env, num_envs, max_episode_steps, device)
+        self._battles = battles = copy.copy(_compiled(env, num_envs, max_episode_steps, device))
         seen: Any = battles.observation_space
         own, action = spaces.Box(-np.inf, np.inf, (env.obs_size,)), spaces.Box(0, 1, (4,))
         pair: Any = own, action
@@ -86,9 +89,8 @@ class _Battles(JaxSimulator):
         require_known("smax", env_id, MAP_NAME_TO_SCENARIO)
         known = {*parameters_of(SMAX)[0], *parameters_of(HeuristicEnemySMAX)[0]}
         require_settings(env_id, kwargs, known - {"scenario", "num_allies", "num_enemies"})  # the map sets these
-        settings = {key: jax.numpy.asarray(it) if isinstance(it, list) else it for key, it in kwargs.items()}
         limit = {"max_steps": max_episode_steps} if max_episode_steps else {}
-        return HeuristicEnemySMAX(scenario=MAP_NAME_TO_SCENARIO[env_id], **limit | settings)
+        return _map(env_id, json.dumps({**limit, **kwargs}))
 
     def _start(self, key: jax.Array) -> tuple[Any, Any]:
         obs, state = self._env.reset(key)
@@ -115,3 +117,12 @@ class _Battles(JaxSimulator):
         battle = state.state
         shots = dict(zip(self._env.all_agents, battle.prev_attack_actions, strict=True))
         return photograph(lambda: self._env.init_render(plt.subplots()[1], (None, battle, shots), 0, int(battle.step)))
+
+
+@lru_cache(8)
+def _map(name: str, settings: str) -> Any:
+    kwargs = {key: jax.numpy.asarray(it) if isinstance(it, list) else it for key, it in json.loads(settings).items()}
+    return HeuristicEnemySMAX(scenario=MAP_NAME_TO_SCENARIO[name], **kwargs)
+
+
+_compiled = lru_cache(8)(_Battles)  # or each evaluation would compile again, for longer than it plays

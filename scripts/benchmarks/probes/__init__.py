@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -40,8 +41,10 @@ class Counters(NamedTuple):
     clock: float
 
 
-def report_training(start: Counters, end: Counters, parameters: list[Any], batch_size: int, **more: Any) -> None:
-    """``parameters`` are the arrays that the optimisers train."""
+def report_training(
+    start: Counters, end: Counters, parameters: list[Any], batch_size: int, unmatched: Sequence[str] = (), **more: Any
+) -> None:
+    """``parameters`` are the arrays that the optimisers train. ``unmatched`` counts are reported, but not compared."""
     steps = [after - before for before, after in zip(start.steps, end.steps, strict=True)]
     work = {
         "frames": end.frames - start.frames,
@@ -51,4 +54,5 @@ def report_training(start: Counters, end: Counters, parameters: list[Any], batch
         "parameters": sum(len(parameter.reshape(-1)) for parameter in parameters),
         "type": "/".join(sorted({str(parameter.dtype).removeprefix("torch.") for parameter in parameters})),
     }
+    more |= {name: work.pop(name) for name in unmatched}
     report(rate=work["frames"] / (end.clock - start.clock), work=work, **more)

@@ -2,8 +2,10 @@
 
 import copy
 import os
+import resource
 import time
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -18,6 +20,7 @@ from rltrain.trainer import Trainer
 class SteadyRate(rltrain.Hook):
     def __init__(self, start: int, end: int) -> None:
         self.start, self.end = start, end
+        self.more: dict[str, float] = {}
 
     def on_start(self, trainer: Trainer) -> None:
         self.on_iteration_end(trainer)  # for a start at 0
@@ -35,8 +38,31 @@ class SteadyRate(rltrain.Hook):
                 trainer.learning.batch_size * int(os.environ.get("WORLD_SIZE", 1)),  # ranks join their batches
                 update_seconds=trainer.timers.seconds["update"] - self.updating,
                 runtime=trainer.runtime.name,
+                **self.more,
             )
             trainer.stop()
+
+
+class BesideSimulator(SteadyRate):
+    """Also reports the time that is spent inside VMAS, and the peak memory before the first rollout."""
+
+    def on_start(self, trainer: Trainer) -> None:
+        from vmas.simulator.environment import Environment
+
+        def timed(method: Callable) -> Callable:
+            def call(*arguments: object, **keywords: object) -> object:
+                began = time.perf_counter()
+                result = method(*arguments, **keywords)
+                self.more["simulator_seconds"] += (time.perf_counter() - began) * hasattr(self, "first")
+                return result
+
+            return call
+
+        for name in ("step", "reset", "reset_at", "get_from_scenario"):
+            setattr(Environment, name, timed(getattr(Environment, name)))
+        megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+        self.more = {"simulator_seconds": 0, "megabytes_before": megabytes}
+        super().on_start(trainer)
 
 
 class ThreadTurns(rltrain.Hook):
