@@ -268,7 +268,12 @@ class EnvLoop(EnvBatch):
 
     def _write_info(self, row: int, info: Mapping[str, Any]) -> None:
         for name, column in self._info_fields.items():
-            value = as_array(info.get(name))
+            value = info.get(name)
+            if type(value) is np.ndarray and value.dtype == column.dtype and value.shape == column.shape[1:]:
+                column[row] = value
+                if value.dtype.kind == "b" or (value.dtype == np.float32 and squares_are_finite(value)):
+                    continue
+            value = as_array(value)
             if fits := value.shape == column.shape[1:] and value.dtype.kind in "biuf":
                 with np.errstate(all="ignore"):
                     column[row] = value
@@ -306,6 +311,8 @@ def _may_use_torch(env: Any) -> bool:
     module = type(env).__module__
     if isinstance(env, gym.Wrapper):
         return not module.startswith(("gymnasium.wrappers.common", "rltrain.")) or _may_use_torch(env.env)
+    if module.startswith("rltrain.") and hasattr(env, "inner"):
+        return not all(type(layer).__module__.startswith(("pettingzoo.", "mpe2.")) for layer in layers(env.inner))
     return not module.startswith("gymnasium.envs.")
 
 

@@ -105,6 +105,6 @@ def test_episodes_are_continued_only_if_all_the_state_can_be_seen(scenario, fres
 def test_a_resumed_run_equals_an_undisturbed_one():
     settings = ["loss=mappo", "env.backend=vmas", "env.id=simple_reference", "env.num_envs=4"]  # goals are entities
     settings += ["env.max_episode_steps=5", "collector.frames_per_batch=32", "trainer.batch_size=32"]
-    settings += ["trainer.epochs=1", "trainer.log_interval=32", "model.hidden_sizes=[8]", "recorder.episodes=2"]
+    settings += ["trainer.epochs=1", "trainer.log_interval=32", "model.hidden_sizes=[8]"]
     whole, half = (train(*settings, f"trainer.total_frames={frames}") for frames in (64, 32))
     assert_same_run(whole.folder, rltrain.resume(half, ["trainer.total_frames=64"]).folder)

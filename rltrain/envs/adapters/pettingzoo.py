@@ -61,7 +61,12 @@ class _JointEnv(gym.Env):
         ]
         self._flags = np.zeros((3, len(self._places)), bool)
         self._terminated, self._truncated, self._played = self._flags
-        self._rewards, self._returns = np.zeros((2, len(self._places)))
+        self._sums = np.zeros((2, len(self._places)))
+        self._rewards, self._returns = self._sums
+        self._shown = self._sums.astype(np.float32)  # as the frames hold them, which is the quickest to write
+        self._fields = dict(
+            zip((REWARD, RETURN, TERMINATED, TRUNCATED, PLAYED), (*self._shown, *self._flags), strict=True)
+        )
 
     @property
     def render_mode(self) -> Any:
@@ -89,27 +94,29 @@ class _JointEnv(gym.Env):
         for name, saved in state["generators"].items():
             set_generator_state(getattr(own, name), saved)
         map_leaves(np.copyto, self._kept(), state["arrays"])
-        self._mean_return = self._returns.sum() / max(1, self._played.sum())
+        self._present = set(np.flatnonzero(self._obs[PRESENT]).tolist())
+        self._mean_return = sum(self._returns.tolist()) / max(1, np.count_nonzero(self._played))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         super().reset(seed=seed)
-        self._flags[:], self._returns[:], self._obs[PRESENT][:], self._mean_return = False, 0, 0, 0.0
+        self._flags[:], self._returns[:], self._present, self._mean_return = False, 0, set[int](), 0.0
         self._clear()
         if not (acting := self._begin(int(self.np_random.integers(2**31)))):
             raise RunError("The env has no agents after its reset. Set env.agents there.")
         return self._observe(acting), {}
 
     def step(self, action: Any) -> Any:
-        self._played |= self._obs[PRESENT] != 0
         self._flags[:2], self._rewards[:] = False, 0
         self._clear()
         acting, infos = self._advance(action)
-        self._played |= self._rewards != 0
+        for place, reward in enumerate(self._rewards.tolist()):
+            if reward or place in self._present:
+                self._played[place] = True
         self._returns += self._rewards
         # So that the rewards sum to the mean return of the agents that took part.
-        before, self._mean_return = self._mean_return, self._returns.sum() / self._played.sum()
-        own = {REWARD: self._rewards, TERMINATED: self._terminated, TRUNCATED: self._truncated}
-        info = {**_merged(infos), **own, RETURN: self._returns, PLAYED: self._played}
+        before, self._mean_return = self._mean_return, sum(self._returns.tolist()) / np.count_nonzero(self._played)
+        self._shown[:] = self._sums
+        info = _merged(infos) | self._fields if any(infos.values()) else dict(self._fields)
         is_cut = not acting and bool((self._truncated & ~self._terminated).any())
         return self._observe(acting), self._mean_return - before, not acting and not is_cut, is_cut, info
 
@@ -166,10 +173,14 @@ class _JointEnv(gym.Env):
 
     def _observe(self, acting: Iterable[Any]) -> dict[str, Any]:
         obs, places = self._obs, [self._places[agent] for agent in acting]
-        obs[NEW][:] = obs[PRESENT] == 0
-        obs[PRESENT][:] = 0
-        obs[PRESENT][places] = 1
-        obs[NEW] *= obs[PRESENT] * (~self._played if self.takes_turns else 1)
+        present, new = obs[PRESENT], obs[NEW]
+        present.fill(0)
+        new.fill(0)
+        for place in places:
+            present[place] = 1
+            if place not in self._present and not (self.takes_turns and self._played[place]):
+                new[place] = 1
+        self._present = set(places)
         if MASK_KEY in obs:
             obs[MASK_KEY][:] = 1
             for options, mask in filter(None, map(self._masks.__getitem__, places)):
