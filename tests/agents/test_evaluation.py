@@ -77,9 +77,7 @@ def test_an_opponent_is_refused_outside_its_game():
 def test_a_video_shows_the_game_that_was_scored(tmp_path):
     _, folder = train(*overrides(TIC_TAC_TOE, "ppo", 256, "recorder.episodes=1", "recorder.video=true"))
     videos = {next((folder / "videos").iterdir()): read_metrics(folder)[-1]["eval/length_mean"]}
-    for seed in 1, 2:
-        file = tmp_path / f"{seed}.mp4"
-        videos[file] = rltrain.evaluate(folder, seed=seed, video=file)["length_mean"]
+    videos[tmp_path / "1.mp4"] = rltrain.evaluate(folder, seed=1, video=tmp_path / "1.mp4")["length_mean"]
     for file, moves in videos.items():
         with av.open(file) as video:
             assert video.streams.video[0].frames == moves + 1

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 import yaml
@@ -122,9 +121,9 @@ def test_each_groups_file_acts_as_in_evaluation():
 
 
 def test_one_group_has_one_file():
-    file, policy = rltrain.export_policy(run_of("Meeting"), "one.onnx"), rltrain.load_policy(run_of("Meeting"))
+    file, policy = rltrain.export_policy(run_of("Meeting"), "one.pt2"), rltrain.load_policy(run_of("Meeting"))
     obs = np.float32([[0.5, 0]] * 2)
-    (actions,) = onnxruntime.InferenceSession(file).run(None, {"observation": obs, "index": np.arange(2)})
+    actions = torch.export.load(file).module()({"observation": torch.tensor(obs), "index": torch.arange(2)}).numpy()
     expected = [policy(obs[0], agent=agent) for agent in Meeting.possible_agents]
     assert actions == pytest.approx(np.array(expected), abs=1e-6)
     assert actions[0] != actions[1]
