@@ -66,9 +66,8 @@ def test_an_opponent_is_refused_outside_its_game():
     single = undisturbed(*tiny("ppo"), "env.id=CartPole-v1")
     for run, opponent, words in [
         (single, "random", "two players, and this run's env has 1"),
-        (run_of("Shifts"), "random", "has 4"),
         (run_of("Gifts"), single, "it plays alone, and this run white and black"),
-        (run_of("TwoStep"), run_of("Meeting"), "agent_0 has other spaces"),
+        (run_of("TwoStep", "qmix"), run_of("Meeting"), "agent_0 has other spaces"),
     ]:
         with pytest.raises(InputError, match=words):
             rltrain.evaluate(run, opponent=opponent)

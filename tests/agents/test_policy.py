@@ -129,7 +129,7 @@ def test_one_group_has_one_file():
     assert actions[0] != actions[1]
 
 
-@pytest.mark.parametrize("settings", [UNLIKE[:3], ("TwoStep", "qmix"), ("Gifts", "ppo")], ids=lambda each: each[0])
+@pytest.mark.parametrize("settings", [UNLIKE, ("TwoStep", "qmix"), ("Gifts", "ppo")], ids=lambda each: each[0])
 def test_a_run_starts_from_all_that_another_learned(settings):
     source, states = run_of(*settings), []
 
