@@ -40,6 +40,7 @@ class Adapter(NamedTuple):
     library: str  # an env is of this kind if one of its base classes comes from here
     draws_with_gl: bool = False
     has_agents: bool = False  # it also takes ``casting``
+    hush: Any = contextlib.nullcontext  # redirects the stream to which the library chatters as it loads
 
 
 ADAPTERS = {  # by backend, which is also the name of its extra
@@ -48,8 +49,8 @@ ADAPTERS = {  # by backend, which is also the name of its extra
     "jumanji": Adapter("adapters.jumanji.JumanjiSimulator", "jumanji"),
     "playground": Adapter("adapters.physics.PlaygroundSimulator", "mujoco_playground", draws_with_gl=True),
     "brax": Adapter("adapters.physics.BraxSimulator", "brax", draws_with_gl=True),
-    "vmas": Adapter("adapters.vmas.VmasSimulator", "vmas", has_agents=True),
-    "smax": Adapter("adapters.smax.SmaxSimulator", "jaxmarl", has_agents=True),
+    "vmas": Adapter("adapters.vmas.VmasSimulator", "vmas", has_agents=True, hush=contextlib.redirect_stderr),
+    "smax": Adapter("adapters.smax.SmaxSimulator", "jaxmarl", has_agents=True, hush=contextlib.redirect_stdout),
 }
 
 _EXTRAS = {"mujoco": ("MuJoCo", "mujoco"), "box2d": ("Box2D", "box2d"), "pygame": ("pygame", "render")}
@@ -60,11 +61,10 @@ def adapter_of(backend: str) -> Any:
     adapter = ADAPTERS[backend]
     if adapter.draws_with_gl and "mujoco" not in sys.modules:  # it settles on a way to render as it loads
         choose_gl()
-    # VMAS's legacy gym pleads to be replaced, and JaxMARL lists the envs that it lacks.
-    with contextlib.redirect_stderr(io.StringIO()), contextlib.redirect_stdout(io.StringIO()):
-        import_extra(adapter.library, backend)
     module, _, name = adapter.simulator.rpartition(".")
-    return getattr(importlib.import_module(f"rltrain.envs.{module}"), name)
+    with adapter.hush(io.StringIO()):
+        import_extra(adapter.library, backend)
+        return getattr(importlib.import_module(f"rltrain.envs.{module}"), name)
 
 
 def backend_of(env: Any) -> str | None:

@@ -141,7 +141,13 @@ class EnvLoader:
         if backends.is_scenario(creator):
             own = {key: kwargs.pop(key) for key in parameters_of(creator)[0] if key in kwargs}
             return self._adapt(name, (creator(**self._arguments(name, creator, own)), kwargs))
-        return self._limit(name, self._adapt(name, creator(**self._maker_arguments(name, creator, kwargs))))
+        try:
+            made = creator(**self._maker_arguments(name, creator, dict(kwargs)))
+        except TypeError as error:  # a function may pass its keywords on, as PettingZoo's do
+            for key in (key for key in kwargs if f"unexpected keyword argument '{key}'" in str(error)):
+                raise InputError(f"env.kwargs.{key} is not an argument of {name}.") from error
+            raise
+        return self._limit(name, self._adapt(name, made))
 
     def _maker_arguments(self, name: str, creator: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         if "num_envs" in parameters_of(creator)[0]:

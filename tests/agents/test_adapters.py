@@ -51,6 +51,11 @@ def test_a_wrong_id_gets_a_suggestion():
         rltrain.make_env("classic/tictactoe-v2", backend="pettingzoo")
 
 
+def test_a_wrong_keyword_is_named():
+    with pytest.raises(InputError, match=r"env\.kwargs\.agents is not an argument"):
+        rltrain.make_env("mpe2.simple_spread_v4", kwargs={"agents": 4})
+
+
 def test_a_hook_reaches_the_env_inside_its_wrappers():
     lengths = []
 

@@ -46,7 +46,7 @@ class _JointEnv(gym.Env):
         self._obs: dict[str, Any] = {
             key: np.zeros(space.shape, np.float32) for key, space in self.observation_space.items() if space.shape
         }
-        self._obs[GROUPS], self._slots, self._masks, option = {}, [], [], 0
+        self._obs[GROUPS], self._slots, self._masks, option = {}, [], list[Any](), 0
         for group in lineup.team.groups:
             self._obs[GROUPS][group.name] = stacked = arrays(group.specs.zero_obs(len(group.agents)))
             writer, action = lineup.spaces[group.agents[0]].reader.writer(stacked), group.specs.action
@@ -95,7 +95,7 @@ class _JointEnv(gym.Env):
             set_generator_state(getattr(own, name), saved)
         map_leaves(np.copyto, self._kept(), state["arrays"])
         self._present = set(np.flatnonzero(self._obs[PRESENT]).tolist())
-        self._mean_return = sum(self._returns.tolist()) / max(1, np.count_nonzero(self._played))
+        self._mean_return = sum(self._returns.tolist()) / max(1, int(self._played.sum()))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         super().reset(seed=seed)
@@ -210,6 +210,7 @@ class _JointEnv(gym.Env):
 
 class Simultaneous(_JointEnv):
     takes_turns = False
+    _done: set[Any]
 
     def state_dict(self) -> dict[str, Any]:
         agents = {"listed": self._listed, "done": self._done, "acting": self._acting}
@@ -223,7 +224,7 @@ class Simultaneous(_JointEnv):
         self._listed, self._done, self._acting = listed, set(done), dict(zip(acting, state["seen"], strict=True))
 
     def _begin(self, seed: int) -> list[Any]:
-        self._done: set[Any] = set()
+        self._done = set()
         return self._show(*self.inner.reset(seed=seed))
 
     def _advance(self, action: Mapping[str, Any]) -> tuple[list[Any], Mapping[Any, Any]]:
