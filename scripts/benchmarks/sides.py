@@ -81,7 +81,7 @@ def generated(kind: str, frames: int, observation_size: int, action_size: int) -
 def rltrain_offline(work: Workload, data: str) -> Command:
     settings = (
         f"loss={work.algorithm} {data} model.hidden_sizes=[{work.width},{work.width}] "
-        f"trainer.batch_size={work.batch_size} trainer.total_updates=1e9"
+        f"trainer.batch_size={work.batch_size} trainer.total_updates=1e9 transforms=none"
     )
     return rltrain(settings, "SteadyRate", start=work.warm_up, end=work.warm_up + work.frames)
 
