@@ -40,7 +40,7 @@ class Adapter(NamedTuple):
     library: str  # an env is of this kind if one of its base classes comes from here
     draws_with_gl: bool = False
     has_agents: bool = False  # it also takes ``casting``
-    hush: Any = contextlib.nullcontext  # redirects the stream to which the library chatters as it loads
+    hush: Any = contextlib.nullcontext  # guards the stream that the library chatters to, or replaces, as it loads
 
 
 ADAPTERS = {  # by backend, which is also the name of its extra
