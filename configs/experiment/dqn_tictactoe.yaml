@@ -16,7 +16,7 @@ loss:
   final_epsilon: 0.3 # to meet the positions that a careless opponent leads to
   epsilon_anneal_frames: 20_000
 trainer:
-  total_frames: 200_000
+  total_frames: 250_000
   batch_size: 256
   updates_per_frame: 0.125
 recorder:

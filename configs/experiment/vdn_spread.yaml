@@ -15,7 +15,7 @@ loss:
   tau: 0.01
   epsilon_anneal_frames: 30_000
 trainer:
-  total_frames: 300_000
+  total_frames: 200_000
   batch_size: 128
   updates_per_frame: 0.125
 recorder:
