@@ -71,7 +71,7 @@ def _copies(section: yaml.Node, values: dict[str, Any], name: str) -> Iterator[t
                 defaults[key] = parameter.default
     defaults.pop("kind", None)  # like _target_, it says which option the file is
     for key, node in ((key.value, node) for key, node in section.value):
-        if key in defaults:
+        if key in defaults and key not in TAKERS:
             yield node, values[key], defaults[key]
         elif isinstance(values.get(key), dict):
             yield from _copies(node, values[key], key)

@@ -26,7 +26,7 @@ RETURN, PLAYED, LEARNS = "agent_return", "agent_played", "agent_learns"
 
 
 @dataclass(frozen=True)
-class Group:
+class AgentGroup:
     """Like agents, which share a policy. ``specs`` are one agent's."""
 
     name: str
@@ -46,7 +46,7 @@ class SelfPlay:
 
 @dataclass(frozen=True)
 class TeamSpecs:
-    groups: tuple[Group, ...]
+    groups: tuple[AgentGroup, ...]
     takes_turns: bool
     is_fixed: bool  # every agent acts at every step
     tells_index: bool

@@ -39,7 +39,7 @@ class Dataset(Remembered):
         validation: Literal["auto"] | Share = "auto",
         actions: ActionKind = "auto",
     ) -> None:
-        self.source = source if callable(source) else _Episodes(source)
+        self.source = source if callable(source) else _InMemory(source)
         self.share, self.validation, self.actions = share, validation, actions
         self._survey: Survey | None = None
 
@@ -104,7 +104,7 @@ def given_settings(given: Any) -> Mapping[str, Any]:
     }
 
 
-class _Episodes:
+class _InMemory:
     """Data in memory, as a reader. A config would otherwise look into it for settings."""
 
     def __init__(self, data: Any) -> None:
@@ -114,4 +114,4 @@ class _Episodes:
         return self._data
 
 
-_Episodes.__name__ = "episodes"  # which a saved config shows in its place
+_InMemory.__name__ = "episodes"  # which a saved config shows in its place

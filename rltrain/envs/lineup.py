@@ -11,7 +11,7 @@ from gymnasium import Space, spaces
 from rltrain.core.errors import InputError, suggest
 from rltrain.core.settings import Count, Fraction, check_settings
 from rltrain.core.specs import Field
-from rltrain.core.team import GROUPS, NEW, PRESENT, STATE, Group, SelfPlay, TeamSpecs, agent_fields
+from rltrain.core.team import GROUPS, NEW, PRESENT, STATE, AgentGroup, SelfPlay, TeamSpecs, agent_fields
 from rltrain.envs.actions import limit_actions
 from rltrain.envs.spaces import Spaces, space_from_data, space_to_data
 from rltrain.transforms.arrays import MASK_KEY
@@ -153,13 +153,13 @@ class Lineup:
     def _like(self, first: str, second: str) -> bool:
         return _are_alike(self.spaces[first], self.spaces[second])
 
-    def _place(self, members: Mapping[str, list[str]]) -> tuple[Group, ...]:
+    def _place(self, members: Mapping[str, list[str]]) -> tuple[AgentGroup, ...]:
         groups, ends = [], [0, 0, sum(own.specs.action.continuous for own in self.spaces.values())]
         for label, names in members.items():
             specs = self.spaces[names[0]].specs
             widths = 1, specs.action.continuous, len(specs.action.choices)
             places = [slice(end, end + len(names) * width) for end, width in zip(ends, widths, strict=True)]
-            groups.append(Group(label, tuple(names), specs, *places))
+            groups.append(AgentGroup(label, tuple(names), specs, *places))
             ends = [place.stop for place in places]
         return tuple(groups)
 

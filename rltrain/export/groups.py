@@ -7,7 +7,7 @@ import torch
 from gymnasium.spaces import Dict, Discrete
 
 from rltrain.core.specs import Obs
-from rltrain.core.team import GROUPS, INDEX, NEW, OWN, PRESENT, Group
+from rltrain.core.team import GROUPS, INDEX, NEW, OWN, PRESENT, AgentGroup
 from rltrain.core.tree import map_leaves
 from rltrain.envs.preprocessing import PreprocessedSpaces
 from rltrain.export.module import free_name
@@ -21,7 +21,7 @@ from rltrain.transforms import Transform, Transforms
 class GroupPolicy(NamedTuple):
     """A plain policy. Its observations are one agent's, with the entry ``index_key`` if it must know which agent."""
 
-    group: Group
+    group: AgentGroup
     policy: Policy
     spaces: PreprocessedSpaces
     index_key: str | None

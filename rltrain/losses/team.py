@@ -10,14 +10,15 @@ from torch import Tensor, nn
 
 from rltrain.core.errors import InputError
 from rltrain.core.specs import Obs, Specs
-from rltrain.core.team import ACTIONS, LEARNS, PRESENT, REWARD, STATE, TERMINATED, TRUNCATED, Group
+from rltrain.core.team import ACTIONS, LEARNS, PRESENT, REWARD, STATE, TERMINATED, TRUNCATED, AgentGroup
 from rltrain.core.tree import map_leaves
 from rltrain.losses.loss import Batch, Loss, Objective, frozen_copy
-from rltrain.models import in_mode
+from rltrain.models import ValueCritic, in_mode
 from rltrain.models.joint_memory import JointMemory, with_own_past
 from rltrain.models.memory import memories_in
 from rltrain.models.team import TeamActor
 from rltrain.models.views import (
+    FrameCritic,
     JointAction,
     JointState,
     agent_specs,
@@ -68,6 +69,9 @@ class Team(Loss):
             width = agent_specs(specs, group, first.on_policy).obs[STATE].width  # type: ignore[index, union-attr]
             if STATE in entries_read(member) and width < state_width(specs):
                 member.state_summary = nn.Linear(state_width(specs), width)
+            critic = getattr(member, "critic", None)
+            if type(critic) is ValueCritic and entries_read(critic) == {STATE} and not memories_in(member):
+                member.critic = FrameCritic(critic)
             for memory in (each for each in memories_in(member) if each not in self.joint_memories):
                 self.joint_memories[memory] = JointMemory(memory, group, specs.action, self._observe)
         settings = {name: value for name, value in vars(first).items() if name[0] != "_"}
@@ -94,7 +98,7 @@ class Team(Loss):
         return [pair for member in self.members for pair in member.targets()]
 
     def has_drifted(self, epoch_mean: Callable[[str], float]) -> bool:
-        def of(group: Group) -> Callable[[str], float]:
+        def of(group: AgentGroup) -> Callable[[str], float]:
             return lambda tag: epoch_mean(self._tag(tag, group))
 
         return any(member.has_drifted(of(group)) for group, member in zip(self._groups, self.members, strict=True))
@@ -129,7 +133,7 @@ class Team(Loss):
         kept = [*sorted(observed), *[LEARNS] * hasattr(rollout, LEARNS)]
         return {name: getattr(rollout, name) for name in kept} | {"prepared": prepared}
 
-    def _value(self, function: Callable[[Batch], Tensor], group: Group, batch: Batch) -> Tensor:
+    def _value(self, function: Callable[[Batch], Tensor], group: AgentGroup, batch: Batch) -> Tensor:
         if not hasattr(batch, "of_groups"):  # for all at once, before any objective has moved the weights
             batch.of_groups = {each.name: self._minibatch(batch, each) for each in self._groups}
         own, has_rows = batch.of_groups[group.name]
@@ -137,7 +141,7 @@ class Team(Loss):
         self._pass_on_metrics(own, batch, group)
         return value if has_rows is None else value * has_rows
 
-    def _minibatch(self, batch: Batch, group: Group) -> tuple[Batch, Tensor | None]:
+    def _minibatch(self, batch: Batch, group: AgentGroup) -> tuple[Batch, Tensor | None]:
         """Rows of present agents take the places of the others, so that shapes stay fixed and no loss needs a mask."""
         places = has_rows = None
         if not self._team.is_fixed or self._team.self_play:
@@ -151,9 +155,13 @@ class Team(Loss):
             name: self._rows_of(getattr(batch, role), group, places)
             for name, role in self._observed[group.name].items()
         }
+        if isinstance(getattr(self.members[self._groups.index(group)], "critic", None), FrameCritic):
+            states = self._state_for(batch.obs, group)
+            frames = for_each(torch.arange(len(states), device=states.device), group)
+            observed["obs"][FrameCritic.FRAMES] = states, _pick(frames, places)
         return Batch(**_pick(flat_rows(batch.prepared[group.name]), places), **observed), has_rows
 
-    def _batch_of(self, joint: Batch, group: Group, places: Tensor | None) -> Batch:
+    def _batch_of(self, joint: Batch, group: AgentGroup, places: Tensor | None) -> Batch:
         terminated, over = own_values(getattr(joint, TERMINATED), group), joint.terminated | joint.truncated
         fields = {
             "action": own_actions(joint.action, group),
@@ -166,7 +174,7 @@ class Team(Loss):
         obs, next_obs = self._rows_of(joint.obs, group, places, now), self._rows_of(joint.next_obs, group, places, then)
         return Batch(**_pick(fields, places), obs=obs, next_obs=next_obs)
 
-    def _others_actions(self, joint: Batch, group: Group) -> tuple[Tensor | None, Tensor | None]:
+    def _others_actions(self, joint: Batch, group: AgentGroup) -> tuple[Tensor | None, Tensor | None]:
         """Those that were taken, and those that their targets would take next, as in MADDPG (Lowe et al., 2017)."""
         if self.actions is None:
             return None, None
@@ -178,25 +186,27 @@ class Team(Loss):
         now = self.actions(joint.action, joint.obs[PRESENT], group)
         return now, self.actions(joint.target_action, goes_on(joint), group)
 
-    def _rows_of(self, obs: Obs, group: Group, places: Tensor | None, actions: Tensor | None = None) -> Obs:
+    def _rows_of(self, obs: Obs, group: AgentGroup, places: Tensor | None, actions: Tensor | None = None) -> Obs:
         rows = _pick(self._observe(obs, group) | ({} if actions is None else {ACTIONS: actions}), places)
         return with_own_past(rows, places, obs, self.joint_memories, group, keep=places is not None and places.ndim > 1)
 
-    def _observe(self, obs: Obs, group: Group) -> dict[str, Any]:
-        rows = own_obs(obs, group, self._reads[place := self._groups.index(group)])
-        if self.state is not None and STATE in self._reads[place]:
-            summary = getattr(self.members[place], "state_summary", None)
-            rows[STATE] = for_each(summary(self.state(obs)) if summary else self.state(obs), group)
-        return rows
+    def _observe(self, obs: Obs, group: AgentGroup) -> dict[str, Any]:
+        rows = own_obs(obs, group, reads := self._reads[self._groups.index(group)])
+        return rows | ({STATE: for_each(self._state_for(obs, group), group)} if STATE in reads else {})
 
-    def _valid(self, joint: Batch, group: Group) -> Tensor:
+    def _state_for(self, obs: Obs, group: AgentGroup) -> Tensor:
+        assert self.state is not None
+        summary = getattr(self.members[self._groups.index(group)], "state_summary", None)
+        return summary(self.state(obs)) if summary else self.state(obs)
+
+    def _valid(self, joint: Batch, group: AgentGroup) -> Tensor:
         present = own_values(joint.obs[PRESENT], group) != 0
         return present & own_values(getattr(joint, LEARNS), group) if hasattr(joint, LEARNS) else present
 
-    def _tag(self, tag: str, group: Group) -> str:
+    def _tag(self, tag: str, group: AgentGroup) -> str:
         return f"{tag}/{group.name}" if len(self._groups) > 1 else tag
 
-    def _pass_on_metrics(self, own: Batch, joint: Batch, group: Group) -> None:
+    def _pass_on_metrics(self, own: Batch, joint: Batch, group: AgentGroup) -> None:
         joint.metrics |= {self._tag(tag, group): value for tag, value in own.metrics.items()}
 
     def _reads_state(self) -> bool:

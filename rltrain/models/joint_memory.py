@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.core.specs import ActionSpec, Obs
-from rltrain.core.team import NEW, PRESENT, Group
+from rltrain.core.team import NEW, PRESENT, AgentGroup
 from rltrain.models.cells import Cell
 from rltrain.models.memory import Last, Memory, Placed, with_past
 from rltrain.models.views import for_each, own_actions, own_obs, own_values
@@ -17,7 +17,7 @@ class JointMemory(nn.Module):
     """Has the methods of ``Memory``, for joint rows. The last of an agent's inputs says whether it has just joined."""
 
     def __init__(
-        self, memory: Memory, group: Group, action: ActionSpec, observe: Callable[[Obs, Group], Obs] = own_obs
+        self, memory: Memory, group: AgentGroup, action: ActionSpec, observe: Callable[[Obs, AgentGroup], Obs] = own_obs
     ) -> None:
         super().__init__()
         self.memory, self.group, self.observe, self.settings = memory, group, observe, memory.settings
@@ -62,7 +62,7 @@ def with_own_past(
     places: Tensor | None,
     joint: Obs,
     memories: Mapping[Memory, JointMemory],
-    group: Group,
+    group: AgentGroup,
     keep: bool = False,
 ) -> Obs:
     """``rows`` are those of the group's at ``places``, by default all. To ``keep`` is to run each memory only once."""

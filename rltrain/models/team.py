@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rltrain.core.frames import FrameField
 from rltrain.core.specs import Obs, Specs
-from rltrain.core.team import LEARNS, NEW, Group
+from rltrain.core.team import LEARNS, NEW, AgentGroup
 from rltrain.models.actors import Actor
 from rltrain.models.joint_memory import JointMemory, with_own_past
 from rltrain.models.memory import memories_in
@@ -71,6 +71,6 @@ class TeamActor(Actor):
         learns.copy_(torch.where(first[:, None], torch.cat([draw >= each, draw < 1 - each], dim=1), learns))
 
 
-def _state_of(state: Mapping[str, Tensor], role: str, group: Group) -> dict[str, Tensor]:
+def _state_of(state: Mapping[str, Tensor], role: str, group: AgentGroup) -> dict[str, Tensor]:
     prefix = f"{role}{group.name}/"
     return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix) or key == _CLOCK}

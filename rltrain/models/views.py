@@ -10,14 +10,15 @@ from torch import Tensor, nn
 
 from rltrain.core.errors import InputError
 from rltrain.core.specs import Field, Obs, Specs
-from rltrain.core.team import ACTIONS, GROUPS, INDEX, OWN, PRESENT, STATE, Group, TeamSpecs
+from rltrain.core.team import ACTIONS, GROUPS, INDEX, OWN, PRESENT, STATE, AgentGroup, TeamSpecs
 from rltrain.core.tree import leaves, map_leaves
-from rltrain.models.encoder import Encoder, OneHot
+from rltrain.models.critics import ValueCritic
+from rltrain.models.encoder import Encoder, Features, OneHot
 
 _WIDEST_STATE = 128  # of an on-policy critic's input. More agents would otherwise cost each of them more
 
 
-def agent_specs(specs: Specs, group: Group, on_policy: bool) -> Specs:
+def agent_specs(specs: Specs, group: AgentGroup, on_policy: bool) -> Specs:
     """What a group's loss is built from. By default its networks read the agent's own observation, and its index."""
     assert specs.team is not None
     width, count, action = state_width(specs), len(group.agents), group.specs.action
@@ -84,7 +85,7 @@ class JointAction(nn.Module):
         owners = torch.arange(len(actions)).repeat(2).repeat_interleave(torch.tensor(widths))
         self.register_buffer("owners", owners, persistent=False)
 
-    def forward(self, action: Tensor, present: Tensor, group: Group) -> Tensor:
+    def forward(self, action: Tensor, present: Tensor, group: AgentGroup) -> Tensor:
         if self.one_hot:
             action = torch.cat([action[:, : self.continuous], self.one_hot(action[:, self.continuous :])], dim=1)
         agents = torch.arange(group.places.start, group.places.stop, device=action.device)
@@ -92,11 +93,31 @@ class JointAction(nn.Module):
         return ((action * present.index_select(1, self.owners))[:, None] * others).flatten(0, 1)
 
 
+class FrameCritic(nn.Module):
+    """A value function that reads only the state, and so need run only once for all agents of a frame."""
+
+    FRAMES = "frames"  # an entry of its observations, if they have it: each frame's state, and each row's frame
+
+    def __init__(self, critic: ValueCritic) -> None:
+        super().__init__()
+        self.critic = critic
+
+    @property
+    def encoder(self) -> Features:
+        return self.critic.encoder
+
+    def forward(self, obs: Obs) -> Tensor:
+        if not (isinstance(obs, dict) and self.FRAMES in obs):
+            return self.critic(obs)
+        states, frames = obs[self.FRAMES]
+        return self.critic({STATE: states}).index_select(0, frames)
+
+
 def flat_rows(stacked: Any) -> Any:
     return map_leaves(lambda tensor: tensor.flatten(0, 1), stacked)
 
 
-def own_obs(obs: Obs, group: Group, entries: Collection[str] = (INDEX,)) -> dict[str, Any]:
+def own_obs(obs: Obs, group: AgentGroup, entries: Collection[str] = (INDEX,)) -> dict[str, Any]:
     """From a batch of joint observations."""
     rows, present = {OWN: flat_rows(obs[GROUPS][group.name])}, obs[PRESENT]
     if INDEX in entries:
@@ -104,17 +125,17 @@ def own_obs(obs: Obs, group: Group, entries: Collection[str] = (INDEX,)) -> dict
     return rows
 
 
-def own_values(values: Tensor, group: Group) -> Tensor:
+def own_values(values: Tensor, group: AgentGroup) -> Tensor:
     """From ``[batch, agent]``."""
     return values[:, group.places].flatten()
 
 
-def for_each(values: Tensor, group: Group) -> Tensor:
+def for_each(values: Tensor, group: AgentGroup) -> Tensor:
     """A frame's row, for each of the group's agents."""
     return values[:, None].expand(-1, len(group.agents), *values.shape[1:]).flatten(0, 1)
 
 
-def own_actions(action: Tensor, group: Group) -> Tensor:
+def own_actions(action: Tensor, group: AgentGroup) -> Tensor:
     rows = len(action) * len(group.agents)
     parts = [action[:, own].reshape(rows, -1) for own in (group.continuous, group.choices) if own.stop > own.start]
     return torch.cat(parts, dim=1)

@@ -10,7 +10,7 @@ from gymnasium import spaces
 import rltrain
 from rltrain import InputError
 from rltrain.losses import maker_of
-from rltrain.models import MLP
+from rltrain.models import MLP, ValueCritic
 from rltrain.runtime import Runtime
 from rltrain.transforms import FrameStack
 from tests.agents.games import Cues, Game, Gifts, Meeting, Shifts, Unlike
@@ -185,6 +185,18 @@ def test_a_central_q_critic_reads_the_state_and_the_others_actions():
     assert not batch.obs["actions"][range(6), [0, 1] * 3].any()
     assert not batch.next_obs["actions"].any()  # both have terminated
     assert trainer.loss.members[0].actor.encoder.paths == [("observation",), ("index",)]
+
+
+def test_a_critic_of_the_state_alone_learns_the_same_when_it_runs_once_a_frame():
+    class ForEachAgent(rltrain.PPOLoss):
+        critic_class = type("Plain", (ValueCritic,), {})
+
+    once, each = (
+        trained(Shifts, partial(maker_of(kind), critic_keys=["state"]), 20, batch_size=8).loss
+        for kind in (rltrain.PPOLoss, ForEachAgent)
+    )
+    assert type(once.members[0].critic).__name__ == "FrameCritic"
+    torch.testing.assert_close(*([*loss.parameters()] for loss in (once, each)))
 
 
 class Crowd(Game):
