@@ -18,8 +18,8 @@ loss:
 collector:
   frames_per_batch: 2000
 trainer:
-  total_frames: 1_000_000
+  total_frames: 300_000
   batch_size: 250
-  epochs: 5
+  epochs: 10
 recorder:
   interval: 100_000

@@ -64,7 +64,7 @@ def _merged(old: Any, new: Any, add: bool = True) -> Any:
 
 def make_held_out(settings: Settings, layers: Sequence[Settings], transforms: Transforms, spaces: Spaces) -> EnvFactory:
     """Envs for the policy that has these ``transforms`` and ``spaces``. Its statistics and the generators stay."""
-    stand_ins = copy.deepcopy(list(transforms))  # making envs sets their transforms up anew
+    stand_ins = copy.deepcopy(transforms.given)  # making envs sets their transforms up anew
     for transform in stand_ins:
         transform.calibration_frames = 0
     if lay_over(settings, *layers).get("id") is None:

@@ -206,7 +206,7 @@ class EnvLoader:
         if self.backend in (*backends.ADAPTERS, "pettingzoo") and backend != self.backend:
             raise InputError(f"env.backend={self.backend} cannot run a {type(made).__name__}. Remove env.backend.")
         if backend == "pettingzoo":
-            return pettingzoo.adapt(made, self.casting)
+            return pettingzoo.adapt(made, self.casting, self.max_episode_steps)
         if backend:
             placement: dict[str, Any] = {"device": self.device} if self.device else {}
             placement |= {"casting": self.casting} if backends.ADAPTERS[backend].has_agents else {}

@@ -38,6 +38,7 @@ class Spaces:
             self.specs = replace(self.specs, actor_keys=tuple(actor or entries), critic_keys=tuple(critic or entries))
 
     def set_lineup(self, lineup: "Lineup") -> None:
+        """Say whose joint spaces these are."""
         self.lineup, self.specs = lineup, replace(self.specs, team=lineup.team)
 
     def describe(self) -> list[str]:

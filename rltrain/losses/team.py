@@ -1,6 +1,7 @@
 """Trains several agents with a single agent's loss for each group, which sees only rows of agents that were present."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from rltrain.core.errors import InputError
 from rltrain.core.specs import Obs, Specs
 from rltrain.core.team import ACTIONS, LEARNS, PRESENT, REWARD, STATE, TERMINATED, TRUNCATED, AgentGroup
-from rltrain.core.tree import map_leaves
+from rltrain.core.tree import map_leaves, without_keys
 from rltrain.losses.loss import Batch, Loss, Objective, frozen_copy
 from rltrain.models import ValueCritic, in_mode
 from rltrain.models.joint_memory import JointMemory, with_own_past
@@ -83,13 +84,34 @@ class Team(Loss):
                 setattr(member, name, value)
         super().__setattr__(name, value)
 
+    def __getattr__(self, name: str) -> Any:
+        with suppress(AttributeError):
+            return super().__getattr__(name)
+        raise AttributeError(f"The loss of several agents has no '{name}'. Each group's networks are in its members.")
+
+    @property
+    def lr(self) -> float:  # type: ignore[override]
+        """A member may have changed its own."""
+        if len(rates := {member.lr for member in self.members}) > 1:
+            raise InputError("All groups have one loss.lr. Scale a group's with loss.lr_scales, by its objectives.")
+        return float(*rates)
+
+    @lr.setter
+    def lr(self, rate: float) -> None:
+        vars(self)["lr"] = rate
+
     @property
     def title(self) -> str:
-        return str(self.members[0].title)
+        return "MA" * (STATE in self._reads[0]) + str(self.members[0].title)
 
     def objectives(self) -> list[Objective]:
         return [
-            replace(each, name=self._tag(each.name, group), function=partial(self._value, each.function, group))
+            replace(
+                each,
+                name=self._tag(each.name, group),
+                function=partial(self._value, each, group),
+                trains=_with_summary(each.trains, member),
+            )
             for group, member in zip(self._groups, self.members, strict=True)
             for each in member.objectives()
         ]
@@ -98,17 +120,16 @@ class Team(Loss):
         return [pair for member in self.members for pair in member.targets()]
 
     def has_drifted(self, epoch_mean: Callable[[str], float]) -> bool:
-        def of(group: AgentGroup) -> Callable[[str], float]:
-            return lambda tag: epoch_mean(self._tag(tag, group))
-
-        return any(member.has_drifted(of(group)) for group, member in zip(self._groups, self.members, strict=True))
+        verdicts = []
+        for group, member in zip(self._groups, self.members, strict=True):
+            with suppress(KeyError):  # a group that was absent has logged nothing
+                verdicts.append(member.has_drifted(lambda tag, group=group: epoch_mean(self._tag(tag, group))))
+        return any(verdicts)
 
     def prepare(self, rollout: Batch) -> dict[str, Any]:
         """Each member prepares its agents' frames as one long column, in which each stretch is ``done`` at its end."""
         (steps, envs), prepared = rollout.done.shape, dict[str, Any]()
-        names = "action", "done", REWARD, TERMINATED, TRUNCATED, *_OBSERVED, *[LEARNS] * hasattr(rollout, LEARNS)
-        joint = Batch(**flat_rows({name: getattr(rollout, name) for name in names}))
-        joint.terminated, joint.truncated = joint.done, joint.done
+        joint = Batch(**flat_rows(_fields_of(rollout) | {role: getattr(rollout, role) for role in _OBSERVED}))
         episodes = (rollout.done.cumsum(0) - rollout.done.long()).flatten()
         for group, member in zip(self._groups, self.members, strict=True):
             valid, columns = self._valid(joint, group), envs * len(group.agents)
@@ -119,7 +140,8 @@ class Team(Loss):
             own.done = own.terminated | own.truncated | (stretch != stretch.roll(-1))[:, None]
             own.over_rows, given = rollout.over_rows, {role: getattr(own, role) for role in _OBSERVED}
             fields = member.prepare(own)
-            self._pass_on_metrics(own, rollout, group)
+            if len(step):
+                self._pass_on_metrics(own, rollout, group)
             roles = {name: role for name in fields for role in given if fields[name] is given[role]}
             self._observed[group.name] = roles
 
@@ -133,13 +155,17 @@ class Team(Loss):
         kept = [*sorted(observed), *[LEARNS] * hasattr(rollout, LEARNS)]
         return {name: getattr(rollout, name) for name in kept} | {"prepared": prepared}
 
-    def _value(self, function: Callable[[Batch], Tensor], group: AgentGroup, batch: Batch) -> Tensor:
+    def _value(self, objective: Objective, group: AgentGroup, batch: Batch) -> Tensor:
         if not hasattr(batch, "of_groups"):  # for all at once, before any objective has moved the weights
             batch.of_groups = {each.name: self._minibatch(batch, each) for each in self._groups}
         own, has_rows = batch.of_groups[group.name]
-        value = function(own)
+        value = objective.function(own)
         self._pass_on_metrics(own, batch, group)
-        return value if has_rows is None else value * has_rows
+        if has_rows is None:
+            return value
+        tags = *own.metrics, f"loss/{objective.name}", f"grad_norm/{objective.name}"
+        batch.metric_counts = getattr(batch, "metric_counts", {}) | {self._tag(tag, group): has_rows for tag in tags}
+        return value * has_rows
 
     def _minibatch(self, batch: Batch, group: AgentGroup) -> tuple[Batch, Tensor | None]:
         """Rows of present agents take the places of the others, so that shapes stay fixed and no loss needs a mask."""
@@ -170,6 +196,8 @@ class Team(Loss):
             "truncated": own_values(getattr(joint, TRUNCATED), group) | (for_each(over, group) & ~terminated),
             "discount": self.gamma * (1 - terminated.float()),
         }
+        others = without_keys(_fields_of(joint), [*fields, REWARD, TERMINATED, TRUNCATED, LEARNS, "target_action"])
+        fields |= {name: for_each(values, group) for name, values in others.items()}  # such as a sampler's weight
         now, then = self._others_actions(joint, group)
         obs, next_obs = self._rows_of(joint.obs, group, places, now), self._rows_of(joint.next_obs, group, places, then)
         return Batch(**_pick(fields, places), obs=obs, next_obs=next_obs)
@@ -237,6 +265,17 @@ class Team(Loss):
         }
         for refusal in (refusal for refusal, applies in refusals.items() if applies):
             raise InputError(refusal)
+
+
+def _fields_of(batch: Batch) -> dict[str, Tensor]:
+    return {name: value for name, value in vars(batch).items() if isinstance(value, Tensor) and value.ndim}
+
+
+def _with_summary(trained: nn.Module | nn.Parameter, member: Loss) -> nn.Module | nn.Parameter:
+    """The layer that sums the state up is trained with whatever reads it."""
+    if isinstance(trained, nn.Module) and hasattr(member, "state_summary") and STATE in entries_read(trained):
+        return nn.ModuleList([trained, member.get_submodule("state_summary")])
+    return trained
 
 
 def goes_on(joint: Batch) -> Tensor:

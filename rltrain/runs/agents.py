@@ -3,10 +3,15 @@
 from rltrain.core.errors import InputError
 from rltrain.datasets import Dataset
 from rltrain.distributed.ranks import Ranks
+from rltrain.losses import Loss
+from rltrain.losses.team import Team
 from rltrain.replay import PrioritizedBuffer, ReplayBuffer
 
 
-def require_supported(replay: ReplayBuffer | None, dataset: Dataset | None, ranks: Ranks) -> None:
+def require_supported(loss: Loss, replay: ReplayBuffer | None, dataset: Dataset | None, ranks: Ranks) -> None:
+    if not isinstance(loss, Team):
+        name = type(loss).__name__
+        raise InputError(f"This env has several agents, so make the loss with rltrain.losses.maker_of({name}).")
     uses = {
         "replay_buffer=prioritized": isinstance(replay, PrioritizedBuffer),
         "replay_buffer.n_step above 1": replay is not None and replay.n_step > 1,

@@ -118,7 +118,7 @@ def assemble_trainer(
     else:
         raise InputError("Give make_trainer a collector or, for an off-policy loss, None and envs=, but not both.")
     if team := envs.specs.team:
-        require_supported(replay_buffer, dataset, ranks)
+        require_supported(loss, replay_buffer, dataset, ranks)
     elif loss.team_class:
         raise InputError(f"{loss.title} is for several agents, and {envs.id} has one. Use loss=dqn.")
     folder, config = None if folder is None else Path(folder), config or {}

@@ -85,7 +85,7 @@ def _config_of(given: Arguments, envs: Any) -> dict[str, Any]:
         "runtime": "auto",
         "threads": "auto",
         "env": env,
-        "transforms": by_label(envs.transforms, lowercase=True),
+        "transforms": by_label(envs.transforms.given, lowercase=True),
         **_loss_sections(given["loss"]),
         **({"agents": dict(agents)} if agents else {}),
         "dataset": given["dataset"] and given["dataset"].section(),

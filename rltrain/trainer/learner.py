@@ -208,7 +208,7 @@ class Learner:
         if move_targets:
             self._move_targets()
         self.sampler.write_back(batch)
-        self._logged.add(batch.metrics)
+        self._logged.add(batch.metrics, getattr(batch, "metric_counts", None))
 
     def _descend(self, objective: Objective, batch: Batch) -> None:
         value = objective.function(batch)

@@ -100,11 +100,12 @@ class StepMetrics:
         self._sums = torch.zeros(_MOST_TAGS, 2, device=device)  # each tag's total, and how many values that holds
         self._view: Any = self._sums.numpy() if device.type == "cpu" else self._sums  # numpy is quicker to call
 
-    def add(self, values: Mapping[str, Tensor]) -> None:
+    def add(self, values: Mapping[str, Tensor], counts: Mapping[str, Tensor] | None = None) -> None:
+        """``counts`` has 0 for a tag that is to be left out this time, or 1."""
         for tag, value in values.items():
-            total, count = self._sums[_slot(tag)]
-            total.add_(value)
-            count.add_(1)
+            (total, count), counted = self._sums[_slot(tag)], (counts or {}).get(tag)
+            total.add_(value if counted is None else torch.where(counted > 0, value, 0))
+            count.add_(1 if counted is None else counted)
 
     def are_finite(self) -> bool:
         """A quick test, which very large sums fail too."""

@@ -25,14 +25,18 @@ def set_up(transforms: Iterable[Transform], specs: Specs) -> tuple[Transforms, S
 
 
 class TeamTransforms(Transforms):
-    """Iterating gives the transforms as they were given, which are only copied. No statistic counts an absent agent."""
+    """Iterating gives the copies of all groups. No statistic counts an absent agent."""
 
     def __init__(self, transforms: Iterable[Transform]) -> None:
         super().__init__()
         self._given = tuple(transforms)
 
     def __iter__(self) -> Iterator[Transform]:
-        return iter(self._given)
+        return (transform for own in self.groups for transform in own)
+
+    @property
+    def given(self) -> list[Transform]:
+        return list(self._given)
 
     def setup(self, specs: Specs) -> Specs:
         assert specs.team is not None

@@ -111,6 +111,11 @@ class Transforms(nn.Module):
     def __iter__(self) -> Iterator[Transform]:
         return iter(self.members)
 
+    @property
+    def given(self) -> list[Transform]:
+        """Those that it was made from. With several agents, each group has copies of them."""
+        return list(self)
+
     def setup(self, specs: Specs) -> Specs:
         """Set each transform up, and return the specs of what comes out of the last."""
         for transform in self.members:

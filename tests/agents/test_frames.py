@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 import rltrain
 from rltrain import InputError
-from rltrain.losses import maker_of
+from rltrain.losses import Objective, maker_of
 from rltrain.models import MLP, ValueCritic
 from rltrain.runtime import Runtime
 from rltrain.transforms import FrameStack
@@ -104,6 +104,62 @@ def test_a_reward_on_the_opponents_move_goes_to_the_players_own_last_move(rollou
     readers = lambda b: b.reward // 10, lambda b: b.next_obs["observation"], lambda b: b.terminated
     seen = set(rows(batches, lambda batch: batch.obs["observation"], *readers))
     assert seen == {(0, 2, 2, 0), (1, 3, 3, 0), (2, 4, 4, 0), (3, 5, 5, 0), (4, 6, 6, 1), (5, 0, 6, 1)}
+
+
+class Abrupt(Gifts):
+    def step(self, action):
+        super().step(action)
+        self.agents = [] if self.moves == 6 else self.agents
+
+
+@pytest.mark.parametrize(("env", "limit", "paid"), [(Gifts, 3, [2, 4]), (Abrupt, None, [12, 9])])
+def test_waiting_players_are_paid_when_a_game_is_cut_or_ends_abruptly(env, limit, paid):
+    envs = rltrain.make_env(env, max_episode_steps=limit)
+    batch = envs.open()
+    batch.reset([0])
+    for _ in range(limit or 6):
+        batch.step()
+    assert batch.frames["agent_return"].tolist() == [[10 * each for each in paid]]
+    assert batch.frames["agent_truncated" if limit else "agent_terminated"].all()
+    assert (batch.frames["truncated"].item(), batch.frames["terminated"].item()) == (bool(limit), not limit)
+
+
+def test_minibatches_without_a_group_do_not_count_in_its_metrics():
+    make, agents = partial(rltrain.make_ppo_loss, lr=0.0, target_kl=1e-3), {"share": False}
+    trainer = trained(Shifts, make, 10, epochs=3, batch_size=1, agents=agents)
+    assert trainer.updates == 30
+    assert latest(trainer)["policy/kl/worker_2"] == pytest.approx(0, abs=1e-9)
+    assert not [tag for tag in latest(trainer) if tag.endswith("worker_3") and not tag.startswith("lr/")]
+
+
+def test_a_hook_reaches_the_transforms_and_the_rate_that_are_in_use():
+    trainer = trained(Shifts, rltrain.make_ppo_loss, 10, transforms=[rltrain.VecNorm()], agents={"share": False})
+    assert [*trainer.policy.transforms] == [own.members[0] for own in trainer.policy.transforms.groups]
+    trainer.loss.lr = 0.5
+    assert trainer.loss.members[3].lr == trainer.loss.lr == 0.5
+    trainer.loss.members[1].lr = 0.1
+    with pytest.raises(InputError, match=r"loss\.lr_scales"):
+        trainer.learner.set_learning_rates(0)
+
+
+class Wide(Meeting):
+    sees, state = spaces.Box(-1, 1, (70,)), "an attribute, as many envs have"
+
+    def observe(self, agent):
+        return np.full(70, self.wanted, np.float32)
+
+
+def test_the_summary_of_a_wide_state_is_trained_with_the_critic():
+    class Split(rltrain.PPOLoss):
+        def objectives(self):
+            return [Objective("actor", self.actor_loss, self.actor), Objective("critic", self.critic_loss, self.critic)]
+
+    make, agents = partial(maker_of(Split), critic_keys=["observation", "state"]), {"state": True}
+    losses = (
+        trained(Wide, make, 8, agents=agents).loss,
+        make(rltrain.make_env(Wide, agents=agents).specs, SMALL, seed=0),
+    )
+    assert not torch.equal(*(loss.members[0].state_summary.weight for loss in losses))
 
 
 def test_a_batch_without_a_present_agent_moves_no_weight():

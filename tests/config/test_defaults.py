@@ -12,7 +12,7 @@ from tests.support import ROOT
 sys.path.append(str(ROOT / "scripts"))
 from write_defaults import option_files, with_defaults
 
-BACKENDS = "auto, gymnasium, dm_control, gym, envpool, tensor, gymnax, jumanji, playground or brax"
+BACKENDS = "or gymnasium, dm_control, gym, envpool, tensor, gymnax, jumanji, playground, brax, pettingzoo, vmas, smax"
 
 
 def lines_to_write():

@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from rltrain.core.console import log
 from rltrain.core.errors import InputError, RunError
 from rltrain.core.frames import arrays
 from rltrain.core.seeding import generator_state, is_generator, set_generator_state
@@ -24,8 +25,8 @@ from rltrain.transforms.arrays import MASK_KEY, is_mask, parts_of
 _MOST_STATE = 10_000  # numbers. A larger state is an image, which a critic would read flat
 
 
-def adapt(env: Any, casting: Casting) -> gym.Env:
-    return (TurnTaking if hasattr(env, "agent_iter") else Simultaneous)(env, casting)
+def adapt(env: Any, casting: Casting, max_episode_steps: int | None) -> gym.Env:
+    return TurnTaking(env, casting, max_episode_steps) if hasattr(env, "agent_iter") else Simultaneous(env, casting)
 
 
 class _JointEnv(gym.Env):
@@ -150,12 +151,11 @@ class _JointEnv(gym.Env):
         writer, row = self._slots[self._place(agent)]
         if obs is None:
             raise RunError(f"The env gives no observation for the agent {agent}, which is among its agents.")
-        if self._has_info_mask[agent]:  # an agent that is done needs none
-            mask = (info or {}).get(MASK_KEY)
-            obs = {
-                "observation": obs,
-                MASK_KEY: np.zeros_like(self._masks[self._places[agent]][1]) if mask is None else mask,
-            }
+        mask, slot = info.get(MASK_KEY) if info else None, self._masks[self._places[agent]]
+        if self._has_info_mask[agent]:
+            obs = {"observation": obs, MASK_KEY: np.ones_like(slot[1]) if mask is None else mask}
+        elif mask is not None and slot is None and not np.all(mask):
+            raise RunError(f"The agent {agent} gets an action_mask only now. Give masks in the infos of reset() too.")
         try:
             writer.write(row, obs)
         except BadOutputError as fault:
@@ -209,7 +209,7 @@ class _JointEnv(gym.Env):
 
 
 class Simultaneous(_JointEnv):
-    takes_turns = False
+    takes_turns = _has_warned = False
     _done: set[Any]
 
     def state_dict(self) -> dict[str, Any]:
@@ -244,8 +244,18 @@ class Simultaneous(_JointEnv):
             if terminated or truncated:
                 self._done.add(agent)
                 self._write(agent, obs.get(agent, last), infos.get(agent))
+        if rewards.keys() - self._acting.keys():
+            self._mind_rewards_of_absent(rewards)
         self._done &= listed  # an env may list an agent that is done. One that it drops may come back
         return self._show(obs, infos), infos
+
+    def _mind_rewards_of_absent(self, rewards: Mapping[Any, Any]) -> None:
+        if not self._has_warned and (paid := [each for each in rewards if each not in self._acting and rewards[each]]):
+            self._has_warned = True
+            log.warning(
+                f"The env pays {paid[0]} for a step in which it was absent, and such rewards are left out. "
+                "To have them count, end that agent only with the episode."
+            )
 
     def _show(self, obs: Mapping[Any, Any], infos: Mapping[Any, Any]) -> list[Any]:
         self._listed = list(self.inner.agents)
@@ -260,16 +270,35 @@ class TurnTaking(_JointEnv):
 
     takes_turns = True
 
+    def __init__(self, env: Any, casting: Casting, most_moves: int | None) -> None:
+        super().__init__(env, casting)
+        self._most_moves, self._moves = most_moves, np.zeros((), np.int64)
+
+    def _kept(self) -> dict[str, Any]:
+        return super()._kept() | {"moves": self._moves}
+
     def _begin(self, seed: int) -> list[Any]:
         self.inner.reset(seed=seed)
-        self._rewards[:] = 0
+        self._rewards[:], self._moves[...] = 0, 0
         acting = self._next_turn()[0]
         self._returns += self._rewards
         return acting
 
     def _advance(self, action: Mapping[str, Any]) -> tuple[list[Any], Mapping[Any, Any]]:
-        self.inner.step(action[str(self.inner.agent_selection)])
-        return self._next_turn()
+        env, playing = self.inner, list(self.inner.agents)
+        env.step(action[str(env.agent_selection)])
+        acting, infos = self._next_turn()
+        self._moves += 1
+        is_cut = self._moves == self._most_moves
+        # Those whose turn will not come again: the env has dropped them, or the time is up.
+        for agent in (each for each in playing if each not in infos and (is_cut or each not in env.agents)):
+            if is_listed := agent in env.agents:
+                self._write(agent, env.observe(agent), env.infos[agent])
+            terminated = not is_listed or env.terminations[agent]
+            self._pay(agent, env._cumulative_rewards.get(agent, 0), terminated, not terminated)
+        if is_cut:
+            self._truncated[[self._places[agent] for agent in acting]] = True
+        return [] if is_cut else acting, infos
 
     def _next_turn(self) -> tuple[list[Any], Mapping[Any, Any]]:
         env, infos = self.inner, dict[Any, Any]()
@@ -304,7 +333,8 @@ def _has_mask(space: gym.Space) -> bool:
 
 def _state_space(env: Any) -> gym.Space | None:
     with suppress(NotImplementedError):
-        if (state := as_array(env.state())).dtype.kind in "biuf" and 0 < state.size <= _MOST_STATE:
+        state = as_array(env.state() if callable(env.unwrapped.state) else None)
+        if state.dtype.kind in "biuf" and 0 < state.size <= _MOST_STATE:
             return spaces.Box(-np.inf, np.inf, (state.size,))
     return None
 
