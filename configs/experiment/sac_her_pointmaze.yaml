@@ -12,7 +12,11 @@ model:
   hidden_sizes: [64, 64]
 loss:
   gamma: 0.98
-  lr: 1e-3
+  lr: 2e-3
+  lr_schedule: linear
+  tau: 0.02
+  alpha: 0.1
+  critic_model: {layer_norm: true}
 collector:
   frames_per_batch: 10
 trainer:
