@@ -10,9 +10,9 @@ model:
   hidden_sizes: [128, 128]
   activation: relu
 loss:
-  gamma: 0.9
+  gamma: 0.85
   gae_lambda: 0.9
-  entropy_coef: 0.01
+  entropy_coef: 0.005
   lr: 1e-3
   lr_schedule: linear
 collector:

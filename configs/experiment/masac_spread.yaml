@@ -7,17 +7,21 @@ env:
   id: mpe2.simple_spread_v4
   kwargs: {continuous_actions: true}
   num_envs: 8
+agents:
+  state: false
 model:
   hidden_sizes: [128, 128]
 loss:
-  gamma: 0.9
-  alpha: 0.01
+  critic_keys: [observation, index, actions] # an agent's own observation shows every position already
+  gamma: 0.85
+  alpha: 0.003
+  learn_alpha: false
   lr: 1e-3
   lr_schedule: linear
-  tau: 0.01
+  tau: 0.02
 trainer:
-  total_frames: 200_000
-  batch_size: 128
-  updates_per_frame: 0.125
+  total_frames: 150_000
+  batch_size: 64
+  updates_per_frame: 0.25
 recorder:
   interval: 50_000

@@ -90,7 +90,7 @@ class Team(Loss):
         raise AttributeError(f"The loss of several agents has no '{name}'. Each group's networks are in its members.")
 
     @property
-    def lr(self) -> float:  # type: ignore[override]
+    def lr(self) -> float:
         """A member may have changed its own."""
         if len(rates := {member.lr for member in self.members}) > 1:
             raise InputError("All groups have one loss.lr. Scale a group's with loss.lr_scales, by its objectives.")
