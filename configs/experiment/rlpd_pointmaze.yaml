@@ -11,16 +11,16 @@ env:
 model:
   hidden_sizes: [64, 64]
 loss:
-  gamma: 0.98
-  lr: 1e-3
+  lr: 2e-3
   tau: 0.02
-  alpha: 0.1
+  alpha: 0.3
   num_critics: 2
   subset_size: 1
-  backup_entropy: false
+replay_buffer:
+  n_step: 3
 collector:
   frames_per_batch: 10
-  init_random_frames: 1000
+  init_random_frames: 300
 trainer:
   total_frames: 30_000
   updates_per_frame: 2

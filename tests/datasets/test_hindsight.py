@@ -203,3 +203,17 @@ def test_the_values_of_goals_that_the_env_never_sets_are_learned(tmp_path):
     for goal in 1, 2, 3, 5, 6, 7:
         (episode,) = play(TellingLine(goal=goal), 1, policy)
         assert np.sum(episode.rewards) == 1 - abs(goal - 4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("goes_on", [True, False])
+def test_pointmazes_own_functions_relabel(goes_on):
+    envs = rltrain.make_env("gymnasium_robotics:PointMaze_UMaze-v3", kwargs={"continuing_task": goes_on})
+    buffer = rltrain.make_replay_buffer(envs, kind="hindsight", size=300)
+    actor = rltrain.make_sac_loss(envs.specs).actor
+    buffer.add(rltrain.make_collector(envs, actor, frames_per_batch=300, init_random_frames=300).collect())
+    sample = buffer.sample(200)
+    is_near = (sample["next_obs", "achieved_goal"] - sample["obs", "desired_goal"]).norm(dim=1) <= 0.45
+    assert 0 < is_near.sum() < 200
+    assert torch.equal(sample["reward"], is_near.float())
+    assert torch.equal(sample["terminated"], is_near & (not goes_on))
