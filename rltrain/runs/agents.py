@@ -3,12 +3,19 @@
 from rltrain.core.errors import InputError
 from rltrain.datasets import Dataset
 from rltrain.distributed.ranks import Ranks
+from rltrain.envs import EnvFactory
 from rltrain.losses import Loss
 from rltrain.losses.team import Team
 from rltrain.replay import PrioritizedBuffer, ReplayBuffer
 
 
-def require_supported(loss: Loss, replay: ReplayBuffer | None, dataset: Dataset | None, ranks: Ranks) -> None:
+def require_supported(
+    envs: EnvFactory, loss: Loss, replay: ReplayBuffer | None, dataset: Dataset | None, ranks: Ranks
+) -> None:
+    if envs.specs.team is None:
+        if loss.team_class:
+            raise InputError(f"{loss.title} is for several agents, and {envs.id} has one. Use loss=dqn.")
+        return
     if not isinstance(loss, Team):
         name = type(loss).__name__
         raise InputError(f"This env has several agents, so make the loss with rltrain.losses.maker_of({name}).")

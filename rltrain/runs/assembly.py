@@ -10,7 +10,6 @@ from rltrain.core.console import log
 from rltrain.core.devices import device_of
 from rltrain.core.errors import InputError
 from rltrain.core.isolation import standard_switches
-from rltrain.core.scoring import MEAN_RETURN, VALIDATION_LOSS
 from rltrain.core.seeding import seed_isolated
 from rltrain.core.settings import Count, NonNegative, Positive, Whole
 from rltrain.datasets.dataset import as_dataset
@@ -33,7 +32,7 @@ from rltrain.replay.make import make_sampler
 from rltrain.replay.turns import TurnSampler
 from rltrain.runs.agents import require_supported
 from rltrain.runs.checkpoints import Checkpoints, Kind, list_checkpoints
-from rltrain.runs.data import require_suitable, take_in, validation_on
+from rltrain.runs.data import plan_validation, require_suitable, take_in, validation_on
 from rltrain.runs.warm_start import take_weights
 from rltrain.runtime import Runtime
 from rltrain.trainer.hook import Hook, as_hook
@@ -101,12 +100,7 @@ def assemble_trainer(
         raise InputError("Loggers need a folder to write to.")
     dataset = None if dataset is None else as_dataset(dataset)
     require_suitable(dataset, loss, has_collector=collector is not None)
-    if total_updates is not None and collector is not None:
-        raise InputError(
-            "trainer.total_updates ends a run on a dataset alone. With a collector, set trainer.total_frames."
-        )
-    if (total_frames := total_updates or total_frames) is None:
-        raise InputError(f"make_trainer needs a value for {'total_frames' if collector else 'total_updates'}.")
+    total_frames = _budget(total_frames, total_updates, has_collector=collector is not None)
     if collector is not None and envs is None and runtime is None:
         _prepare_collector(collector, loss, total_frames)
         envs, runtime, schema = collector.envs, collector.runtime, collector.schema
@@ -117,16 +111,12 @@ def assemble_trainer(
         seed_isolated(seed)
     else:
         raise InputError("Give make_trainer a collector or, for an off-policy loss, None and envs=, but not both.")
-    if team := envs.specs.team:
-        require_supported(loss, replay_buffer, dataset, ranks)
-    elif loss.team_class:
-        raise InputError(f"{loss.title} is for several agents, and {envs.id} has one. Use loss=dqn.")
-    folder, config = None if folder is None else Path(folder), config or {}
-    if recorder is not None and not envs.is_playable and recorder.metric == MEAN_RETURN:
-        recorder.metric, recorder.goal = VALIDATION_LOSS, "min"
+    require_supported(envs, loss, replay_buffer, dataset, ranks)
+    folder, config, team = None if folder is None else Path(folder), config or {}, envs.specs.team
+    if recorder is not None and dataset is not None:
+        plan_validation(recorder, dataset, envs)
     stopping = Stopping(Limits(target_return, patience, min_improvement, max_time), recorder, total_frames)
     if recorder is not None:
-        recorder.validates = dataset is not None and dataset.held_out_share(envs) > 0
         recorder.check(envs, has_folder=folder is not None)
         recorder.check_metric(has_hooks=bool(hooks))
         recorder.check_interval(envs, total_frames)
@@ -174,6 +164,14 @@ def assemble_trainer(
     ]
     present = [hook for hook in in_order if hook is not None]
     return Trainer(collector, learner, present, total_frames, folder, envs, data.survey if data else None)
+
+
+def _budget(total_frames: int | None, total_updates: int | None, has_collector: bool) -> int:
+    if total_updates is not None and has_collector:
+        raise InputError("trainer.total_updates ends an offline run. With a collector, set trainer.total_frames.")
+    if (budget := total_updates or total_frames) is None:
+        raise InputError(f"make_trainer needs a value for {'total_frames' if has_collector else 'total_updates'}.")
+    return budget
 
 
 def _prepare_collector(collector: Collector, loss: Loss, total_frames: int) -> None:

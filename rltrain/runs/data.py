@@ -6,11 +6,13 @@ from rltrain.core.console import log
 from rltrain.core.devices import device_of
 from rltrain.core.errors import InputError
 from rltrain.core.frames import Schema
+from rltrain.core.scoring import MEAN_RETURN, VALIDATION_LOSS
 from rltrain.datasets import Dataset
 from rltrain.datasets.loading import LoadedDataset, load_dataset, show_to_transforms
 from rltrain.datasets.validation import Validation
 from rltrain.distributed.ranks import ALONE
 from rltrain.envs import EnvFactory
+from rltrain.hooks.recorder import Recorder
 from rltrain.losses import Loss
 from rltrain.replay import ReplayBuffer
 from rltrain.replay.make import replay_sampler
@@ -42,6 +44,13 @@ def require_suitable(dataset: Dataset | None, loss: Loss, has_collector: bool) -
             f"{loss.title} will train on the dataset alone, where it overrates the actions that the data lack. "
             "Use an offline loss such as loss=iql, or set dataset.share=0.5 to collect frames too."
         )
+
+
+def plan_validation(recorder: Recorder, dataset: Dataset, envs: EnvFactory) -> None:
+    """Before the data are read, so that the Recorder can refuse a wrong metric at once."""
+    recorder.validates = dataset.held_out_share(envs) > 0
+    if not envs.is_playable and recorder.metric == MEAN_RETURN:
+        recorder.metric, recorder.goal = VALIDATION_LOSS, "min"
 
 
 def take_in(

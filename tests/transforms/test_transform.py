@@ -21,9 +21,9 @@ def names(choice):
 
 
 def test_every_transform_is_named_as_its_file_and_a_list_keeps_its_order():
-    files = sorted(
-        {path.stem for path in (ROOT / "configs" / "transforms").glob("*.yaml")} - {"none", "pixels", "atari"}
-    )
+    sets = {"none", "pixels", "atari", "vecnorm_obs"}  # which choose or set up others
+    files = sorted({path.stem for path in (ROOT / "configs" / "transforms").glob("*.yaml")} - sets)
+    assert names("vecnorm_obs") == ["vecnorm"]
     assert names(f"[{','.join(files[::-1])}]") == files[::-1]
 
 
