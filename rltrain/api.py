@@ -97,11 +97,11 @@ def evaluate(
     In a game of two players, ``opponent`` is another run's folder, or "random", which is the default after self-play.
     The returns are then those of the policy's own seat, beside ``win_rate``, ``draw_rate`` and ``loss_rate``.
     """
-    changes = overrides if isinstance(overrides, Mapping) else as_changes(as_overrides(overrides)[0])
+    changes = _changes(overrides, env, network)
     with console_logging():
         return evaluate_run(
             Path(run).expanduser(),
-            by_keys(changes) | given_objects(env, network),
+            changes,
             checkpoint=checkpoint,
             episodes=episodes,
             seed=seed,
@@ -132,18 +132,23 @@ def collect(
     It plays the run's policy, with the arguments of ``evaluate``. Without a ``seed`` the episodes are others than those
     of an evaluation. With ``replay`` it reads the last checkpoint's replay buffer, or its latest ``episodes``.
     """
-    changes = overrides if isinstance(overrides, Mapping) else as_changes(as_overrides(overrides)[0])
+    changes = _changes(overrides, env, network)
     with console_logging():
         return collect_run(
             Path(run).expanduser(),
             Path(output).expanduser(),
-            by_keys(changes) | given_objects(env, network),
+            changes,
             checkpoint=checkpoint,
             episodes=episodes,
             seed=seed,
             stochastic=stochastic,
             replay=replay,
         )
+
+
+def _changes(overrides: Settings, env: Any, network: Any) -> dict[str, Any]:
+    changes = overrides if isinstance(overrides, Mapping) else as_changes(as_overrides(overrides)[0])
+    return by_keys(changes) | given_objects(env, network)
 
 
 def _objects(env: Any, network: Any, hooks: Hooks, dataset: Any) -> dict[str, Any]:

@@ -76,6 +76,10 @@ def without_keys(settings: Mapping[str, Any], keys: Collection[str]) -> dict[str
     return {key: value for key, value in settings.items() if key not in keys}
 
 
+def under_prefix(prefix: str, state: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+
+
 def without_nulls(settings: Mapping[str, Any]) -> dict[str, Any]:
     """As keyword arguments, these leave each default to the function that takes them."""
     return {key: value for key, value in settings.items() if value is not None}

@@ -75,14 +75,14 @@ def split_episodes(
     start = 0
     for stop in (np.flatnonzero(ends) + 1).tolist():
         if next_observations is None:
-            seen = _rows(observations, start, stop + has_final)
+            seen = rows_between(observations, start, stop + has_final)
         else:
-            final = _rows(next_observations, stop - 1, stop)
-            seen = map_leaves(lambda *parts: np.concatenate(parts), _rows(observations, start, stop), final)
+            final = rows_between(next_observations, stop - 1, stop)
+            seen = map_leaves(lambda *parts: np.concatenate(parts), rows_between(observations, start, stop), final)
         paid = None if rewards is None else rewards[start:stop]
         yield Episode(
             seen,
-            _rows(actions, start, stop),
+            rows_between(actions, start, stop),
             paid,
             bool(terminated[stop - 1]),
             f"{where}the episode from row {start:,}",
@@ -141,7 +141,7 @@ def _numbers(rows: Any) -> np.ndarray | None:
     return array if array.dtype.kind in "biuf" else None
 
 
-def _rows(tree: Any, start: int, stop: int) -> Any:
+def rows_between(tree: Any, start: int | None, stop: int | None) -> Any:
     return map_leaves(lambda rows: rows[start:stop], tree)
 
 

@@ -67,9 +67,10 @@ def make_held_out(settings: Settings, layers: Sequence[Settings], transforms: Tr
     stand_ins = copy.deepcopy(transforms.given)  # making envs sets their transforms up anew
     for transform in stand_ins:
         transform.calibration_frames = 0
-    if lay_over(settings, *layers).get("id") is None:
+    layered = lay_over(settings, *layers)
+    if layered.get("id") is None:
         raise InputError("This run was trained on a dataset alone, so it has no env to play. Add env.id=ID.")
-    merged = check_settings(make_env, lay_over(settings, *layers), "env.") | {"transforms": stand_ins}
+    merged = check_settings(make_env, layered, "env.") | {"transforms": stand_ins}
     merged["agents"] = vars(spaces.lineup.settings) if spaces.lineup else None
     inherited = _inherited_arguments([settings, *layers])
     with separate_randomness(0):

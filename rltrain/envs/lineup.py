@@ -73,7 +73,7 @@ class Lineup:
             raise InputError(f"An env may have 1 to {_MOST_AGENTS:,} agents, and this one has {len(agents):,}.")
         self.settings, self.state_space = settings, state
         self.spaces = {name: _spaces_of(name, *pair) for name, pair in agents.items()}
-        is_pair = len(agents) == 2 and _are_alike(*self.spaces.values())
+        is_pair = len(agents) == 2 and are_alike(*self.spaces.values())
         plays_itself = takes_turns and is_pair if settings.self_play == "auto" else settings.self_play
         if plays_itself and len(agents) != 2:
             raise InputError(f"agents.self_play=true is for two players, and this env has {len(agents)}.")
@@ -151,7 +151,7 @@ class Lineup:
         return {str(group): list(names) for group, names in given.items()}
 
     def _like(self, first: str, second: str) -> bool:
-        return _are_alike(self.spaces[first], self.spaces[second])
+        return are_alike(self.spaces[first], self.spaces[second])
 
     def _place(self, members: Mapping[str, list[str]]) -> tuple[AgentGroup, ...]:
         groups, ends = [], [0, 0, sum(own.specs.action.continuous for own in self.spaces.values())]
@@ -183,7 +183,7 @@ def _spaces_of(name: str, observation: Space, action: Space) -> Spaces:
         raise InputError(f"The agent {name}: {str(error).partition(' Drop it')[0]}") from None
 
 
-def _are_alike(first: Spaces, second: Spaces) -> bool:
+def are_alike(first: Spaces, second: Spaces) -> bool:
     """The bounds of observations may differ, since no network reads them."""
     return first.specs == second.specs and first.action == second.action
 

@@ -12,8 +12,9 @@ from rltrain.core.devices import device_of
 from rltrain.core.errors import InputError
 from rltrain.core.specs import Obs
 from rltrain.core.team import GROUPS, NEW
-from rltrain.core.tree import map_leaves
+from rltrain.core.tree import map_leaves, under_prefix
 from rltrain.envs import Spaces
+from rltrain.envs.lineup import are_alike
 from rltrain.models import Policy, RandomActor
 from rltrain.models.actors import Actor, annealing_clock
 from rltrain.models.solo import place_of, solo_policy
@@ -68,7 +69,8 @@ class Match(Policy):
             for number, index in self._places
         ]
         own, *other = (
-            self._joined(side.act(seen, obs[NEW] != 0, _under(number, state))) for number, side in enumerate(self.sides)
+            self._joined(side.act(seen, obs[NEW] != 0, under_prefix(f"{number}/", state)))
+            for number, side in enumerate(self.sides)
         )
         theirs = other[0] if other else self._random.explore(obs, first, {})
         return torch.where(state[OWN_SEAT].index_select(1, state["seats"]), own, theirs)
@@ -98,13 +100,9 @@ class _BothSeats(nn.Module):
 
     def act(self, seen: list[Obs], new: Tensor, state: Mapping[str, Tensor]) -> list[Tensor]:
         return [
-            policy.act(seen[seat], new[:, seat], _under(seat, state), self._exploring_at is not None)
+            policy.act(seen[seat], new[:, seat], under_prefix(f"{seat}/", state), self._exploring_at is not None)
             for seat, policy in enumerate(self.seats)
         ]
-
-
-def _under(number: int, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {key.partition("/")[2]: value for key, value in state.items() if key.startswith(f"{number}/")}
 
 
 def as_scored(side: Side) -> Policy:
@@ -133,9 +131,7 @@ def require_same_game(own: Spaces, theirs: Spaces, opponent: object) -> None:
     here, there = own.lineup.spaces, theirs.lineup.spaces if theirs.lineup else {}
     if here.keys() != there.keys():
         difference = f"it plays {' and '.join(there) or 'alone'}, and this run {' and '.join(here)}"
-    elif unlike := [
-        name for name, one in here.items() if (one.specs, one.action) != (there[name].specs, there[name].action)
-    ]:
+    elif unlike := [name for name, one in here.items() if not are_alike(one, there[name])]:
         difference = f"{unlike[0]} has other spaces there"
     else:
         return

@@ -86,12 +86,13 @@ def make_replay_buffer(
             f"{setting} is less than one step of the {envs.num_envs:,} envs, so the frames of the first "
             f"{envs.num_envs - size:,} are never learned from. Raise it to many times env.num_envs."
         )
-    tree_bytes = size * SumTree.BYTES_PER_LEAF if kind == "prioritized" or priorities else 0
+    is_prioritized = kind == "prioritized" or bool(priorities)
+    tree_bytes = size * SumTree.BYTES_PER_LEAF if is_prioritized else 0
     if storage == "memmap":
         require_memory(tree_bytes, f"{setting}, for its priorities alone,", "Lower it.")
     place = ScratchFiles(setting, scratch_dir) if storage == "memmap" else MainMemory(setting, tree_bytes)
     ring = Ring(envs.schema, envs.num_envs, size, n_step, place)
-    buffer_class = PrioritizedBuffer if kind == "prioritized" or priorities else ReplayBuffer
+    buffer_class = PrioritizedBuffer if is_prioritized else ReplayBuffer
     buffer = buffer_class(ring, generator := make_generator(seed, "replay"), prefetch, **priorities)
     buffer.continuous = envs.spaces.specs.action.continuous
     if kind == "hindsight":

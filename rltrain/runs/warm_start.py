@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from rltrain.core.console import log
 from rltrain.core.errors import InputError
 from rltrain.core.specs import Specs
-from rltrain.core.tree import by_dotted_key, leaves
+from rltrain.core.tree import by_dotted_key, leaves, under_prefix
 from rltrain.envs import EnvFactory, Spaces
 from rltrain.envs.observations import field_name
 from rltrain.envs.preprocessing import PreprocessedSpaces
@@ -276,4 +276,4 @@ def _shapes(state: State) -> dict[str, str]:
 
 
 def _under(prefix: str, state: State) -> State:
-    return {key.removeprefix(f"{prefix}."): value for key, value in state.items() if key.startswith(f"{prefix}.")}
+    return under_prefix(f"{prefix}.", state)

@@ -40,7 +40,7 @@ class TeamTransforms(Transforms):
 
     def setup(self, specs: Specs) -> Specs:
         assert specs.team is not None
-        self._groups, self._is_fixed = specs.team.groups, specs.team.is_fixed
+        self._groups = specs.team.groups
         self.groups: Any = nn.ModuleList(Transforms(copy.deepcopy(self._given)) for _ in self._groups)
         normalisers = [each for each in self._given if isinstance(each, VecNorm) and each.observations]
         entries: Any = specs.obs

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from rltrain.core.errors import InputError, import_extra
-from rltrain.core.tree import map_leaves
-from rltrain.datasets.episode import Episode, as_tree
+from rltrain.datasets.episode import Episode, as_tree, rows_between
 
 # Minari checks a file's layout with assertions.
 _DAMAGE = (OSError, LookupError, ValueError, TypeError, AttributeError, AssertionError, NotImplementedError)
@@ -67,14 +66,10 @@ def _episodes(steps: dict[str, Any], name: str, spaces: Any) -> Iterator[Episode
     starts = [0, *(np.flatnonzero(terminations[:-1]) + 1).tolist()]
     for start, stop in pairwise([*starts, None]):  # the last takes all that is left, so that wrong lengths show
         yield Episode(
-            _rows(observations, start, stop and stop + 1),
-            _rows(actions, start, stop),
+            rows_between(observations, start, stop and stop + 1),
+            rows_between(actions, start, stop),
             rewards[start:stop],
             bool(terminations[start:stop][-1]),
             name + f" from step {start:,}" * bool(start),
             spaces,
         )
-
-
-def _rows(tree: Any, start: int | None, stop: int | None) -> Any:
-    return map_leaves(lambda rows: rows[start:stop], tree)
