@@ -33,6 +33,7 @@ trainer:
   init_from: null # start from the weights of this run
   init_checkpoint: last # or best
   batch_size: 256
+  average_last: 0 # the final policy is the mean of the actor's weights over this share of the run, such as 0.05
   log_interval: 1000
   checkpoint_interval: auto # auto: by the clock; 0: only at the end and on a signal
   keep_checkpoints: 3

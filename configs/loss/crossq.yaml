@@ -31,3 +31,4 @@ collector:
   init_random_frames: 1000 # (YAML only)
 trainer:
   updates_per_frame: 1
+  average_last: 0.05 # (YAML only)

@@ -11,7 +11,7 @@ from rltrain.core.devices import device_of
 from rltrain.core.errors import InputError
 from rltrain.core.isolation import standard_switches
 from rltrain.core.seeding import seed_isolated
-from rltrain.core.settings import Count, NonNegative, Positive, Whole
+from rltrain.core.settings import Count, Fraction, NonNegative, Positive, Whole
 from rltrain.datasets.dataset import as_dataset
 from rltrain.datasets.loading import with_next_action
 from rltrain.distributed.ranks import ALONE, Ranks
@@ -61,6 +61,7 @@ def assemble_trainer(
     batch_size: Count = 256,
     epochs: Count | None = None,
     updates_per_frame: Positive | None = None,
+    average_last: Fraction = 0.0,
     target_return: float | None = None,
     patience: Count | None = None,
     min_improvement: NonNegative = 0.0,
@@ -92,6 +93,8 @@ def assemble_trainer(
     ``sampler`` is called with the sampler that these describe, and returns the one to use. A function in ``hooks`` is
     called with the trainer after each iteration. ``optimizer`` is a name such as "adamw", a torch optimiser's class or
     a ``partial`` of one. ``envs`` and ``runtime`` are the collector's, and are given only when there is none.
+
+    With ``average_last``, the final policy is the mean of the actor's weights over that share of the run.
 
     ``dataset`` is a ``Dataset``, or episodes as that takes them. With None for the collector, the run makes
     ``total_updates`` updates on it, and ``replay_buffer`` only lends its settings, such as ``n_step``.
@@ -168,7 +171,7 @@ def assemble_trainer(
         make_progress(logbook, stopping) if progress else None,
     ]
     present = [hook for hook in in_order if hook is not None]
-    return Trainer(collector, learner, present, total_frames, folder, envs, data.survey if data else None)
+    return Trainer(collector, learner, present, total_frames, folder, envs, data.survey if data else None, average_last)
 
 
 def _budget(total_frames: int | None, total_updates: int | None, has_collector: bool) -> int:

@@ -33,6 +33,7 @@ from rltrain.models import Policy
 from rltrain.replay import Sampler
 from rltrain.replay.ring import fix_columns
 from rltrain.trainer.agent import Agent, live_agent
+from rltrain.trainer.averaging import WeightAverage
 from rltrain.trainer.hook import Hook
 from rltrain.trainer.learner import Learner
 from rltrain.trainer.metrics import EpisodeMetrics, Timers
@@ -56,12 +57,13 @@ class Trainer:
         folder: Path | None,
         envs: EnvFactory | None = None,
         data: Survey | None = None,
+        average_last: float = 0.0,
     ) -> None:
         self._data, self.unit = data, "update" if collector is None else "frame"  # what ``frames`` counts
         self.collector, self.learner, self.hooks = collector, learning, list(hooks)
         self.loss, self.sampler, self.runtime = self.learner.loss, self.learner.sampler, self.learner.runtime
         self.metrics, self.ranks = self.learner.metrics, self.learner.ranks
-        self.total_frames, self._folder = total_frames, folder
+        self.total_frames, self._folder, self.average = total_frames, folder, WeightAverage(average_last)
         self._followed: FollowedFolder | None = None
         if collector is None:
             assert envs is not None
@@ -146,6 +148,7 @@ class Trainer:
         Each may be a whole network, one of its layers or a single parameter. Frozen layers are kept.
         """
         self.learner.reset_networks(networks)
+        self.average.restart()  # the mean of unrelated weights is no policy
 
     def add_episodes(self, episodes: Any) -> None:
         """Add episodes in the env's own units to replay, in any form that a ``Dataset`` takes.
@@ -256,6 +259,7 @@ class Trainer:
                 self.learner.learn(own_frames, self._frames_before / self.total_frames)
                 if rollout is not None:
                     self._move_statistics(rollout)
+                self.average.advance(self.loss.actor, self.frames, self.total_frames)
                 if self.collector is not None:
                     self.collector.publish_policy()
             except RunError as error:
@@ -451,6 +455,7 @@ class Trainer:
             "hyperparameters": self.changes.state_dict(),
             "learner": self.learner.state_dict(),
             "learning": self.sampler.state_dict(),
+            "average": self.average.state_dict(),
             **({} if self._data is None else {"dataset": self._data.digest}),
             **self._passing_state(),
         }
@@ -471,6 +476,7 @@ class Trainer:
             self.stop()
         self.timers.seconds.update(state["seconds"])
         self.metrics.load_state_dict(state["metrics"])
+        self.average.load_state_dict(state.get("average", {}))
 
     def _load_parts(self, state: Mapping[str, Any]) -> None:
         unclaimed = [f"the setting {name}" for name in self.changes.load_state_dict(state["hyperparameters"])]

@@ -107,7 +107,8 @@ def test_a_last_policy_far_below_the_best_also_after_a_resume():
     first = train(*settings, OFTEN, "recorder.episodes=20", "recorder.interval=256")
     assert "signs" not in first.summary
     (sign,) = rltrain.resume(first, ["trainer.total_frames=1152"]).summary["signs"]
-    assert "far from the 5 of frame 1,024. Use --checkpoint best, or try loss.lr_schedule=linear" in sign
+    assert "far from the 5 of frame 1,024. Use --checkpoint best" in sign
+    assert "try trainer.average_last=0.05 or loss.lr_schedule=linear" in sign
 
 
 @slow

@@ -1,0 +1,77 @@
+"""``trainer.average_last``. The weights to expect are those of the same run without it."""
+
+import copy
+import math
+
+import pytest
+import torch
+from torch import nn
+
+import rltrain
+from rltrain.core.errors import InputError
+from rltrain.trainer.averaging import WeightAverage
+from tests.runs.test_resume import assert_resumes_exactly
+from tests.support import env_for, slow_but, tiny
+
+QUIET = ["logger=none", "recorder.interval=0", "recorder.episodes=2", "recorder.max_steps=20"]
+
+
+def weights_by_frame(*overrides, then=lambda trainer: None):
+    """The actor's after each iteration, and the run."""
+    seen = {}
+
+    def keep(trainer):
+        seen[trainer.frames] = copy.deepcopy(trainer.loss.actor.state_dict())
+        then(trainer)
+
+    return seen, rltrain.train([*QUIET, *overrides], hooks=[keep])
+
+
+def assert_is_mean(found, states):
+    for name, tensor in found.items():
+        values = torch.stack([state[name] for state in states])
+        torch.testing.assert_close(tensor, values.mean(0) if tensor.is_floating_point() else values[-1])
+    assert any(not torch.equal(tensor, states[-1][name]) for name, tensor in found.items())
+
+
+@pytest.mark.parametrize("loss", slow_but(["ppo"], ["ppo", "crossq", "td7", "dqn"]))
+def test_the_final_policy_is_the_mean_over_the_last_share_and_is_the_one_scored_and_saved(loss):
+    settings = [*tiny(loss, 256), f"env.id={env_for(loss)}"]
+    plain, _ = weights_by_frame(*settings, "trainer.average_last=0")
+    averaged, run = weights_by_frame(*settings, "trainer.average_last=0.5")
+    assert_is_mean(averaged.pop(256), [state for frames, state in plain.items() if frames > 128])
+    for frames, state in averaged.items():
+        torch.testing.assert_close(state, plain[frames], rtol=0, atol=0)
+    assert rltrain.evaluate(run.folder)["return_mean"] == pytest.approx(run.summary["eval_return_mean"])
+
+
+@pytest.mark.slow
+def test_weights_from_before_a_reset_are_left_out():
+    def reset(trainer):
+        if trainer.frames == 208:
+            trainer.reset_networks(trainer.loss.actor)
+
+    settings = [*tiny("sac", 256), "env.id=Pendulum-v1"]
+    plain, averaged = (
+        weights_by_frame(*settings, f"trainer.average_last={share}", then=reset)[0] for share in (0, 0.5)
+    )
+    assert_is_mean(averaged[256], [plain[frames] for frames in (224, 240, 256)])
+
+
+@pytest.mark.slow
+def test_a_run_that_is_stopped_among_those_iterations_resumes_exactly():
+    assert_resumes_exactly(*tiny("crossq", 256), "env.id=Pendulum-v1", "trainer.average_last=0.5", at=192)
+
+
+def test_a_budget_that_grows_moves_the_iterations_that_count_and_a_mask_of_minus_infinity_stays():
+    network, average = nn.Module(), WeightAverage(0.5)
+    network.register_buffer("weights", torch.tensor([0.0, -math.inf]))
+    for frames in range(1, 11):
+        network.weights[0] = frames
+        average.advance(network, frames, 5 if frames < 5 else 10)
+    assert network.weights.tolist() == [8, -math.inf]
+
+
+def test_a_count_of_frames_is_refused():
+    with pytest.raises(InputError, match=r"trainer\.average_last.*from 0 to 1"):
+        rltrain.train(["env.id=Pendulum-v1", "trainer.average_last=5000"])
