@@ -10,10 +10,11 @@ env:
 model:
   hidden_sizes: [64, 64]
 loss:
+  gamma: 0.995
   epsilon_anneal_frames: 10_000
   lr: 2e-3
 replay_buffer:
-  n_step: 3
+  n_step: 5
 collector:
   frames_per_batch: 64
 trainer:
