@@ -64,7 +64,8 @@ def signs_of_failure(lines: Lines, trainer: Trainer, recorder: Recorder | None) 
     if recorder and was_evaluated and fell_from_best(lines, recorder.scoring, recorder.episodes, trainer.evaluation):
         scores, is_scheduled = trainer.evaluation, loss.lr_schedule != "constant" or "lr" in loss.schedules
         steadier = "a lower loss.lr" if is_scheduled else "loss.lr_schedule=linear"
-        steadier = steadier if trainer.average.share else f"trainer.average_last=0.05 or {steadier}"
+        if not (loss.on_policy or trainer.average.share):  # a few long rollouts leave little to average
+            steadier = f"trainer.average_last=0.05 or {steadier}"
         yield (
             f"The last policy scores {scores['score']:.4g}, far from the {scores['best_score']:.4g} of {trainer.unit} "
             f"{scores['best_frames']:,}. Use --checkpoint best, or try {steadier}."

@@ -19,6 +19,7 @@ _MAY_CHANGE = (
     "trainer.total_frames",
     "trainer.total_updates",
     "dataset.path",  # a hash holds its episodes
+    "trainer.average_last",
     "trainer.target_return",
     "trainer.patience",
     "trainer.min_improvement",

@@ -5,37 +5,39 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rltrain.core.console import log
+
 
 class WeightAverage:
-    """The mean of a network's weights and statistics after each iteration in the last ``share`` of a run."""
+    """The mean of an actor's weights and statistics after each iteration in the last ``share`` of a run."""
 
     def __init__(self, share: float) -> None:
-        self.share, self._count = share, 0
-        self._means: dict[str, Tensor] = {}
+        self.share = share
+        self.restart()
 
-    def advance(self, network: nn.Module, frames: int, total_frames: int) -> None:
+    def restart(self) -> None:
+        """Forget the iterations so far."""
+        self._count, self._means = 0, dict[str, Tensor]()
+
+    def advance(self, actor: nn.Module, frames: int, total_frames: int) -> None:
         """After an iteration's updates. At ``total_frames`` the mean takes the place of the weights."""
         if not self.share or frames <= (1 - self.share) * total_frames:
-            self._count = 0  # a budget that has grown leaves the earlier iterations behind
+            self.restart()  # a budget that has grown leaves the earlier iterations behind
             return
-        state = network.state_dict()
+        state = actor.state_dict()
         weights = {name: each for name, each in state.items() if torch.is_tensor(each) and each.is_floating_point()}
         self._count += 1
         for name, tensor in weights.items():
-            mean = self._means[name].to(tensor) if self._count > 1 and name in self._means else tensor.clone()
+            mean = self._means.get(name, tensor).to(tensor)
             self._means[name] = torch.where(mean == tensor, mean, mean.lerp(tensor, 1 / self._count))  # keeps a -inf
         if frames >= total_frames:
             for name, tensor in weights.items():
                 tensor.copy_(self._means[name])
+            log.info(f"The final policy is the actor's mean over its last iterations ({self._count:,}).")
             self.restart()
-
-    def restart(self) -> None:
-        """Forget the iterations so far."""
-        self._count, self._means = 0, {}
 
     def state_dict(self) -> dict[str, Any]:
         return {"count": self._count, "means": self._means}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._count = state.get("count", 0)
-        self._means = {name: mean.clone() for name, mean in state.get("means", {}).items()}
+        self._count, self._means = state["count"], {name: mean.clone() for name, mean in state["means"].items()}

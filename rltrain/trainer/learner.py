@@ -107,15 +107,16 @@ class Learner:
             self._steps[key](alike)
             most = min(last - self.updates, _UPDATES_IN_A_CALL)
 
-    def reset_networks(self, networks: Iterable[torch.nn.Module | torch.nn.Parameter]) -> None:
-        """Fresh weights, targets and optimiser state. The seed is a draw from torch, so a resumed run repeats it."""
-        seed = self.ranks.from_first(int(torch.randint(2**31, (), device="cpu")))
+    def reset_networks(self, networks: Iterable[torch.nn.Module | torch.nn.Parameter]) -> set[Tensor]:
+        """Fresh weights, which it returns, and fresh targets and optimiser state."""
+        seed = self.ranks.from_first(int(torch.randint(2**31, (), device="cpu")))  # a resumed run draws the same
         reset = reset_weights(self.loss, networks, seed)
         self._read_objectives()
         for objective in self.loss.objectives():
             for index, parameter in enumerate(objective.parameters()):
                 if parameter in reset:
                     self.optimiser(objective.name).forget(index)
+        return reset
 
     def report(self) -> dict[str, list[float]]:
         """Pass on what the updates since the last report logged, and return each tag's total and count."""

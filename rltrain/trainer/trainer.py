@@ -139,7 +139,7 @@ class Trainer:
         return interval > 0 and self.frames // interval > self._frames_before // interval
 
     def stop(self) -> None:
-        """Finish after this iteration, as if ``total_frames`` were reached."""
+        """Finish after this iteration, with the closing evaluation and checkpoint."""
         self.stopped_by = "hook"
 
     def reset_networks(self, *networks: nn.Module | nn.Parameter) -> None:
@@ -147,8 +147,8 @@ class Trainer:
 
         Each may be a whole network, one of its layers or a single parameter. Frozen layers are kept.
         """
-        self.learner.reset_networks(networks)
-        self.average.restart()  # the mean of unrelated weights is no policy
+        if not self.learner.reset_networks(networks).isdisjoint(self.loss.actor.parameters()):
+            self.average.restart()  # the mean of unrelated weights is no policy
 
     def add_episodes(self, episodes: Any) -> None:
         """Add episodes in the env's own units to replay, in any form that a ``Dataset`` takes.
@@ -259,7 +259,8 @@ class Trainer:
                 self.learner.learn(own_frames, self._frames_before / self.total_frames)
                 if rollout is not None:
                     self._move_statistics(rollout)
-                self.average.advance(self.loss.actor, self.frames, self.total_frames)
+                if self.updates:
+                    self.average.advance(self.loss.actor, self.frames, self.total_frames)
                 if self.collector is not None:
                     self.collector.publish_policy()
             except RunError as error:
@@ -476,7 +477,8 @@ class Trainer:
             self.stop()
         self.timers.seconds.update(state["seconds"])
         self.metrics.load_state_dict(state["metrics"])
-        self.average.load_state_dict(state.get("average", {}))
+        if "average" in state:
+            self.average.load_state_dict(state["average"])
 
     def _load_parts(self, state: Mapping[str, Any]) -> None:
         unclaimed = [f"the setting {name}" for name in self.changes.load_state_dict(state["hyperparameters"])]

@@ -102,13 +102,13 @@ def test_returns_outside_rainbows_support():
 
 
 @slow
-def test_a_last_policy_far_below_the_best_also_after_a_resume():
-    settings = [*tiny("ppo", 1024), f"env.id={TASKS}:Pick", "loss.lr=0.01", "loss.gamma=0", *spoiled(1088, [9, 0, 0])]
+@pytest.mark.parametrize(("loss", "advice"), [("ppo", "try"), ("sac", "try trainer.average_last=0.05 or")])
+def test_a_last_policy_far_below_the_best_also_after_a_resume(loss, advice):
+    settings = [*tiny(loss, 1024), f"env.id={TASKS}:Pick", "loss.lr=0.01", "loss.gamma=0", *spoiled(1088, [9, 0, 0])]
     first = train(*settings, OFTEN, "recorder.episodes=20", "recorder.interval=256")
     assert "signs" not in first.summary
     (sign,) = rltrain.resume(first, ["trainer.total_frames=1152"]).summary["signs"]
-    assert "far from the 5 of frame 1,024. Use --checkpoint best" in sign
-    assert "try trainer.average_last=0.05 or loss.lr_schedule=linear" in sign
+    assert f"far from the 5 of frame 1,024. Use --checkpoint best, or {advice} loss.lr_schedule=linear" in sign
 
 
 @slow

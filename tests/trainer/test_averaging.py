@@ -2,6 +2,7 @@
 
 import copy
 import math
+import shutil
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ import rltrain
 from rltrain.core.errors import InputError
 from rltrain.trainer.averaging import WeightAverage
 from tests.runs.test_resume import assert_resumes_exactly
-from tests.support import env_for, slow_but, tiny
+from tests.support import ROOT, env_for, slow_but, tiny
 
 QUIET = ["logger=none", "recorder.interval=0", "recorder.episodes=2", "recorder.max_steps=20"]
 
@@ -46,16 +47,22 @@ def test_the_final_policy_is_the_mean_over_the_last_share_and_is_the_one_scored_
 
 
 @pytest.mark.slow
-def test_weights_from_before_a_reset_are_left_out():
+@pytest.mark.parametrize(("network", "first"), [("actor", 224), ("critic", 80)])
+def test_weights_from_before_the_first_update_or_a_reset_of_the_actor_are_left_out(network, first):
     def reset(trainer):
         if trainer.frames == 208:
-            trainer.reset_networks(trainer.loss.actor)
+            trainer.reset_networks(getattr(trainer.loss, network))
 
     settings = [*tiny("sac", 256), "env.id=Pendulum-v1"]
-    plain, averaged = (
-        weights_by_frame(*settings, f"trainer.average_last={share}", then=reset)[0] for share in (0, 0.5)
-    )
-    assert_is_mean(averaged[256], [plain[frames] for frames in (224, 240, 256)])
+    plain, averaged = (weights_by_frame(*settings, f"trainer.average_last={share}", then=reset)[0] for share in (0, 1))
+    assert_is_mean(averaged[256], [plain[frames] for frames in range(first, 257, 16)])
+
+
+@pytest.mark.slow
+def test_a_run_of_the_first_release_can_be_resumed_with_it(capsys):
+    shutil.copytree(ROOT / "tests/fixtures/format-1/sac", "sac")
+    rltrain.resume("sac", {"trainer.average_last": 0.25})
+    assert "mean over its last iterations (2)" in capsys.readouterr().out  # those that end at frames 160 and 192
 
 
 @pytest.mark.slow
