@@ -1,5 +1,5 @@
 # @package _global_
-# SAC on Walker2d-v5 (needs the mujoco extra). [no score]
+# SAC on Walker2d-v5 (needs the mujoco extra).
 defaults:
   - override /loss: sac
 
