@@ -4,7 +4,6 @@ A run that is in docs/defaults.json is not repeated until one of its settings ch
 """
 
 import argparse
-import hashlib
 import json
 import resource
 import subprocess
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 
 from benchmarks.environment import ROOT, cpu
 from benchmarks.tables import fill, markdown
+from scoring.results import flat_settings
 from scoring.rows import short
 
 from rltrain.config.compose import compose_run
@@ -52,6 +52,10 @@ class Run(NamedTuple):
         return f"{self.loss} {self.env} {self.seed}"
 
     @property
+    def row(self) -> str:
+        return f"{self.loss} {self.frames}"
+
+    @property
     def overrides(self) -> list[str]:
         measured = ["recorder.interval=0", f"recorder.episodes={EPISODES}", "logger=none", "threads=1", "device=cpu"]
         return [f"loss={self.loss}", f"env.id={self.env}", f"trainer.total_frames={self.frames}", *measured]
@@ -66,13 +70,25 @@ RUNS = [
 ]
 
 
-def is_current(result: dict[str, Any], run: Run) -> bool:
-    return "settings" in result and result["settings"] == fingerprint(*run.overrides)
-
-
 @cache
-def fingerprint(*overrides: str) -> str:
-    return hashlib.sha256(json.dumps(compose_run(overrides)[0], sort_keys=True).encode()).hexdigest()[:12]
+def settings_of(loss: str, frames: int) -> dict[str, Any]:
+    return flat_settings(compose_run(Run(loss, "any", frames, 0).overrides)[0])
+
+
+def read_results(file: Path) -> Results:
+    """Without the runs whose row's settings have changed. One that rltrain has gained since is no change."""
+    saved = json.loads(file.read_text())
+    done = (run for run in RUNS if run.name in saved)
+    return {
+        run.name: saved[run.name] for run in done if saved[run.row].items() <= settings_of(run.loss, run.frames).items()
+    }
+
+
+def write_results(file: Path, results: Results) -> None:
+    """A line for each run, and one for the settings of each row."""
+    entries = results | {run.row: settings_of(run.loss, run.frames) for run in RUNS if run.name in results}
+    lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(entries[name])}" for name in sorted(entries))
+    replace_text(file, f"{{\n{lines}\n}}\n")
 
 
 def train(run: Run) -> dict[str, Any]:
@@ -90,7 +106,6 @@ def train(run: Run) -> dict[str, Any]:
         "cpu_seconds": round(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, 1),
         "signs": summary.get("signs", []),
         "cpu": cpu(),
-        "settings": fingerprint(*run.overrides),
     }
 
 
@@ -123,8 +138,7 @@ def main() -> None:
     options, file = parser.parse_args(), PAGE.with_suffix(".json")
     if unknown := set(options.losses).difference(*FRAMES.values()):
         parser.error(f"the table has no loss {unknown.pop()}")
-    saved = json.loads(file.read_text())
-    results = {run.name: saved[run.name] for run in RUNS if is_current(saved.get(run.name, {}), run)}
+    results = read_results(file)
     wanted = [run for run in RUNS if run.seed in options.seeds and run.loss in (options.losses or [run.loss])]
     pool = ProcessPoolExecutor(options.jobs)
     try:
@@ -132,8 +146,7 @@ def main() -> None:
         for task in as_completed(tasks):
             results[tasks[task].name] = task.result()
             print(f"{tasks[task].name}: {task.result()['score']}", flush=True)
-            lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(results[name])}" for name in sorted(results))
-            replace_text(file, f"{{\n{lines}\n}}\n")
+            write_results(file, results)
     finally:
         pool.shutdown(cancel_futures=True)
         replace_text(PAGE, page_with(results))

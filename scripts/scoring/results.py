@@ -62,7 +62,7 @@ class Results:
 
     def changes(self, run: Run, config: Mapping[str, Any]) -> list[str]:
         """The settings in which ``run`` would now differ from the one that had this config."""
-        then, now = _flat(config), self._compose(*Run(run.row, 0).overrides) | {"seed": run.seed}
+        then, now = flat_settings(config), self._compose(*Run(run.row, 0).overrides) | {"seed": run.seed}
         if now.keys() - then.keys():  # a setting that rltrain has gained since is no change, at its default
             algorithm = run.row.recipe.partition("_")[0]
             defaults = self._compose(f"loss={algorithm}", f"env.id={now['env.id']}")
@@ -73,11 +73,11 @@ class Results:
         from rltrain.runs.check import check_config  # only now, since --help need not wait for torch
 
         if overrides not in self._settings:
-            self._settings[overrides] = _flat(check_config(compose_run(overrides)[0]))
+            self._settings[overrides] = flat_settings(check_config(compose_run(overrides)[0]))
         return self._settings[overrides]
 
 
-def _flat(config: Mapping[str, Any]) -> dict[str, Any]:
+def flat_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     settings = {".".join(path): value for path, value in leaves(json.loads(json.dumps(config)))}
     settings["transforms"] = list(config["transforms"])  # which there are, and their order
     incidental = tuple(f"{key}." for key in _INCIDENTAL)
