@@ -122,7 +122,7 @@ def table(kind: str, results: Results) -> Iterator[list[str]]:
 def _shown(result: dict[str, Any], solved: float) -> str:
     if (score := result["score"]) is None:
         return "crashed"
-    text = f"{score:,.{1 if abs(solved) < 10 else 0}f}"
+    text = f"{score:z,.{1 if abs(solved) < 10 else 0}f}"
     return f"**{text}**" if score >= solved else text
 
 

@@ -1,4 +1,4 @@
-"""Ends a run on the mean of the actor's latest weights (Izmailov et al., 2018), which is steadier than the last ones."""
+"""Ends a run on the mean of the actor's latest weights (Izmailov et al., 2018), for a steadier policy."""
 
 from typing import Any
 
