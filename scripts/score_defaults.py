@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from benchmarks.environment import ROOT, cpu
 from benchmarks.tables import fill, markdown
-from scoring.results import flat_settings
+from scoring.results import flat_settings, write_entries
 from scoring.rows import short
 
 from rltrain.config.compose import compose_run
@@ -87,8 +87,7 @@ def read_results(file: Path) -> Results:
 def write_results(file: Path, results: Results) -> None:
     """A line for each run, and one for the settings of each row."""
     entries = results | {run.row: settings_of(run.loss, run.frames) for run in RUNS if run.name in results}
-    lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(entries[name])}" for name in sorted(entries))
-    replace_text(file, f"{{\n{lines}\n}}\n")
+    write_entries(file, dict(sorted(entries.items())))
 
 
 def train(run: Run) -> dict[str, Any]:

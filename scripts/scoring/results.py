@@ -54,8 +54,7 @@ class Results:
 
     def add(self, run: Run, result: Result) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in result.items())
-        replace_text(self.file(run), f"{{\n{lines}\n}}\n")
+        write_entries(self.file(run), result)
 
     def file(self, run: Run) -> Path:
         return self.folder / f"{run.name}.json"
@@ -75,6 +74,12 @@ class Results:
         if overrides not in self._settings:
             self._settings[overrides] = flat_settings(check_config(compose_run(overrides)[0]))
         return self._settings[overrides]
+
+
+def write_entries(file: Path, entries: Mapping[str, Any]) -> None:
+    """A JSON object with a line for each entry, so that a diff shows which has changed."""
+    lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items())
+    replace_text(file, f"{{\n{lines}\n}}\n")
 
 
 def flat_settings(config: Mapping[str, Any]) -> dict[str, Any]:
