@@ -6,6 +6,8 @@ defaults:
 env:
   id: Hopper-v5
 loss:
+  critic_model:
+    hidden_sizes: [384, 384]
   lr: 1.5e-3
   schedules:
     lr: {kind: cosine, end: 3e-4}
