@@ -20,5 +20,6 @@ collector:
 trainer:
   total_frames: 100_000
   batch_size: 128
+  average_last: 0
 recorder:
   interval: 20_000

@@ -27,5 +27,6 @@ trainer:
   total_frames: 80_000
   batch_size: 128
   updates_per_frame: 0.125
+  average_last: 0
 recorder:
   interval: 20_000

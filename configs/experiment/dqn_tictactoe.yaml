@@ -20,6 +20,7 @@ trainer:
   total_frames: 250_000
   batch_size: 256
   updates_per_frame: 0.125
+  average_last: 0
 recorder:
   interval: 50_000
   episodes: 200

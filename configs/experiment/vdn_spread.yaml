@@ -20,5 +20,6 @@ trainer:
   total_frames: 200_000
   batch_size: 128
   updates_per_frame: 0.125
+  average_last: 0
 recorder:
   interval: 50_000

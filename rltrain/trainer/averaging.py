@@ -6,10 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.core.console import log
+from rltrain.trainer.resets import state_tensors
+
+_MOST_SAMPLES = 1000  # one for every frame would slow a small network's run by a third
 
 
 class WeightAverage:
-    """The mean of an actor's weights and statistics after each iteration in the last ``share`` of a run."""
+    """The mean of an actor's weights and statistics, sampled evenly over the last ``share`` of a run."""
 
     def __init__(self, share: float) -> None:
         self.share = share
@@ -19,18 +22,21 @@ class WeightAverage:
         """Forget the iterations so far."""
         self._count, self._means = 0, dict[str, Tensor]()
 
+    @torch.no_grad()
     def advance(self, actor: nn.Module, frames: int, total_frames: int) -> None:
         """After an iteration's updates. At ``total_frames`` the mean takes the place of the weights."""
-        if not self.share or frames <= (1 - self.share) * total_frames:
+        if not self.share or frames <= (start := (1 - self.share) * total_frames):
             self.restart()  # a budget that has grown leaves the earlier iterations behind
-            return
-        state = actor.state_dict()
-        weights = {name: each for name, each in state.items() if torch.is_tensor(each) and each.is_floating_point()}
+        elif frames >= min(total_frames, start + (total_frames - start) * self._count / _MOST_SAMPLES):
+            self._sample(actor, is_last=frames >= total_frames)
+
+    def _sample(self, actor: nn.Module, is_last: bool) -> None:
+        weights = {name: each for name, each in state_tensors(actor).items() if each.is_floating_point()}
         self._count += 1
         for name, tensor in weights.items():
             mean = self._means.get(name, tensor).to(tensor)
             self._means[name] = torch.where(mean == tensor, mean, mean.lerp(tensor, 1 / self._count))  # keeps a -inf
-        if frames >= total_frames:
+        if is_last:
             for name, tensor in weights.items():
                 tensor.copy_(self._means[name])
             log.info(f"The final policy is the actor's mean over its last iterations ({self._count:,}).")

@@ -19,7 +19,7 @@ from rltrain.losses import Loss
 @torch.no_grad()
 def reset_weights(loss: Loss, networks: Iterable[nn.Module | nn.Parameter], seed: int) -> set[Tensor]:
     """In place, with their statistics and their targets. Returns the tensors that were reset."""
-    names = {tensor: name for name, tensor in _tensors(loss).items()}
+    names = {tensor: name for name, tensor in state_tensors(loss).items()}
     chosen = {tensor for network in networks for tensor in _to_reset(network, names)}
     if not any(tensor.requires_grad for tensor in chosen):
         raise InputError(
@@ -62,11 +62,11 @@ def _trained_in(module: nn.Module) -> Iterator[Tensor]:
 
 def _fresh_values(loss: Loss, live: dict[str, Tensor]) -> dict[str, Tensor]:
     """From the loss made once more. What that lacks or shares, such as a layer that a hook added, resets itself."""
-    made = _tensors(_made_again(loss, {}))
+    made = state_tensors(_made_again(loss, {}))
     fresh = {name: made[name] for name, old in live.items() if made.get(name, old) is not old}
     if any(name not in fresh or fresh[name].shape != old.shape for name, old in live.items()):
         fitting = {name: tensor for name, tensor in fresh.items() if tensor.shape == live[name].shape}
-        fresh = _tensors(_redrawn(loss)) | fitting
+        fresh = state_tensors(_redrawn(loss)) | fitting
     for name in live:
         if fresh[name].isnan().any():
             raise InputError(
@@ -107,5 +107,5 @@ def _redrawn(module: nn.Module) -> nn.Module:
         return fresh.apply(lambda layer: getattr(layer, "reset_parameters", lambda: None)())  # parents last, to win
 
 
-def _tensors(module: nn.Module) -> dict[str, Tensor]:
+def state_tensors(module: nn.Module) -> dict[str, Tensor]:
     return {name: value for name, value in module.state_dict(keep_vars=True).items() if isinstance(value, Tensor)}

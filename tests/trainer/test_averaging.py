@@ -79,6 +79,16 @@ def test_a_budget_that_grows_moves_the_iterations_that_count_and_a_mask_of_minus
     assert network.weights.tolist() == [8, -math.inf]
 
 
+def test_a_long_share_is_sampled_evenly_a_thousand_times():
+    network, average = nn.Linear(1, 1), WeightAverage(0.5)
+    for frames in range(1, 20_000):
+        network.bias.data[0] = frames
+        average.advance(network, frames, 20_000)
+    assert average.state_dict()["count"] == 1000
+    average.advance(network, 20_000, 20_000)
+    assert network.bias.item() == pytest.approx(15_000, abs=0.1)
+
+
 def test_a_count_of_frames_is_refused():
     with pytest.raises(InputError, match=r"trainer\.average_last.*from 0 to 1"):
         rltrain.train(["env.id=Pendulum-v1", "trainer.average_last=5000"])
