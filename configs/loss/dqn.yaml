@@ -27,4 +27,4 @@ collector:
   init_random_frames: 1000 # (YAML only)
 trainer:
   updates_per_frame: 0.25 # (YAML only)
-  average_last: 0.4 # the latest weights' greedy policy comes and goes, even late in a run (YAML only)
+  average_last: 0.4 # steadier than the latest weights' policy (YAML only)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from rltrain.core.console import log
 from rltrain.trainer.resets import state_tensors
 
-_MOST_SAMPLES = 1000  # one for every frame would slow a small network's run by a third
+_MOST_SAMPLES = 1000  # a sample after every frame would slow a small network's run
 
 
 class WeightAverage:
