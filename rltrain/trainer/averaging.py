@@ -1,5 +1,6 @@
 """Ends a run on the mean of the actor's latest weights (Izmailov et al., 2018), for a steadier policy."""
 
+import math
 from typing import Any
 
 import torch
@@ -23,14 +24,14 @@ class WeightAverage:
         self._count, self._means = 0, dict[str, Tensor]()
 
     @torch.no_grad()
-    def advance(self, actor: nn.Module, frames: int, total_frames: int) -> None:
-        """After an iteration's updates. At ``total_frames`` the mean takes the place of the weights."""
-        if not self.share or frames <= (start := (1 - self.share) * total_frames):
+    def advance(self, actor: nn.Module, before: int, frames: int, total_frames: int) -> None:
+        """After the iteration from ``before`` to ``frames``. At ``total_frames`` the mean replaces the weights."""
+        if not self.share or frames <= (1 - self.share) * total_frames:
             self.restart()  # a budget that has grown leaves the earlier iterations behind
-        elif frames >= min(total_frames, start + (total_frames - start) * self._count / _MOST_SAMPLES):
-            self._sample(actor, is_last=frames >= total_frames)
-
-    def _sample(self, actor: nn.Module, is_last: bool) -> None:
+            return
+        interval, is_last = math.ceil(self.share * total_frames / _MOST_SAMPLES), frames >= total_frames
+        if frames // interval == before // interval and not is_last:
+            return
         weights = {name: each for name, each in state_tensors(actor).items() if each.is_floating_point()}
         self._count += 1
         for name, tensor in weights.items():
@@ -39,7 +40,7 @@ class WeightAverage:
         if is_last:
             for name, tensor in weights.items():
                 tensor.copy_(self._means[name])
-            log.info(f"The final policy is the actor's mean over its last iterations ({self._count:,}).")
+            log.info(f"The final policy is the mean of the actor's late weights (samples: {self._count:,}).")
             self.restart()
 
     def state_dict(self) -> dict[str, Any]:

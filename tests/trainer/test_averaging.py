@@ -62,7 +62,7 @@ def test_weights_from_before_the_first_update_or_a_reset_of_the_actor_are_left_o
 def test_a_run_of_the_first_release_can_be_resumed_with_it(capsys):
     shutil.copytree(ROOT / "tests/fixtures/format-1/sac", "sac")
     rltrain.resume("sac", {"trainer.average_last": 0.25})
-    assert "mean over its last iterations (2)" in capsys.readouterr().out  # those that end at frames 160 and 192
+    assert "late weights (samples: 2)" in capsys.readouterr().out  # those that end at frames 160 and 192
 
 
 @pytest.mark.slow
@@ -75,18 +75,17 @@ def test_a_budget_that_grows_moves_the_iterations_that_count_and_a_mask_of_minus
     network.register_buffer("weights", torch.tensor([0.0, -math.inf]))
     for frames in range(1, 11):
         network.weights[0] = frames
-        average.advance(network, frames, 5 if frames < 5 else 10)
+        average.advance(network, frames - 1, frames, 5 if frames < 5 else 10)
     assert network.weights.tolist() == [8, -math.inf]
 
 
-def test_a_long_share_is_sampled_evenly_a_thousand_times():
+@pytest.mark.parametrize(("first", "samples", "mean"), [(1, 1000, 15_005), (16_001, 400, 18_005)])
+def test_a_long_share_is_sampled_evenly_also_if_a_resume_or_a_reset_begins_it_late(first, samples, mean):
     network, average = nn.Linear(1, 1), WeightAverage(0.5)
-    for frames in range(1, 20_000):
-        network.bias.data[0] = frames
-        average.advance(network, frames, 20_000)
-    assert average.state_dict()["count"] == 1000
-    average.advance(network, 20_000, 20_000)
-    assert network.bias.item() == pytest.approx(15_000, abs=0.1)
+    for frames in range(first, 20_001):
+        network.bias.data[0], count = frames, average.state_dict()["count"]
+        average.advance(network, frames - 1, frames, 20_000)
+    assert (count + 1, network.bias.item()) == (samples, pytest.approx(mean, abs=0.1))  # of every tenth frame
 
 
 def test_a_count_of_frames_is_refused():
