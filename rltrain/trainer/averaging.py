@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.core.console import log
+from rltrain.core.tree import map_leaves
 from rltrain.trainer.resets import state_tensors
 
 _MOST_SAMPLES = 1000  # a sample after every frame would slow a small network's run
@@ -21,7 +22,7 @@ class WeightAverage:
 
     def restart(self) -> None:
         """Forget the iterations so far."""
-        self._count, self._means = 0, dict[str, Tensor]()
+        self._count, self._means, self._replaced = 0, dict[str, Tensor](), dict[str, Tensor]()
 
     @torch.no_grad()
     def advance(self, actor: nn.Module, before: int, frames: int, total_frames: int) -> None:
@@ -38,13 +39,23 @@ class WeightAverage:
             mean = self._means.get(name, tensor).to(tensor)
             self._means[name] = torch.where(mean == tensor, mean, mean.lerp(tensor, 1 / self._count))  # keeps a -inf
         if is_last:
+            self._replaced = {name: tensor.clone() for name, tensor in weights.items()}
             for name, tensor in weights.items():
                 tensor.copy_(self._means[name])
             log.info(f"The final policy is the mean of the actor's late weights (samples: {self._count:,}).")
-            self.restart()
+
+    @torch.no_grad()
+    def take_back(self, actor: nn.Module) -> None:
+        """Before an iteration. If a finished run goes on, it trains from the weights that the mean replaced."""
+        if self._replaced:
+            for name, tensor in state_tensors(actor).items():
+                if name in self._replaced and tensor.equal(self._means[name].to(tensor)):  # or else the user has set it
+                    tensor.copy_(self._replaced[name])
+            self._replaced = {}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"count": self._count, "means": self._means}
+        return {"count": self._count, "means": self._means, "replaced": self._replaced}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._count, self._means = state["count"], {name: mean.clone() for name, mean in state["means"].items()}
+        self._count = state["count"]
+        self._means, self._replaced = (map_leaves(torch.clone, state.get(key, {})) for key in ("means", "replaced"))

@@ -246,6 +246,7 @@ class Trainer:
             raise InputError("Call trainer.step() inside 'with trainer.running():', and only until trainer.done.")
         if received := self.ranks.first_given(self.signals.received):
             raise PauseError(received)
+        self.average.take_back(self.loss.actor)
         self.learner.schedules.advance(self.frames, self.total_frames)  # before acting, whose noise may have one
         if self.collector is None:
             self._frames_before, self.frames, rollout = self.frames, self.frames + 1, None

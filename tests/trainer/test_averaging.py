@@ -4,6 +4,7 @@ import copy
 import math
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -12,7 +13,7 @@ import rltrain
 from rltrain.core.errors import InputError
 from rltrain.trainer.averaging import WeightAverage
 from tests.runs.test_resume import assert_resumes_exactly
-from tests.support import ROOT, env_for, slow_but, tiny
+from tests.support import ROOT, collected_by, env_for, final_weights, slow_but, tiny
 
 QUIET = ["logger=none", "recorder.interval=0", "recorder.episodes=2", "recorder.max_steps=20"]
 
@@ -68,6 +69,26 @@ def test_a_run_of_the_first_release_can_be_resumed_with_it(capsys):
 @pytest.mark.slow
 def test_a_run_that_is_stopped_among_those_iterations_resumes_exactly():
     assert_resumes_exactly(*tiny("crossq", 256), "env.id=Pendulum-v1", "trainer.average_last=0.5", at=192)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["sync", "parallel"])
+def test_a_finished_run_that_is_extended_ends_as_one_that_had_those_frames_from_the_start(kind):
+    settings = [*QUIET, "env.id=Pendulum-v1", "env.num_envs=2", "trainer.average_last=0.25", *collected_by(kind)]
+    whole, half = (rltrain.train([*tiny("crossq", frames), *settings]).folder for frames in (512, 256))
+    resumed = rltrain.resume(half, {"trainer.total_frames": 512}).folder
+    np.testing.assert_equal(final_weights(resumed), final_weights(whole))
+
+
+def test_weights_that_are_set_after_the_end_are_not_taken_back():
+    network, average = nn.Linear(1, 1), WeightAverage(1)
+    for frames in (1, 2):
+        network.weight.data[0] = network.bias.data[0] = frames
+        average.advance(network, frames - 1, frames, 2)
+    network.bias.data[0] = 7
+    assert network.weight.item() == 1.5
+    average.take_back(network)
+    assert (network.weight.item(), network.bias.item()) == (2, 7)
 
 
 def test_a_budget_that_grows_moves_the_iterations_that_count_and_a_mask_of_minus_infinity_stays():
