@@ -1,6 +1,7 @@
 """Ends a run on the mean of the actor's latest weights (Izmailov et al., 2018), for a steadier policy."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -24,16 +25,15 @@ class WeightAverage:
         """Forget the iterations so far."""
         self._count, self._means, self._replaced = 0, dict[str, Tensor](), dict[str, Tensor]()
 
-    @torch.no_grad()
-    def advance(self, actor: nn.Module, before: int, frames: int, total_frames: int) -> None:
-        """After the iteration from ``before`` to ``frames``. At ``total_frames`` the mean replaces the weights."""
+    def advance(self, actor: nn.Module, frames: int, total_frames: int, every: Callable[[int], bool]) -> None:
+        """After an iteration's updates, given ``Trainer.every``. At ``total_frames`` the mean replaces the weights."""
         if not self.share or frames <= (1 - self.share) * total_frames:
             self.restart()  # a budget that has grown leaves the earlier iterations behind
             return
-        interval, is_last = math.ceil(self.share * total_frames / _MOST_SAMPLES), frames >= total_frames
-        if frames // interval == before // interval and not is_last:
+        is_last = frames >= total_frames
+        if not (is_last or every(math.ceil(self.share * total_frames / _MOST_SAMPLES))):
             return
-        weights = {name: each for name, each in state_tensors(actor).items() if each.is_floating_point()}
+        weights = _weights_of(actor)
         self._count += 1
         for name, tensor in weights.items():
             mean = self._means.get(name, tensor).to(tensor)
@@ -44,11 +44,10 @@ class WeightAverage:
                 tensor.copy_(self._means[name])
             log.info(f"The final policy is the mean of the actor's late weights (samples: {self._count:,}).")
 
-    @torch.no_grad()
     def take_back(self, actor: nn.Module) -> None:
         """Before an iteration. If a finished run goes on, it trains from the weights that the mean replaced."""
         if self._replaced:
-            for name, tensor in state_tensors(actor).items():
+            for name, tensor in _weights_of(actor).items():
                 if name in self._replaced and tensor.equal(self._means[name].to(tensor)):  # or else the user has set it
                     tensor.copy_(self._replaced[name])
             self._replaced = {}
@@ -59,3 +58,7 @@ class WeightAverage:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._count = state["count"]
         self._means, self._replaced = (map_leaves(torch.clone, state.get(key, {})) for key in ("means", "replaced"))
+
+
+def _weights_of(actor: nn.Module) -> dict[str, Tensor]:
+    return {name: each.detach() for name, each in state_tensors(actor).items() if each.is_floating_point()}

@@ -261,7 +261,7 @@ class Trainer:
                 if rollout is not None:
                     self._move_statistics(rollout)
                 if self.updates:
-                    self.average.advance(self.loss.actor, self._frames_before, self.frames, self.total_frames)
+                    self.average.advance(self.loss.actor, self.frames, self.total_frames, self.every)
                 if self.collector is not None:
                     self.collector.publish_policy()
             except RunError as error:

@@ -29,6 +29,10 @@ def weights_by_frame(*overrides, then=lambda trainer: None):
     return seen, rltrain.train([*QUIET, *overrides], hooks=[keep])
 
 
+def advance_a_frame(average, network, frames, total_frames):
+    average.advance(network, frames, total_frames, every=lambda interval: frames % interval == 0)
+
+
 def assert_is_mean(found, states):
     for name, tensor in found.items():
         values = torch.stack([state[name] for state in states])
@@ -84,7 +88,7 @@ def test_weights_that_are_set_after_the_end_are_not_taken_back():
     network, average = nn.Linear(1, 1), WeightAverage(1)
     for frames in (1, 2):
         network.weight.data[0] = network.bias.data[0] = frames
-        average.advance(network, frames - 1, frames, 2)
+        advance_a_frame(average, network, frames, 2)
     network.bias.data[0] = 7
     assert network.weight.item() == 1.5
     average.take_back(network)
@@ -96,7 +100,7 @@ def test_a_budget_that_grows_moves_the_iterations_that_count_and_a_mask_of_minus
     network.register_buffer("weights", torch.tensor([0.0, -math.inf]))
     for frames in range(1, 11):
         network.weights[0] = frames
-        average.advance(network, frames - 1, frames, 5 if frames < 5 else 10)
+        advance_a_frame(average, network, frames, 5 if frames < 5 else 10)
     assert network.weights.tolist() == [8, -math.inf]
 
 
@@ -105,7 +109,7 @@ def test_a_long_share_is_sampled_evenly_also_if_a_resume_or_a_reset_begins_it_la
     network, average = nn.Linear(1, 1), WeightAverage(0.5)
     for frames in range(first, 20_001):
         network.bias.data[0], count = frames, average.state_dict()["count"]
-        average.advance(network, frames - 1, frames, 20_000)
+        advance_a_frame(average, network, frames, 20_000)
     assert (count + 1, network.bias.item()) == (samples, pytest.approx(mean, abs=0.1))  # of every tenth frame
 
 
